@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILT := $(VENV)/.built
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: run test test-vm lint format dist clean
+
+run: $(BUILT)
+	$(BIN)/cputally serve $(ARGS)
+
+$(BUILT): pyproject.toml setup.py $(wildcard _fastpath/*.p*)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(BUILT)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
+test: $(VENV)/.dev
+	$(PYTEST) -q -n 3 --dist worksteal -m 'not alone and not soak'
+	$(PYTEST) -q -m 'alone and not soak'
+
+test-vm: $(VENV)/.dev
+	tests/vm/run $(BIN)/python $(SUITES)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint _fastpath/*.pyx _fastpath/*.pxi
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+dist: $(VENV)/.dev
+	$(BIN)/python -m build
+
+clean:
+	rm -rf build dist $(VENV) agent/*.egg-info agent/cputally/*.so

@@ -1,0 +1,62 @@
+# The hot path: one read of cpu.stat, the usage window and its peak. The probe is locked.
+
+cdef enum:
+    # A read that took longer was preempted, so its timestamp does not date its counter.
+    SLOW_READ = 2 * MILLISECOND
+    READ_ATTEMPTS = 3
+
+
+cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
+    cdef figures_t *figures = &probe.figures
+    cdef int64_t at = figures.at
+    # Without the allowance, jitter would add a whole interval to every other window.
+    cdef int64_t old_enough = at - window + window // 50
+    cdef sample_t *base
+    while (probe.ring_tail + 1 < probe.ring_head
+           and probe.ring[(probe.ring_tail + 1) % RING_SIZE].at <= old_enough):
+        probe.ring_tail += 1
+    base = &probe.ring[probe.ring_tail % RING_SIZE]
+    if probe.ring_head and base.at <= old_enough:
+        figures.usage_cpus = (figures.cpu[USAGE] - base.usage) * 1000.0 / (at - base.at)
+        if figures.usage_cpus > figures.peak_cpus:
+            figures.peak_cpus = figures.usage_cpus
+    if (not probe.ring_head
+            or at - probe.ring[(probe.ring_head - 1) % RING_SIZE].at >= window // RING_STEPS):
+        if probe.ring_head - probe.ring_tail == RING_SIZE:
+            probe.ring_tail += 1
+        probe.ring[probe.ring_head % RING_SIZE] = sample_t(at, figures.cpu[USAGE])
+        probe.ring_head += 1
+
+
+cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) noexcept nogil:
+    """`clock` holds a time before the read, and gets the time after it."""
+    cdef char[1024] text
+    cdef int64_t[4] values
+    cdef Py_ssize_t length = -1
+    cdef int64_t before
+    cdef int _attempt
+    if probe.gone:
+        return False
+    for _attempt in range(READ_ATTEMPTS):
+        before = clock[0]
+        length = pread(probe.fd, text, sizeof(text), 0)
+        if length < 0 and errno == ENODEV:
+            probe.gone = True
+            return False
+        clock[0] = monotonic_ns()
+        if clock[0] - before < SLOW_READ:
+            break
+    # A full buffer may have cut a number short.
+    parse_keyed(text, length if 0 < length < <Py_ssize_t>sizeof(text) else 0,
+                CPU_KEYS, CPU_KEY_COUNT, values)
+    probe.failing = values[USAGE] == ABSENT or values[USAGE] < probe.figures.cpu[USAGE]
+    if probe.failing:
+        probe.figures.read_while_empty = False
+        return False
+    if probe.empty and values[USAGE] != probe.figures.cpu[USAGE]:
+        probe.slow_due = 0  # something ran, so cgroup.events needs another look
+    memcpy(probe.figures.cpu, values, sizeof(values))
+    probe.figures.at = clock[0]
+    probe.figures.read_while_empty = probe.empty
+    slide_window(probe, window)
+    return True

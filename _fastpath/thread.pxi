@@ -1,0 +1,168 @@
+# The sampling thread. Nothing here takes the GIL.
+
+cdef enum:
+    # A cgroup can be reported empty before its last task's last slice is charged.
+    SETTLE_DELAY = 3 * MILLISECOND
+    # A long sweep looks for ending jobs this often, for their cgroups are about to go.
+    PROBES_BETWEEN_EVENTS = 512
+
+
+cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
+    """The gate of a watch, with its probe locked; or NULL."""
+    pthread_mutex_lock(&sampler.lock)
+    cdef gate_t *gate = sampler.buckets[wd % GATE_BUCKETS]
+    while gate != NULL and gate.wd != wd:
+        gate = gate.next_in_bucket
+    if gate != NULL:
+        pthread_mutex_lock(&gate.probe.lock)
+    pthread_mutex_unlock(&sampler.lock)
+    return gate
+
+
+cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept nogil:
+    cdef probe_t *probe = gate.probe
+    cdef bint was_empty = probe.empty
+    cdef int directory = open_cgroup(probe)
+    # The gate comes first: only counters read after `populated 0` are known to be the last.
+    if (directory < 0 or not read_gate(gate, directory)) and gate.number == 0:
+        probe.empty = probe.figures.read_while_empty = False
+    cdef int64_t clock = monotonic_ns()
+    read_counters(probe, pace.window, &clock)
+    if directory < 0:
+        return
+    read_slow_files(sampler, probe, directory)
+    close(directory)
+    if probe.empty != was_empty:
+        add_point(sampler, probe)
+    report_gate(sampler, gate)
+    if not gate.state & POPULATED and sampler.settle_head - sampler.settle_tail < SETTLE_SLOTS:
+        sampler.settles[sampler.settle_head % SETTLE_SLOTS] = settle_t(
+            clock + SETTLE_DELAY, gate.wd)
+        sampler.settle_head += 1
+
+
+cdef void recover_from_overflow(sampler_t *sampler) noexcept nogil:
+    cdef Py_ssize_t index
+    pthread_mutex_lock(&sampler.lock)
+    sampler.tally.overflows += 1
+    for index in range(sampler.count):
+        pthread_mutex_lock(&sampler.probes[index].lock)
+        sampler.probes[index].slow_due = 0
+        pthread_mutex_unlock(&sampler.probes[index].lock)
+    pthread_mutex_unlock(&sampler.lock)
+
+
+cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
+    cdef uint64_t[512] aligned
+    cdef Py_ssize_t length = read(sampler.inotify_fd, aligned, sizeof(aligned))
+    cdef Py_ssize_t offset = 0
+    cdef inotify_event *event
+    cdef gate_t *gate
+    while offset < length:
+        event = <inotify_event *>(<char *>aligned + offset)
+        offset += sizeof(inotify_event) + event.len
+        if event.mask & IN_Q_OVERFLOW:
+            recover_from_overflow(sampler)
+        elif event.mask & IN_MODIFY:
+            gate = lock_gate(sampler, event.wd)
+            if gate != NULL:
+                gate_changed(sampler, gate, pace)
+                pthread_mutex_unlock(&gate.probe.lock)
+
+
+cdef int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
+    """Reads just-emptied jobs once more. Returns when the next such read is due."""
+    cdef settle_t *waiting
+    cdef gate_t *gate
+    cdef int64_t clock
+    while sampler.settle_tail < sampler.settle_head:
+        waiting = &sampler.settles[sampler.settle_tail % SETTLE_SLOTS]
+        clock = monotonic_ns()
+        if waiting.due > clock:
+            return waiting.due
+        sampler.settle_tail += 1
+        gate = lock_gate(sampler, waiting.wd)
+        if gate != NULL:
+            read_counters(gate.probe, pace.window, &clock)
+            pthread_mutex_unlock(&gate.probe.lock)
+    return INT64_MAX
+
+
+cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
+    cdef uint64_t samples = 0, errors = 0
+    cdef int64_t clock = monotonic_ns()
+    cdef probe_t *probe
+    pthread_mutex_lock(&sampler.lock)
+    # Downwards: a removal moves the last probe into the gap, and that one has been read.
+    cdef Py_ssize_t index = sampler.count - 1
+    while index >= 0:
+        probe = sampler.probes[index]
+        pthread_mutex_lock(&probe.lock)
+        pthread_mutex_unlock(&sampler.lock)
+        if read_counters(probe, pace.window, &clock):
+            samples += 1
+            if probe.trace_capacity and clock + pace.interval // 2 >= probe.trace_due:
+                trace(sampler, probe, pace)
+        elif not probe.gone:
+            errors += 1
+        if clock >= probe.slow_due and not probe.gone:
+            refresh(sampler, probe)
+            plan_slow_read(probe, clock, pace.slow_interval)
+        pthread_mutex_unlock(&probe.lock)
+        if index and index % PROBES_BETWEEN_EVENTS == 0:
+            handle_events(sampler, pace)
+            settle(sampler, pace)
+        pthread_mutex_lock(&sampler.lock)
+        index = min(index, sampler.count) - 1
+    sampler.tally.samples += samples
+    sampler.tally.errors += errors
+    sampler.tally.swept_at = clock
+    pthread_mutex_unlock(&sampler.lock)
+
+
+cdef int64_t next_deadline(sampler_t *sampler, int64_t deadline, int64_t interval,
+                           int64_t began) noexcept nogil:
+    cdef int64_t now = monotonic_ns()
+    # A sampler that cannot keep up rests for half as long as it worked, and skips sweeps.
+    cdef int64_t rested = now + min((now - began) // 2, <int64_t>SECOND)
+    cdef int64_t skipped
+    deadline += interval
+    if deadline < rested:
+        skipped = (rested - deadline) // interval + 1
+        deadline += skipped * interval
+        pthread_mutex_lock(&sampler.lock)
+        sampler.tally.overruns += skipped
+        pthread_mutex_unlock(&sampler.lock)
+    return deadline
+
+
+cdef void *sample_until_stopped(void *argument) noexcept nogil:
+    cdef sampler_t *sampler = <sampler_t *>argument
+    cdef pollfd[2] sources = [pollfd(sampler.wake_fd, POLLIN, 0),
+                              pollfd(sampler.inotify_fd, POLLIN, 0)]
+    cdef pace_t pace
+    cdef timespec timeout
+    cdef uint64_t wakes
+    cdef int64_t now, wait, deadline = INT64_MAX
+    cdef bint stopping = False
+    sources[0].revents = POLLIN
+    while True:
+        if sources[0].revents:
+            read(sampler.wake_fd, &wakes, sizeof(wakes))
+            pthread_mutex_lock(&sampler.lock)
+            pace, stopping = sampler.pace, sampler.stopping
+            pthread_mutex_unlock(&sampler.lock)
+            if stopping:
+                return NULL
+            deadline = min(deadline, monotonic_ns() + pace.interval)
+        if sources[1].revents:
+            handle_events(sampler, &pace)
+        now = monotonic_ns()
+        if now >= deadline:
+            sweep(sampler, &pace)
+            deadline = next_deadline(sampler, deadline, pace.interval, now)
+        wait = min(deadline, settle(sampler, &pace))
+        wait = max(wait - monotonic_ns(), 0)
+        timeout.tv_sec, timeout.tv_nsec = wait // SECOND, wait % SECOND
+        if ppoll(sources, 2, &timeout, NULL) <= 0:
+            sources[0].revents = sources[1].revents = 0

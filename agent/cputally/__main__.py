@@ -1,0 +1,3 @@
+from cputally.cli.main import main
+
+raise SystemExit(main())

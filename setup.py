@@ -1,0 +1,19 @@
+"""Builds the two native modules. Everything else is in pyproject.toml."""
+
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+fastpath = Extension(
+    "cputally._fastpath",
+    sources=["_fastpath/_fastpath.pyx"],
+    depends=sorted(glob("_fastpath/*.pxi")),
+    extra_compile_args=["-O2", "-pthread"],
+    extra_link_args=["-pthread"],
+)
+
+setup(
+    ext_modules=cythonize([fastpath], build_dir="build/cython"),
+    cffi_modules=["_fastpath/build_linux.py:ffi"],
+)
