@@ -1,0 +1,1 @@
+"""The config. `files` needs no pydantic, so nothing is imported here."""

@@ -1,0 +1,1 @@
+"""Which cgroups are jobs, and whose they are."""

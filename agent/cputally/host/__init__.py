@@ -1,0 +1,1 @@
+"""What this host is: its cgroup2 mount, CPUs and clocks."""

@@ -1,0 +1,40 @@
+"""Reads the host's identity, tick and cores."""
+
+import socket
+import time
+from collections import Counter
+from pathlib import Path
+
+from cputally.cpulist import parse_cpu_list
+from cputally.machine import Machine
+from cputally.text import decode
+
+CPU_DIRECTORY = Path("/sys/devices/system/cpu")
+CLOCK_MONOTONIC_COARSE = 6  # its resolution is the kernel's tick
+NOHZ_FULL_TICK = 1.0
+
+
+def read_cpu_list(path: Path) -> frozenset[int]:
+    try:
+        return parse_cpu_list(path.read_text())
+    except OSError:
+        return frozenset()
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def read_machine(cpu_directory: Path = CPU_DIRECTORY) -> Machine:
+    core_of = {
+        cpu: min(read_cpu_list(cpu_directory / f"cpu{cpu}/topology/thread_siblings_list") | {cpu})
+        for cpu in read_cpu_list(cpu_directory / "online")
+    }
+    tickless = read_cpu_list(cpu_directory / "nohz_full")
+    return Machine(
+        host=decode(socket.gethostname()),
+        boot_id=boot_id(),
+        tick=NOHZ_FULL_TICK if tickless else time.clock_getres(CLOCK_MONOTONIC_COARSE),
+        core_of=core_of,
+        threads_per_core=max(Counter(core_of.values()).values(), default=1),
+    )

@@ -1,0 +1,70 @@
+"""Registration files in run_dir, which count only if root or the agent's user wrote them.
+
+A file waits in `pending/`. The agent claims it for one run by moving it to `bound/INODE`.
+"""
+
+import json
+import os
+import stat
+import time
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from urllib.parse import quote
+
+from cputally.files import write_atomically
+from cputally.host.facts import boot_id
+from cputally.registration import Registration
+
+FORMAT = 1
+MAX_BYTES = 1 << 16
+
+
+class Untrusted(OSError):
+    pass
+
+
+def _check_trust(path: Path, status: os.stat_result) -> None:
+    if status.st_uid not in (0, os.geteuid()):
+        raise Untrusted(
+            0, f"{path} belongs to uid {status.st_uid}; it must be root's or the agent's"
+        )
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise Untrusted(0, f"others could write {path}; run chmod go-w on it")
+
+
+class Registry:
+    def __init__(self, run_dir: Path) -> None:
+        self.run_dir = run_dir
+        self.pending = run_dir / "pending"
+        self.bound = run_dir / "bound"
+
+    def prepare(self) -> None:
+        for directory in (self.run_dir, self.pending, self.bound):
+            directory.mkdir(mode=0o755, parents=True, exist_ok=True)
+
+    def write(self, registration: Registration) -> Path:
+        self.prepare()
+        stamped = replace(registration, boot_id=boot_id(), written_at=time.monotonic())
+        identity = f"{registration.scheduler or ''}:{registration.jobid}"
+        name = f"{quote(identity, safe='')[:200]}-{zlib.crc32(identity.encode()):08x}.json"
+        path = self.pending / f"job-{name}"
+        write_atomically(path, json.dumps({"format": FORMAT, **asdict(stamped)}).encode(), 0o644)
+        return path
+
+    def check(self, directory: Path) -> None:
+        for path in (self.run_dir, directory):
+            _check_trust(path, path.stat())
+
+    def read(self, path: Path) -> bytes:
+        """The content of a trusted file. Anything else raises OSError."""
+        self.check(path.parent)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+            _check_trust(path, status)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+                raise Untrusted(0, f"{path} is not a plain file of at most {MAX_BYTES} bytes")
+            return os.read(descriptor, MAX_BYTES)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,113 @@
+"""A job as every output shows it: the JSON API, the metrics, the records and the reports."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from cputally.model.request import NcpusSource
+
+Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime"]
+Action = Literal["warn", "throttle", "kill", "impossible"]
+State = Literal["running", "suspended", "finished"]
+LabelSource = Literal["registered", "environment"]
+Closure = Literal["removal", "downtime", "reboot"]
+
+RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage", "mem", "cput", "walltime")
+CPU_RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage")
+ACTIONS: tuple[Action, ...] = ("warn", "throttle", "kill", "impossible")
+
+
+class Verdict(BaseModel):
+    """A broken rule. `measured` and `limit` are in CPUs, bytes or seconds."""
+
+    model_config = ConfigDict(frozen=True)
+
+    rule: Rule
+    message: str
+    measured: float
+    limit: float
+    arithmetic: str
+
+
+class Violation(Verdict):
+    """A verdict, and what was done about it."""
+
+    action: Action
+    elapsed_seconds: float
+    detail: str | None = None
+
+
+class Job(BaseModel):
+    """One run on this host. Times are seconds, dates are epoch seconds, and None is unknown."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    jobid: str
+    run: int
+    scheduler: str
+    host: str
+    state: State
+    cgroup: str | None = None
+
+    user: str | None = None
+    uid: int | None = None
+    group: str | None = None
+    account: str | None = None
+    account_source: LabelSource | None = None
+    queue: str | None = None
+    queue_source: LabelSource | None = None
+    name: str | None = None
+    array_id: str | None = None
+
+    ncpus: int | float | None = None
+    ncpus_source: NcpusSource | None = None
+    threads: int | float | None = None
+    cpuset: str | None = None
+    gpus: tuple[str, ...] = ()
+    exec_vnode: str | None = None
+    mem_request_bytes: int | None = None
+    cput_limit: float | None = None
+    walltime_limit: float | None = None
+
+    start: float | None = None
+    start_estimated: bool = False
+    end: float | None = None
+    end_estimated: bool = False
+    walltime: float | None = None
+    suspended: float | None = None
+
+    cput: float | None = None
+    cput_user: float | None = None
+    cput_system: float | None = None
+    throttled: float | None = None
+    waiting: float | None = None
+    cpupercent: float | None = None
+    usage_cpus: float | None = None
+    peak_cpus: float | None = None
+    average_cpus: float | None = None
+    efficiency: float | None = None
+
+    memory_bytes: int | None = None
+    memory_peak_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    memory_resident_bytes: int | None = None
+    memory_resident_peak_bytes: int | None = None
+    memory_anon_bytes: int | None = None
+    memory_cache_bytes: int | None = None
+    memory_shmem_bytes: int | None = None
+    memory_swap_cached_bytes: int | None = None
+    oom_kills: int | None = None
+
+    violations: tuple[Violation, ...] = ()
+    final: bool = False
+    exact: bool | None = None
+    closed_by: Closure | None = None
+    exit_status: int | None = None
+
+    def compact(self) -> bytes:
+        """JSON without the defaults, which validation puts back."""
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
+
+
+JOB_LIST = TypeAdapter(list[Job])
