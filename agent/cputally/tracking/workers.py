@@ -1,0 +1,55 @@
+"""Threads for calls that may never return."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+log = logging.getLogger(__name__)
+
+STUCK_AFTER = 0.5
+MAX_THREADS = 32
+
+
+class Workers:
+    """One thread does the work. Another starts only while all of them are stuck."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._threads = 0
+        self._count_lock = threading.Lock()
+        self._progress_at = time.monotonic()
+
+    @property
+    def backlog(self) -> int:
+        return self._tasks.qsize()
+
+    def submit(self, task: Callable[[], object]) -> None:
+        if self._tasks.empty():
+            self._progress_at = time.monotonic()
+        self._tasks.put(task)
+        self.unstick()
+
+    def unstick(self) -> None:
+        stuck = not self._tasks.empty() and time.monotonic() - self._progress_at > STUCK_AFTER
+        with self._count_lock:
+            if self._threads == 0 or (stuck and self._threads < MAX_THREADS):
+                self._progress_at = time.monotonic()
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                self._threads += 1
+
+    def _work(self) -> None:
+        while True:
+            task = self._tasks.get()
+            began = self._progress_at = time.monotonic()
+            try:
+                task()
+            except Exception:
+                log.exception("internal error in a look-up; please report it")
+            del task
+            with self._count_lock:
+                if self._threads > 1 and time.monotonic() - began > STUCK_AFTER:
+                    self._threads -= 1  # it has been replaced
+                    return
