@@ -1,0 +1,1 @@
+"""One durable record per run, with checkpoints and profiles, in SQLite."""

@@ -1,0 +1,162 @@
+"""Writes the ledger. One thread uses it."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from cputally.ledger import schema
+from cputally.model.job import Job
+
+PRUNE_ROWS = 100
+PRUNE_TO = 0.9  # of max_size, so that pruning is rare
+
+
+class Entry(NamedTuple):
+    key: str
+    scheduler: str
+    jobid: str
+    run: int
+    user: str | None
+    account: str | None
+    ended: float | None
+    started: float | None
+    tick: float
+    record: bytes
+    checkpoint: bytes | None  # None: the record is final
+
+    @classmethod
+    def of(cls, job: Job, started: float | None, tick: float, checkpoint: bytes | None) -> "Entry":
+        identity = job.key, job.scheduler, job.jobid, job.run, job.user, job.account
+        return cls(*identity, job.end, started, tick, job.compact(), checkpoint)
+
+
+@dataclass
+class Batch:
+    """Committed as a whole, so that the books always agree with the records."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    profiles: list[tuple[str, bytes]] = field(default_factory=list)
+    books: bytes | None = None
+
+
+class Store:
+    def __init__(self, path: Path, check: bool = True) -> None:
+        self.path = path
+        # Private, since any reader can hold a lock that stalls the writer.
+        os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+        # A read-only look comes first: even opening a newer ledger to write could change it.
+        with closing(schema.connect(path, "mode=ro")) as look:
+            if check and (finding := look.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise schema.Damaged(f"{path} is damaged: {finding}")
+        self._database = schema.connect(path, "mode=rw")
+        try:
+            schema.migrate(self._database, path)
+            self._database.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
+                "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 1048576"
+            )
+            self._inode = path.stat().st_ino
+        except (sqlite3.Error, OSError):
+            self._database.close()
+            raise
+
+    def close(self) -> None:
+        with suppress(sqlite3.Error):
+            self._database.close()
+
+    @property
+    def was_removed(self) -> bool:
+        try:
+            return self.path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._database as database:
+            database.execute("BEGIN IMMEDIATE")
+            yield database
+
+    def _value(self, query: str) -> int:
+        return int(self._database.execute(query).fetchone()[0])
+
+    def write(self, batch: Batch) -> None:
+        with self._transaction() as database:
+            sequence = self._value("SELECT value FROM meta WHERE name = 'last_sequence'")
+            for *columns, checkpoint in batch.entries.values():
+                is_final = checkpoint is None
+                # A final record is never written over.
+                stored = database.execute(
+                    "INSERT INTO runs (key, scheduler, jobid, run, user, account, ended, started, "
+                    "tick, record, sequence) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) "
+                    "ON CONFLICT (key) DO UPDATE SET jobid = ?3, run = ?4, user = "
+                    "?5, account = ?6, "
+                    "ended = ?7, started = coalesce(?8, started), record = ?10, sequence = ?11 "
+                    "WHERE sequence IS NULL",
+                    (*columns, sequence + 1 if is_final else None),
+                ).rowcount
+                if stored and is_final:
+                    sequence += 1
+                    database.execute(
+                        "DELETE FROM checkpoints WHERE run_id = (SELECT id FROM "
+                        "runs WHERE key = ?)",
+                        columns[:1],
+                    )
+                elif stored:
+                    database.execute(
+                        "INSERT OR REPLACE INTO checkpoints SELECT id, ? FROM runs WHERE key = ?",
+                        (checkpoint, columns[0]),
+                    )
+            database.executemany(
+                "INSERT INTO profiles (run_id, points) SELECT id, ?2 FROM runs WHERE key = ?1",
+                batch.profiles,
+            )
+            database.execute("UPDATE meta SET value = ? WHERE name = 'last_sequence'", (sequence,))
+            if batch.books:
+                database.execute("INSERT OR REPLACE INTO meta VALUES ('books', ?)", (batch.books,))
+
+    def size(self) -> int:
+        return self._value(
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+
+    def prune(self, max_age: float, max_size: int) -> int:
+        """Returns how many records were dropped for want of room. Open runs always stay."""
+        oldest = "SELECT id FROM runs WHERE ended < ? AND +sequence IS NOT NULL ORDER BY ended"
+        while max_age and self._delete("runs", oldest, time.time() - max_age):
+            pass
+        dropped = 0
+        if max_size and self.size() > max_size:
+            # Profiles may fill half of the room. Beyond that they go before any record does.
+            share = self._value("SELECT total(length(points) + 32) FROM profiles")
+            while (size := self.size()) > max_size * PRUNE_TO:
+                first_profiles = "SELECT id FROM profiles ORDER BY id"
+                if share > max_size / 2 and self._delete("profiles", first_profiles):
+                    share -= size - self.size()
+                elif count := self._delete("runs", oldest, float("inf")):
+                    dropped += count
+                elif not self._delete("profiles", first_profiles):
+                    break
+        if self._value("PRAGMA freelist_count") > 64:
+            self._database.executescript("PRAGMA incremental_vacuum")
+        return dropped
+
+    def _delete(self, table: str, ids: str, *parameters: float) -> int:
+        with self._transaction() as database:
+            query = f"DELETE FROM {table} WHERE id IN ({ids} LIMIT {PRUNE_ROWS})"
+            return database.execute(query, parameters).rowcount
+
+
+def set_aside(path: Path) -> Path:
+    """Keeps a damaged ledger, with its log, under a new name."""
+    aside = Path(f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}")
+    for suffix in ("-wal", "-shm", ""):
+        with suppress(FileNotFoundError):
+            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+    return aside
