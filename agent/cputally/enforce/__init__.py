@@ -1,0 +1,1 @@
+"""Rules decide; actions act. In doubt, neither does anything."""

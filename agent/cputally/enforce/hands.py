@@ -1,0 +1,156 @@
+"""Caps and kills over their whole life: saved, done, followed up, and undone."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import suppress
+
+from cputally.enforce import actions
+from cputally.enforce.intents import Intent, Intents, Kill
+from cputally.model.job import Rule
+from cputally.tracking.live import Cap, LiveRun
+from cputally.tracking.tracker import Tracker
+from cputally.tracking.troubles import Troubles
+
+log = logging.getLogger(__name__)
+
+KILL_AGAIN_AFTER = 1.0
+
+
+class Impossible(Exception):
+    """Why an action cannot be taken."""
+
+
+class Hands:
+    def __init__(self, tracker: Tracker, intents: Intents, troubles: Troubles) -> None:
+        self.kills: dict[int, Kill] = {}  # by token
+        self._tracker = tracker
+        self._intents = intents
+        self._troubles = troubles
+        self._inherited = intents.load(tracker.machine.boot_id)
+
+    def take_up(self, live: LiveRun) -> None:
+        """Resumes what a crashed agent had begun on this run."""
+        if not (intent := self._inherited.pop(live.run.inode, None)):
+            return
+        if intent.cap and live.probe.limits()[2] == intent.cap.written:
+            live.cap = intent.cap
+        if intent.kill:
+            self._follow_up(live, intent.kill)
+        with suppress(OSError):
+            self._save(live)
+
+    def lift_orphans(self) -> None:
+        """Caps of a crashed agent on cgroups that this one does not follow."""
+        for intent in self._inherited.values():
+            with suppress(OSError), actions.opened(intent.path, intent.inode) as job:
+                if intent.cap and actions.lift(job, intent.cap):
+                    log.info("lifted the cap on %s", intent.path)
+            self._intents.save(intent.model_copy(update={"cap": None, "kill": None}))
+        self._inherited.clear()
+
+    def cap(self, live: LiveRun, threads: float) -> str:
+        """Returns what was done, or raises Impossible."""
+        quota = actions.quota_for(threads)
+        try:
+            with actions.opened(live.path, live.run.inode) as job:
+                try:
+                    previous = actions.read_quota(job)
+                except FileNotFoundError:
+                    raise Impossible("the cpu controller is not enabled for this cgroup") from None
+                if actions.is_at_least_as_tight(previous, quota):
+                    return "its cpu.max is already at least as tight"
+                live.cap = Cap(quota, previous)
+                self._save(live)
+                actions.write_quota(job, quota)
+        except OSError as error:
+            live.cap = None
+            with suppress(OSError):
+                self._save(live)
+            raise Impossible(_reason(error)) from error
+        live.read_now(slow_files=True)
+        return f"cpu.max is now {quota[0]} {quota[1]}"
+
+    def lift(self, live: LiveRun) -> None:
+        if not live.cap:
+            return
+        try:
+            with actions.opened(live.path, live.run.inode) as job:
+                if actions.lift(job, live.cap):
+                    log.info("%s: lifted the cap", live.label)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._troubles.report(
+                "enforcement", f"{live.label}: cannot lift its cap: {_reason(error)}"
+            )
+            return
+        live.read_now(slow_files=True)
+        live.cap = None
+        with suppress(OSError):
+            self._save(live)
+
+    def kill(self, live: LiveRun, rule: Rule, delay: float) -> str:
+        """Returns what was done, or raises Impossible."""
+        if not live.payloads:
+            raise Impossible("no process is in the job's payload, and nothing else is signalled")
+        kill = self.kills[live.token] = Kill(rule=rule, due=time.monotonic() + delay)
+        try:
+            self._save(live)
+            with actions.opened(live.path, live.run.inode) as job:
+                actions.send_signal(job, live.payloads, signal.SIGTERM)
+        except OSError as error:
+            self.call_off_kill(live)
+            raise Impossible(_reason(error)) from error
+        self._follow_up(live, kill)
+        return f"sent SIGTERM; SIGKILL follows in {delay:g} s"
+
+    def call_off_kill(self, live: LiveRun) -> None:
+        if self.kills.pop(live.token, None):
+            with suppress(OSError):
+                self._save(live)
+
+    def release(self, live: LiveRun) -> None:
+        """The cgroup is gone, and its cap with it."""
+        if self.kills.pop(live.token, None) or live.cap:
+            live.cap = None
+            self._save(live)
+
+    def _follow_up(self, live: LiveRun, kill: Kill) -> None:
+        self.kills[live.token] = kill
+        self._tracker.loop.after(
+            max(kill.due - time.monotonic(), 0), self._finish, live.token, kill
+        )
+
+    def _finish(self, token: int, kill: Kill) -> None:
+        live = self._tracker.live.get(token)
+        if not live or self.kills.get(token) is not kill:
+            return
+        if not live.payloads:
+            self.call_off_kill(live)
+            self._tracker.announce(live)
+            return
+        try:
+            with actions.opened(live.path, live.run.inode) as job:
+                actions.kill(job, live.payloads)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self._troubles.report("enforcement", f"{live.label}: cannot kill it: {_reason(error)}")
+        self._tracker.loop.after(KILL_AGAIN_AFTER, self._finish, token, kill)
+
+    def _save(self, live: LiveRun) -> None:
+        self._intents.save(
+            Intent(
+                boot_id=live.run.boot_id,
+                inode=live.run.inode,
+                path_hex=os.fsencode(live.path).hex(),
+                cap=live.cap,
+                kill=self.kills.get(live.token),
+            )
+        )
+
+
+def _reason(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)

@@ -1,0 +1,82 @@
+"""Which rules hold for a run. Only what root or the kernel said of it counts."""
+
+from dataclasses import dataclass
+
+from cputally.config.enforce import Enforce, Exempt, Thresholds
+from cputally.model.cpupercent import Smoothing
+from cputally.model.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class CpuTerms:
+    acting: bool
+    thresholds: Thresholds
+    smoothing: Smoothing
+    threads: float
+    confine: bool
+
+    @property
+    def judged(self) -> bool:
+        return self.thresholds.cpuburst or self.thresholds.cpuaverage
+
+    @property
+    def allow_cap(self) -> bool:
+        throttles = self.judged and self.thresholds.action == "throttle"
+        return self.acting and (self.confine or throttles)
+
+
+@dataclass(frozen=True, slots=True)
+class HardTerms:
+    """The limits that always kill."""
+
+    acting: bool
+    mem: int | None
+    cput: float | None
+    walltime: float | None
+
+
+def exempts(
+    exempt: Exempt,
+    scheduler: str,
+    user: str | None,
+    uid: int | None,
+    account: str | None,
+    queue: str | None,
+) -> bool:
+    # Until its owner has a name, a job may be anyone's.
+    if exempt.users and (user is None or user in exempt.users or str(uid) in exempt.users):
+        return True
+    return scheduler in exempt.schedulers or account in exempt.accounts or queue in exempt.queues
+
+
+def is_exempt(exempt: Exempt, run: Run) -> bool:
+    given = run.registration
+    return exempts(
+        exempt, run.scheduler, given.user or run.user, run.uid, given.account, given.queue
+    )
+
+
+def cpu_terms(policy: Enforce, run: Run) -> CpuTerms | None:
+    if policy.mode == "off" or not run.share.threads or is_exempt(policy.exempt, run):
+        return None
+    thresholds = policy.thresholds(run.registration.queue)
+    acting = policy.mode == "on"
+    return CpuTerms(acting, thresholds, policy.smoothing, run.share.threads, policy.confine)
+
+
+def hard_terms(policy: Enforce, run: Run, own_limits: bool) -> HardTerms | None:
+    """With `own_limits`, the limits are the flags of `cputally run`, which always hold."""
+    given = run.registration
+    if own_limits:
+        terms = HardTerms(True, given.mem, given.cput, given.walltime)
+    elif policy.mode == "off" or is_exempt(policy.exempt, run):
+        return None
+    else:
+        rules = policy.thresholds(given.queue)
+        terms = HardTerms(
+            policy.mode == "on",
+            given.mem if rules.mem else None,
+            given.cput if rules.cput and given.enforce_time else None,
+            given.walltime if rules.walltime and given.enforce_time else None,
+        )
+    return terms if terms.mem or terms.cput or terms.walltime else None
