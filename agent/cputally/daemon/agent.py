@@ -1,0 +1,243 @@
+"""`cputally serve`: start, reload and stop."""
+
+import gc
+import logging
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from cputally import __version__
+from cputally.config.load import Loaded
+from cputally.config.schema import Config
+from cputally.daemon import resources
+from cputally.daemon.archive import Archive, NoArchive
+from cputally.daemon.board import Board
+from cputally.daemon.follower import Follower
+from cputally.daemon.systemd import ServiceManager
+from cputally.daemon.view import AgentView
+from cputally.daemon.web import Web
+from cputally.enforce.enforcer import Enforcer
+from cputally.enforce.intents import Intents
+from cputally.enforce.notify import Notifier
+from cputally.errors import CputallyError
+from cputally.host import cgroupfs
+from cputally.host.facts import read_machine
+from cputally.ledger.lock import StateLock
+from cputally.model.job import Violation
+from cputally.tracking.identify import Identifier
+from cputally.tracking.live import LiveRun
+from cputally.tracking.loop import Loop
+from cputally.tracking.tracker import Tracker
+from cputally.tracking.troubles import Troubles
+from cputally.units import format_duration
+
+log = logging.getLogger(__name__)
+
+FIXED_UNTIL_RESTART = ("cgroup_root", "state_dir", "run_dir")
+HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+WAIT_FOR_LOOKUPS = 1.0
+
+
+class Agent:
+    def __init__(self, loaded: Loaded, load_again: Callable[[], Loaded]) -> None:
+        config = loaded.config
+        self._load_again = load_again
+        self._root = cgroupfs.find_root(config.cgroup_root)
+        self._loop, self._troubles = Loop(), Troubles()
+        self._service_manager = ServiceManager()
+        self._notifier = Notifier(self._troubles)
+        self._descriptors = resources.claim_descriptors(config.exporter.max_connections)
+        self._announce(loaded)
+
+        lock = StateLock(config.state_dir)
+        self._has_state_dir = _try_to_lock(lock, config)
+        self._archive = (
+            Archive(config, self._loop, lock, self._troubles)
+            if config.ledger.enabled
+            else NoArchive(config)
+        )
+        machine = read_machine()
+        books, self._checkpoints, self._lingering = self._archive.open(machine.boot_id)
+
+        tracker = self._tracker = Tracker(config, machine, self._loop, self._archive.highest_run)
+        follower = self._follower = Follower(
+            self._root, tracker, books, self._troubles, self._descriptors.for_jobs
+        )
+        self._board, self._identifier = Board(tracker), Identifier(tracker)
+        self._enforcer = Enforcer(
+            tracker, Intents(config.state_dir / "intents"), self._troubles, self._tell
+        )
+        tracker.observers += [
+            follower.registrar,
+            self._identifier,
+            self._enforcer,
+            follower.bookkeeper,
+            self._board,
+            self._archive.observer(tracker, books),
+        ]
+        self._view = AgentView(
+            tracker, self._board, follower, self._enforcer, self._archive, self._troubles
+        )
+        self._web = Web(self._view, self._descriptors.for_connections)
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
+        loop, tracker = self._loop, self._tracker
+        for number in HANDLED_SIGNALS:
+            action = self._reload if number == signal.SIGHUP else loop.stop
+            signal.signal(number, lambda *_, action=action: loop.post(action))
+        signal.set_wakeup_fd(loop.wake_fd, warn_on_full_buffer=False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+        loop.on_readable(tracker.sampler.notice_fd, tracker.handle_notices)
+        loop.every(lambda: min(1.0, tracker.config.discovery.rescan_interval), self._tick)
+        if period := self._service_manager.watchdog_period:
+            loop.every(lambda: period, self._feed_watchdog)
+        gc.freeze()
+        tracker.sampler.start()
+        try:
+            self._find_jobs()
+            loop.after(0, self._serve_when_ready, time.monotonic() + WAIT_FOR_LOOKUPS)
+            loop.run()
+        finally:
+            self._stop()
+
+    def _find_jobs(self) -> None:
+        while self._lingering:
+            record = self._lingering.pop(0)
+            self._board.linger(record, already=max(time.time() - (record.end or 0), 0))
+        self._tracker.restore(self._checkpoints)
+        self._checkpoints.clear()
+        self._follower.start()
+        self._enforcer.hands.lift_orphans()
+
+    def _serve_when_ready(self, deadline: float) -> None:
+        """A first scrape without some of the jobs would leave a hole in their series."""
+        runs = self._tracker.live.values()
+        complete = not any(live.awaiting for live in runs)
+        if deadline and (complete or time.monotonic() > deadline):
+            deadline = 0
+            found = Counter(live.run.scheduler for live in runs)
+            found.update(dict.fromkeys(self._follower.bookkeeper.books.unattributed, 0))
+            counts = (f"{name} ({n} job{'s' * (n != 1)})" for name, n in sorted(found.items()))
+            log.info("schedulers found: %s", ", ".join(counts) or "none yet")
+            self._web.start(locally=self._has_state_dir)
+            log.info("listening on %s/metrics", self._web.url)
+            self._service_manager.tell("READY=1")
+        if complete:
+            self._view.ready = True
+        else:
+            self._loop.after(0.02, self._serve_when_ready, deadline)
+
+    def _tick(self) -> None:
+        self._follower.tick()
+        self._identifier.unstick()
+        self._board.expire()
+
+    def _feed_watchdog(self) -> None:
+        if not self._view.status().stalled:
+            self._service_manager.tell("WATCHDOG=1")
+
+    def _tell(self, live: LiveRun, violation: Violation) -> None:
+        log.warning(
+            "%s of user %s broke %s: %s: %s. Action: %s (%s)",
+            live.label,
+            live.run.owner or "unknown",
+            violation.rule,
+            violation.message,
+            violation.arithmetic,
+            violation.action,
+            violation.detail,
+        )
+        policy, job = self._tracker.config.enforce, self._tracker.job(live)
+        self._notifier.send(policy.verdict_command, policy.verdict_timeout, job, violation)
+
+    def _reload(self) -> None:
+        self._service_manager.reloading()
+        try:
+            loaded = self._load_again()
+            config = _with_fixed_keys(loaded.config, self._tracker.config)
+            self._web.configure(config)
+        except CputallyError as error:
+            self._view.config_loaded = False
+            self._troubles.counts["reload"] += 1
+            for line in str(error).split("\n"):
+                log.error("reload refused, keeping the old config: %s", line)
+        else:
+            self._view.config_loaded = True
+            self._archive.configure(config)
+            self._tracker.configure(config)
+            self._follower.reconfigure()
+            log.info("reloaded the config")
+            _log_settings(loaded)
+        finally:
+            self._service_manager.tell("READY=1")
+
+    def _stop(self) -> None:
+        self._service_manager.tell("STOPPING=1")
+        self._enforcer.stop()
+        self._web.stop()
+        self._follower.tree.drain()
+        for live in self._tracker.live.values():
+            live.read_now()
+        self._tracker.handle_notices()
+        self._tracker.sampler.stop()
+        self._archive.close()
+        self._notifier.finish(self._tracker.config.enforce.verdict_timeout)
+        log.info("stopped")
+
+    def _announce(self, loaded: Loaded) -> None:
+        log.info(
+            "cputally %s, pid %d, up to %d open files",
+            __version__,
+            os.getpid(),
+            self._descriptors.limit,
+        )
+        log.info("config: %s", ", ".join(map(str, loaded.layers.files)) or "none, so the defaults")
+        log.info("cgroup root: %s", self._root)
+        present = cgroupfs.controllers(self._root)
+        missing = ", ".join(name for name in ("cpu", "cpuset", "memory") if name not in present)
+        log.info(
+            "controllers: %s%s",
+            " ".join(present) or "none",
+            f" (without {missing}, their figures are left out; cput needs none)" if missing else "",
+        )
+        log.info("state: %s", loaded.config.state_dir)
+        if os.geteuid():
+            log.info("not root: other users' job variables cannot be read, nor their jobs held")
+        _log_settings(loaded)
+
+
+def _log_settings(loaded: Loaded) -> None:
+    config = loaded.config
+    names = dict.fromkeys(layout.scheduler for layout in config.discovery.layouts())
+    interval = format_duration(config.sampling.interval)
+    log.info("sampling every %s; looking for jobs of: %s", interval, ", ".join(names) or "nothing")
+    enforce = config.enforce
+    rules = f"; rules: {', '.join(enforce.rules) or 'none'}; action: {enforce.action}"
+    log.info("enforcement: %s%s", enforce.mode, "" if enforce.mode == "off" else rules)
+    for warning in loaded.warnings:
+        log.warning("%s", warning)
+
+
+def _try_to_lock(lock: StateLock, config: Config) -> bool:
+    try:
+        lock.acquire()
+    except OSError as error:
+        log.warning("cannot use state_dir %s: %s", config.state_dir, error.strerror)
+        return False
+    return True
+
+
+def _with_fixed_keys(new: Config, old: Config) -> Config:
+    changed = [key for key in FIXED_UNTIL_RESTART if getattr(new, key) != getattr(old, key)]
+    if new.ledger.enabled != old.ledger.enabled:
+        changed.append("ledger.enabled")
+    if changed:
+        log.warning(
+            "a change of %s needs a restart; until then the old value holds", ", ".join(changed)
+        )
+    kept = {key: getattr(old, key) for key in FIXED_UNTIL_RESTART}
+    ledger = new.ledger.model_copy(update={"enabled": old.ledger.enabled})
+    return new.model_copy(update={**kept, "ledger": ledger})

@@ -1,0 +1,29 @@
+"""What the agent's process may use."""
+
+import resource
+from typing import NamedTuple
+
+from cputally._linux import lib
+
+MOST_FILES = 1 << 20
+OWN_FILES = 128  # the ledger, look-ups, pidfds and the like
+
+
+class Descriptors(NamedTuple):
+    limit: int
+    for_jobs: int
+    for_connections: int
+
+
+def claim_descriptors(max_connections: int) -> Descriptors:
+    """Raises the open-file limit, and shares it out so that jobs can never starve a scrape."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    own, connections = min(OWN_FILES, limit // 3), min(max_connections, limit // 4)
+    return Descriptors(limit, limit - own - connections, connections)
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and each keeps what one scrape left in it."""
+    lib.mallopt(lib.M_ARENA_MAX, 1)

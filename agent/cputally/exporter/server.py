@@ -1,0 +1,129 @@
+"""Accepts connections, and bounds their number and their time. Each has a thread of its own."""
+
+import os
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cputally.config.fields import Address
+from cputally.errors import CputallyError
+from cputally.exporter.handler import Handler
+from cputally.exporter.routes import Routes
+from cputally.host.local_socket import SOCKET_NAME, short_path
+
+BACKLOG = 1024
+
+
+def listen_on(address: Address) -> socket.socket:
+    everywhere = not address.host and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if everywhere or ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(
+            address, family=family, backlog=BACKLOG, dualstack_ipv6=everywhere
+        )
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise CputallyError(
+            f"cannot listen on {address}: {reason}; choose another address with --listen or "
+            "exporter.listen"
+        ) from error
+
+
+def listen_locally(state_dir: Path) -> socket.socket:
+    """The socket through which this host's commands find the agent. Hold the state lock."""
+    (state_dir / SOCKET_NAME).unlink(missing_ok=True)
+    with short_path(state_dir) as path:
+        listener = socket.create_server(path, family=socket.AF_UNIX, backlog=BACKLOG)
+        os.chmod(path, 0o666)
+    return listener
+
+
+@dataclass(slots=True, eq=False)
+class Connection:
+    client: socket.socket
+    idle_since: float | None  # None while the agent, and not the client, is at work
+
+    def set_busy(self, busy: bool) -> None:
+        self.idle_since = None if busy else time.monotonic()
+
+
+class Server:
+    def __init__(self, routes: Routes, max_connections: int, timeout: float) -> None:
+        self.max_connections = max_connections
+        self.timeout = timeout
+        self._routes = routes
+        self._lock = threading.Lock()
+        self._connections: set[Connection] = set()
+
+    def serve(self, listener: socket.socket) -> None:
+        """Until `stop_serving` is called on the listener."""
+        threading.Thread(target=self._accept, args=(listener,), name="http", daemon=True).start()
+
+    def stop_serving(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            listener.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self, listener: socket.socket) -> None:
+        poller = select.poll()
+        poller.register(listener, select.POLLIN)
+        listener.setblocking(False)
+        with listener:
+            while True:
+                events = poller.poll(self.timeout * 250 if self._connections else None)
+                if events and events[0][1] & select.POLLHUP:
+                    return
+                self._drop_overdue()
+                try:
+                    self._admit(listener.accept()[0])
+                except BlockingIOError:
+                    pass
+                except (OSError, RuntimeError):  # out of descriptors or threads
+                    self._drop_idlest()
+                    time.sleep(0.05)
+
+    def _admit(self, client: socket.socket) -> None:
+        if len(self._connections) >= self.max_connections and not self._drop_idlest():
+            client.close()
+            return
+        connection = Connection(client, time.monotonic())
+        with self._lock:
+            self._connections.add(connection)
+        threading.Thread(target=self._talk, args=(connection,), name="client", daemon=True).start()
+
+    def _talk(self, connection: Connection) -> None:
+        client = connection.client
+        try:
+            client.setblocking(True)
+            if client.family != socket.AF_UNIX:
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            Handler(client, self._routes, connection.set_busy)
+        except OSError:
+            pass
+        finally:
+            with self._lock:
+                self._connections.discard(connection)
+                client.close()
+
+    def _drop_overdue(self) -> None:
+        """A deadline, and not a socket timeout, which a client could renew byte by byte."""
+        oldest = time.monotonic() - self.timeout
+        with self._lock:
+            for connection in list(self._connections):
+                if (connection.idle_since or oldest) < oldest:
+                    self._drop(connection)
+
+    def _drop_idlest(self) -> bool:
+        with self._lock:
+            idle = [(c.idle_since, id(c), c) for c in self._connections if c.idle_since]
+            if idle:
+                self._drop(min(idle)[2])
+        return bool(idle)
+
+    def _drop(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        with suppress(OSError):
+            connection.client.shutdown(socket.SHUT_RDWR)
