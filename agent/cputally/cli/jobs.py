@@ -1,0 +1,52 @@
+"""List the jobs on this node: those that the agent shows now, or the ledger's finished ones."""
+
+import argparse
+from collections.abc import Iterable
+
+from cputally.cli import options
+from cputally.cli.sources import Sources, record_filter
+from cputally.errors import UsageError
+from cputally.model.job import Job
+from cputally.report.jobs import write_jobs, write_totals
+
+EXAMPLES = """  cputally jobs
+  cputally jobs --finished --user alice --since 7d
+  cputally jobs --finished --since 2026-03-01 --until 2026-04-01 --totals account --format csv
+  cputally jobs --finished --format pbs"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--finished", action="store_true", help="read the ledger, with the agent up or down"
+    )
+    options.add_record_filter(parser)
+    parser.add_argument("--totals", choices=("user", "account"), help="add the jobs up by this")
+    options.add_format(parser, "pbs")
+    options.add_sources(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.totals and arguments.format == "pbs":
+        raise UsageError("PBS has no form for totals; use --format table, json or csv")
+    wanted = record_filter(arguments)
+    if not arguments.finished and (wanted.since is not None or wanted.until is not None):
+        raise UsageError("--since and --until choose by a job's end; add --finished")
+    sources = Sources(arguments)
+    jobs: Iterable[Job]
+    if arguments.finished:
+        jobs = sources.archive.finished(wanted)
+    else:
+        conditions = wanted.model_dump(exclude_none=True).items()
+        jobs = sorted(
+            (
+                job
+                for job in sources.agent.jobs()
+                if all(getattr(job, k) == v for k, v in conditions)
+            ),
+            key=lambda job: (job.state == "finished", job.start or 0),
+        )
+    if arguments.totals:
+        write_totals(jobs, arguments.totals, arguments.format)
+    else:
+        write_jobs(jobs, arguments.format, arguments.finished)
+    return 0

@@ -1,0 +1,69 @@
+"""The `cputally` command. Only the chosen command's module is imported."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Container, Sequence
+
+from cputally import __version__
+from cputally.errors import CputallyError
+from cputally.text import printable
+
+COMMANDS = {
+    "serve": "run the agent",
+    "run": "run a command as a job of its own, and report what it used",
+    "jobs": "list running or finished jobs",
+    "job": "tell what one job asked for and used",
+    "profile": "give a job's CPU and memory over time",
+    "register": "give a job's ncpus and limits, from a prolog or a hook",
+    "policy": "explain the enforcement policy, or try it on past jobs",
+}
+
+EXAMPLES = """examples:
+  cputally serve                      sample every job, and serve /metrics
+  cputally run --ncpus 2 -- make -j2  account for one command
+  cputally job 4711                   what did it use, and why was it killed?
+
+Each command has its own --help."""
+
+
+def build_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        prog="cputally",
+        description="CPU accounting for the batch jobs on this node, from cgroup v2.",
+        epilog=EXAMPLES,
+        formatter_class=style,
+    )
+    parser.add_argument("--version", action="version", version=f"cputally {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        # An abbreviation that works today would break when a flag is added.
+        command = commands.add_parser(name, help=summary, formatter_class=style, allow_abbrev=False)
+        if name in wanted:
+            module = importlib.import_module(f"cputally.cli.{name}")
+            command.description, command.epilog = module.__doc__, f"examples:\n{module.EXAMPLES}"
+            command.set_defaults(execute=module.execute)
+            module.configure(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    arguments = build_parser(argv[:1]).parse_args(argv)
+    try:
+        status: int = arguments.execute(arguments)
+        sys.stdout.flush()
+        return status
+    except CputallyError as error:
+        for line in str(error).split("\n"):
+            print(f"cputally: {printable(line)}", file=sys.stderr)
+        return error.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,64 @@
+"""Give a job's CPU and memory over time, at the resolution of ledger.profile_interval."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from cputally.cli import options
+from cputally.cli.sources import Sources
+from cputally.config.enforce import Enforce
+from cputally.enforce import rules
+from cputally.errors import CputallyError, UsageError
+from cputally.model.job import CPU_RULES, Job
+from cputally.model.profile import Row
+from cputally.report.profile import write_profile
+
+EXAMPLES = """  cputally profile 4711 > 4711.csv
+  cputally profile 4711 --plot 4711.png"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_run_choice(parser)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw it, as .png or .svg")
+    options.add_format(parser, default="csv")
+    options.add_sources(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg"):
+        raise UsageError(f"--plot: {arguments.plot} must end in .png or .svg")
+    sources = Sources(arguments)
+    job = sources.find_run(arguments)
+    if not (rows := sources.profile(job)):
+        raise CputallyError(
+            f"job {job.jobid} has no profile: it has only just begun, ledger.profile_interval "
+            "is 0, or the profile was dropped to keep within ledger.max_size"
+        )
+    if arguments.plot:
+        _plot(job, rows, _cpu_limits(job, sources.config.enforce), arguments.plot)
+    else:
+        write_profile(rows, arguments.format)
+    return 0
+
+
+def _cpu_limits(job: Job, policy: Enforce) -> dict[str, float]:
+    """Those of the config in force, unless the job's own verdict says otherwise."""
+    knobs = policy.thresholds(job.queue)
+    limits: dict[str, float] = {}
+    for rule, limit in (("cpuburst", rules.burst_limit), ("cpuaverage", rules.average_limit)):
+        if job.threads and rule in knobs.rules:
+            limits[rule] = limit(knobs, job.threads).cpus
+    return limits | {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
+
+
+def _plot(job: Job, rows: Sequence[Row], limits: dict[str, float], path: Path) -> None:
+    try:
+        from cputally.report.plot import plot
+    except ModuleNotFoundError as error:
+        raise CputallyError(
+            '--plot needs matplotlib. In the source directory, run: pip install ".[plot]"'
+        ) from error
+    try:
+        plot(job, rows, limits, path)
+    except OSError as error:
+        raise CputallyError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,90 @@
+"""Give a job's ncpus and limits on this host. Only these are trusted to decide enforcement.
+
+It binds to the job's live cgroup, or else to the next to appear within 10 minutes, and works
+while the agent is down. Registering again replaces it whole. A limit of 0 is no limit."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+
+from cputally.cli import options
+from cputally.config.files import default_run_dir, read_layers
+from cputally.errors import CputallyError, UsageError
+from cputally.host.registry import Registry
+from cputally.registration import Registration
+from cputally.text import MAX_LENGTH, decode
+
+EXAMPLES = """  cputally register 4711 --scheduler slurm --ncpus 16 --mem 64gb --account physics
+  cputally register 123.server --scheduler pbs --ncpus 4 --suspended"""
+
+MAX_GPUS = 64
+MAX_EXEC_VNODE = 4096
+
+
+def _text(raw: str) -> str:
+    return decode(raw)[:MAX_LENGTH]
+
+
+def _jobid(raw: str) -> str:
+    if not 0 < len(jobid := decode(raw)) <= MAX_LENGTH:
+        raise ValueError(f"a job id has 1 to {MAX_LENGTH} characters")
+    return jobid
+
+
+def _gpus(raw: str) -> tuple[str, ...]:
+    gpus = tuple(dict.fromkeys(name.strip() for name in decode(raw).split(",") if name.strip()))
+    if len(gpus) > MAX_GPUS or any(len(name) > 64 for name in gpus):
+        raise ValueError(f"give at most {MAX_GPUS} GPUs, each by its index or UUID")
+    return gpus
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobid", type=options.checked(_jobid), metavar="ID")
+    parser.add_argument("--scheduler", type=_text, metavar="S", help="default: any")
+    options.add_request(parser)
+    parser.add_argument(
+        "--enforce-time",
+        action="store_true",
+        help="enforce walltime and cput; only if the scheduler never extends them",
+    )
+    parser.add_argument(
+        "--suspended", action="store_true", help="stop its walltime, until it is registered without"
+    )
+    for name in ("user", "group", "account", "queue", "name", "array-id"):
+        parser.add_argument(f"--{name}", type=_text, metavar="TEXT", help=f"the job's {name}")
+    parser.add_argument(
+        "--gpus", type=options.checked(_gpus), default=(), metavar="LIST", help="as in 0,1"
+    )
+    parser.add_argument(
+        "--exec-vnode",
+        type=lambda raw: decode(raw)[:MAX_EXEC_VNODE],
+        metavar="TEXT",
+        help="this host's part of PBS's exec_vnode",
+    )
+    options.add_config(parser)
+    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: the config's run_dir")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(Registration)}
+    registration = Registration(**{name: value for name, value in given.items() if value})
+    registry = Registry(arguments.run_dir or _configured_run_dir(arguments.config))
+    try:
+        registry.prepare()
+        registry.check(registry.pending)
+        registry.write(registration)
+    except OSError as error:
+        raise CputallyError(
+            f"cannot register in {registry.run_dir}: {error.strerror}. "
+            "Only root and the agent's user may register"
+        ) from error
+    return 0
+
+
+def _configured_run_dir(config: Path | None) -> Path:
+    layers = read_layers(config)
+    run_dir = layers.values.get("run_dir", str(default_run_dir()))
+    if not isinstance(run_dir, str) or not run_dir:
+        origin = layers.origin_of(("run_dir",))
+        raise UsageError(f"{origin}: run_dir: {run_dir!r} is not a path; write one in quotes")
+    return Path(run_dir)

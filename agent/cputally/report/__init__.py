@@ -1,0 +1,1 @@
+"""What commands show: tables, CSV, PBS records, prose and plots."""

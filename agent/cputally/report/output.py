@@ -1,0 +1,57 @@
+"""Rows as a table, CSV or JSON. Users' text stays text in each."""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
+
+from tabulate import tabulate
+
+from cputally.text import printable, spreadsheet_cell
+
+UNKNOWN = "-"
+
+
+def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], left: int) -> None:
+    """The first `left` columns, and the last, hold words. The others hold numbers."""
+    cells = [[UNKNOWN if cell is None else printable(cell) for cell in row] for row in rows]
+    sides = ["right" if left <= n < len(headers) - 1 else "left" for n in range(len(headers))]
+    aligned = sides if cells else None
+    print(tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligned))
+
+
+def write_csv(
+    columns: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO | None = None
+) -> None:
+    writer = csv.writer(file or sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, list):
+        value = "; ".join(item["message"] if isinstance(item, dict) else item for item in value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.6f}".rstrip("0").rstrip(".")
+    return spreadsheet_cell(value) if isinstance(value, str) else value
+
+
+def write_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def write_json_list(items: Iterable[object], file: TextIO | None = None) -> None:
+    """One item to a line, written as they come."""
+    separator = "["
+    for item in items:
+        print(separator, json.dumps(item), sep="\n", end="", file=file)
+        separator = ","
+    print("[]" if separator == "[" else "\n]", file=file)
+
+
+def format_date(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
