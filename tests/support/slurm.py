@@ -1,0 +1,56 @@
+"""A real one-node Slurm. For the guest only."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.agent import AgentProcess
+from tests.support.cgroups import Cgroup
+from tests.support.wait import wait_for
+
+SLURM_UP = Path(__file__).parent.parent / "vm/slurm-up"
+
+
+def output_of(*command, user=None):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, user=user, cwd="/tmp"
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+class Slurm:
+    def __init__(self, *settings, constrain_cores=True):
+        environment = os.environ | {"CONSTRAIN_CORES": "yes" if constrain_cores else "no"}
+        subprocess.run([SLURM_UP, *settings], check=True, env=environment)
+
+    def submit(self, script, *options, user="alice"):
+        """Returns the job id."""
+        fixed = "--parsable", "--export=PATH=/usr/bin:/bin", "--output=/tmp/slurm-%j.out"
+        return output_of("sbatch", *fixed, *options, "--wrap", script, user=user)
+
+    def show(self, jobid):
+        """`scontrol -d show job`, as a dict."""
+        return dict(re.findall(r"(\S+?)=(\S*)", output_of("scontrol", "-d", "show", "job", jobid)))
+
+    def wait_for_state(self, jobid, state):
+        wait_for(lambda: self.show(jobid)["JobState"] == state)
+
+    def cgroup(self, jobid):
+        pattern = f"*.slice/*slurmstepd.scope/job_{jobid}"
+        return Cgroup(None, wait_for(lambda: list(Path("/sys/fs/cgroup").glob(pattern)))[0])
+
+    def clear(self):
+        """Cancels every job, and waits until the node is idle."""
+        output_of("scancel", "--partition", "batch")
+        wait_for(lambda: not output_of("squeue", "-h"))
+        wait_for(lambda: output_of("sinfo", "-h", "-o", "%T") == "idle")
+
+
+def node_agent(directory, config=""):
+    """An agent on the whole guest, with the default run_dir, where a prolog registers."""
+    agent = AgentProcess(directory, None, config)
+    agent.run_dir = Path("/run/cputally")
+    agent.configure(config)
+    return agent
