@@ -45,6 +45,24 @@ duration, size, ncpus, moment = (
 )
 
 
+def add_action(
+    actions: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    name: str,
+    summary: str,
+    examples: str,
+) -> argparse.ArgumentParser:
+    """A command's own subcommand, whose help has those of the examples that use it."""
+    own = [line for line in examples.split("\n") if line.split()[2:3] == [name]]
+    return actions.add_parser(
+        name,
+        help=summary,
+        description=summary,
+        epilog="\n".join(["examples:", *own]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", type=Path, metavar="F", help=f"the config file (default: {DEFAULT_FILE})"

@@ -32,9 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
 
     summary = "print the limits for a job of some size, and how long an overuse would last"
-    explaining = commands.add_parser(
-        "explain", help=summary, description=summary, allow_abbrev=False
-    )
+    explaining = options.add_action(commands, "explain", summary, EXAMPLES)
     explaining.add_argument("--ncpus", type=options.ncpus, metavar="N", required=True)
     explaining.add_argument(
         "--load", type=options.ncpus, action="append", metavar="CPUS", help="a steady load to try"
@@ -42,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_config(explaining)
 
     summary = "run the policy over a CSV profile, or else over the ledger's finished jobs"
-    replaying = commands.add_parser("replay", help=summary, description=summary, allow_abbrev=False)
+    replaying = options.add_action(commands, "replay", summary, EXAMPLES)
     replaying.add_argument(
         "file", type=Path, nargs="?", metavar="FILE.csv", help="ours, or sh5util's"
     )
