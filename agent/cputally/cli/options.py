@@ -78,6 +78,19 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--agent", metavar="URL", help="ask this agent (default: the local one)")
     parser.add_argument("--state-dir", metavar="DIR", help="the agent's state, with its ledger")
     add_config(parser)
+    add_agent_access(parser)
+
+
+def add_agent_access(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("for an --agent with TLS or a password")
+    for flag, metavar, text in (
+        ("--agent-ca", "F", "the CA of its certificate (default: the system's)"),
+        ("--agent-cert", "F", "a client certificate"),
+        ("--agent-key", "F", "the key of that certificate, if it is not in the same file"),
+        ("--agent-user", "U", "the name for basic auth"),
+        ("--agent-password-file", "F", "holds the password for basic auth"),
+    ):
+        group.add_argument(flag, type=Path if metavar == "F" else str, metavar=metavar, help=text)
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ import sys
 from functools import cached_property
 
 from cputally.cli import options
+from cputally.cli.access import Access
 from cputally.cli.client import AgentClient, Unreachable
 from cputally.config.files import SYSTEM_STATE_DIR
 from cputally.config.load import load
@@ -22,6 +23,7 @@ class Sources:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.config = load(arguments.config, options.config_flags(arguments)).config
         self._url: str | None = arguments.agent
+        self._access = Access.from_flags(arguments)
         self._state_dir_given = arguments.state_dir is not None
         self.state_dir = self.config.state_dir
         # An ordinary user with no agent of their own means the node's.
@@ -36,7 +38,7 @@ class Sources:
     @cached_property
     def agent(self) -> AgentClient:
         if self._url:
-            return AgentClient.at(self._url)
+            return AgentClient.at(self._url, self._access)
         if self._has(SOCKET_NAME) or self._state_dir_given:
             return AgentClient.local(self.state_dir)
         listen = self.config.exporter.listen

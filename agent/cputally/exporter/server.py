@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from cputally.config.fields import Address
 from cputally.errors import CputallyError
-from cputally.exporter.handler import Handler
+from cputally.exporter.gate import Gate, Visit
+from cputally.exporter.handler import Handler, ask_for_https
 from cputally.exporter.routes import Routes
 from cputally.host.local_socket import SOCKET_NAME, short_path
 
@@ -33,18 +35,20 @@ def listen_on(address: Address) -> socket.socket:
         ) from error
 
 
-def listen_locally(state_dir: Path) -> socket.socket:
+def listen_locally(state_dir: Path, mode: int) -> socket.socket:
     """The socket through which this host's commands find the agent. Hold the state lock."""
     (state_dir / SOCKET_NAME).unlink(missing_ok=True)
-    with short_path(state_dir) as path:
-        listener = socket.create_server(path, family=socket.AF_UNIX, backlog=BACKLOG)
-        os.chmod(path, 0o666)
-    return listener
+    with socket.socket(socket.AF_UNIX) as listener, short_path(state_dir) as path:
+        listener.bind(path)
+        os.chmod(path, mode)
+        listener.listen(BACKLOG)
+        return listener.dup()
 
 
 @dataclass(slots=True, eq=False)
 class Connection:
     client: socket.socket
+    visit: Visit
     idle_since: float | None  # None while the agent, and not the client, is at work
 
     def set_busy(self, busy: bool) -> None:
@@ -52,10 +56,11 @@ class Connection:
 
 
 class Server:
-    def __init__(self, routes: Routes, max_connections: int, timeout: float) -> None:
+    def __init__(self, routes: Routes, gate: Gate, max_connections: int, timeout: float) -> None:
         self.max_connections = max_connections
         self.timeout = timeout
         self._routes = routes
+        self._gate = gate
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
 
@@ -66,6 +71,12 @@ class Server:
     def stop_serving(self, listener: socket.socket) -> None:
         with suppress(OSError):
             listener.shutdown(socket.SHUT_RDWR)
+
+    def drop_local_clients(self) -> None:
+        with self._lock:
+            for connection in list(self._connections):
+                if connection.client.family == socket.AF_UNIX:
+                    self._drop(connection)
 
     def _accept(self, listener: socket.socket) -> None:
         poller = select.poll()
@@ -78,29 +89,46 @@ class Server:
                     return
                 self._drop_overdue()
                 try:
-                    self._admit(listener.accept()[0])
-                except BlockingIOError:
+                    self._admit(*listener.accept())
+                except (BlockingIOError, ConnectionError):
                     pass
                 except (OSError, RuntimeError):  # out of descriptors or threads
                     self._drop_idlest()
                     time.sleep(0.05)
 
-    def _admit(self, client: socket.socket) -> None:
+    def _admit(self, client: socket.socket, peer: tuple[str, int] | str) -> None:
         if len(self._connections) >= self.max_connections and not self._drop_idlest():
             client.close()
             return
-        connection = Connection(client, time.monotonic())
+        visit = self._gate.visit(peer[0] if isinstance(peer, tuple) else None)
+        if visit.tls:
+            try:
+                # The handshake waits on the client, so it is left to the client's own thread.
+                client = visit.tls.context.wrap_socket(
+                    client, server_side=True, do_handshake_on_connect=False
+                )
+            except OSError:  # the client has gone already
+                client.close()
+                return
+        connection = Connection(client, visit, time.monotonic())
         with self._lock:
             self._connections.add(connection)
         threading.Thread(target=self._talk, args=(connection,), name="client", daemon=True).start()
 
     def _talk(self, connection: Connection) -> None:
-        client = connection.client
+        client, visit = connection.client, connection.visit
         try:
             client.setblocking(True)
             if client.family != socket.AF_UNIX:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            Handler(client, self._routes, connection.set_busy)
+            if isinstance(client, ssl.SSLSocket):
+                client.do_handshake()
+                if not (visit.tls and visit.tls.allows(client)):
+                    return
+            Handler(client, self._routes, visit, connection.set_busy)
+        except ssl.SSLError as error:
+            if error.reason == "HTTP_REQUEST":
+                ask_for_https(client)
         except OSError:
             pass
         finally:
@@ -126,4 +154,5 @@ class Server:
     def _drop(self, connection: Connection) -> None:
         self._connections.discard(connection)
         with suppress(OSError):
-            connection.client.shutdown(socket.SHUT_RDWR)
+            # SSLSocket's own shutdown would turn TLS off under the client's thread.
+            socket.socket.shutdown(connection.client, socket.SHUT_RDWR)
