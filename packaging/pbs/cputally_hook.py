@@ -1,0 +1,414 @@
+"""OpenPBS hook: gives each job a v2 cgroup, and registers it with cputally. See docs/pbs.md.
+
+It runs on PBS's own Python, so it is one file that needs only the standard library of 3.6.
+A fault in it is logged, and never rejects a job.
+"""
+
+import json
+import os
+import pwd
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Optional, Set
+
+import pbs
+
+DEFAULTS = {
+    "cputally": "/usr/bin/cputally",
+    "config": "",
+    "cgroup_root": "",
+    "deadline": 20,
+    "resources_used": [],
+}
+WRITABLE_RESOURCES = ("cput", "cpupercent", "mem")
+JOBS = "pbs_jobs.service/jobid"
+LAST_READ = 0.1  # seconds between emptying and removal, in which the agent reads the last counters
+WEIGHT_PER_CPU, MAX_WEIGHT = 10, 10000
+ORPHAN_AGE = 600
+
+Figures = Dict[str, Any]
+
+
+class Fault(Exception):
+    pass
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def log(message: str) -> None:
+    text = printable("cputally: " + message).encode("ascii", "backslashreplace").decode()
+    pbs.logmsg(pbs.EVENT_ERROR, text)
+
+
+def attempt(what: str, action: Callable[..., Any], *arguments: Any) -> Any:
+    """One step that fails must not keep the next from running."""
+    try:
+        return action(*arguments)
+    except Exception as error:
+        reason = error if isinstance(error, (Fault, OSError)) else repr(error)
+        log(f"cannot {what}: {reason}")
+        return None
+
+
+def wait_until(condition: Callable[[], Any], deadline: float) -> bool:
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def read_settings() -> Dict[str, Any]:
+    given = {}
+    if pbs.hook_config_filename:
+        given = json.loads(Path(pbs.hook_config_filename).read_text("utf-8"))
+    for key, value in given.items():
+        if key not in DEFAULTS:
+            raise Fault(f"{key!r} is not a setting; choose from {', '.join(DEFAULTS)}")
+        if type(value) is not type(DEFAULTS[key]):
+            raise Fault(f"{key} must be of the same type as {json.dumps(DEFAULTS[key])}")
+    settings = {**DEFAULTS, **given}
+    if settings["deadline"] < 1:
+        raise Fault("deadline must be at least 1 second")
+    if not set(settings["resources_used"]) <= set(WRITABLE_RESOURCES):
+        raise Fault(f"resources_used may hold only {', '.join(WRITABLE_RESOURCES)}")
+    return settings
+
+
+def find_mount() -> str:
+    for line in Path("/proc/self/mounts").read_text("utf-8", "surrogateescape").splitlines():
+        _, point, kind = line.split(" ")[:3]
+        if kind == "cgroup2":
+            return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), point)
+    raise Fault("cgroup2 is not mounted")
+
+
+class Cgroup:
+    def __init__(self, root: Path, jobid: str) -> None:
+        if not re.fullmatch(r"[0-9][^/]*", jobid):
+            raise Fault(f"{jobid!r} is not a job id")
+        self.jobid = jobid
+        self.root = root
+        self.path = root / JOBS / jobid
+
+    def make(self) -> None:
+        self.path.mkdir(mode=0o755, parents=True, exist_ok=True)
+        for parent in (self.root, self.path.parent.parent, self.path.parent):
+            available = set((parent / "cgroup.controllers").read_text().split())
+            control = parent / "cgroup.subtree_control"
+            for name in {"cpu", "memory"} & available - set(control.read_text().split()):
+                attempt(f"enable {name} in {parent}", control.write_text, "+" + name)
+
+    def weigh(self, ncpus: int) -> None:
+        """The cpu controller would otherwise give a small job as much as a large one."""
+        weight = self.path / "cpu.weight"
+        if weight.exists():
+            weight.write_text(str(min(ncpus * WEIGHT_PER_CPU, MAX_WEIGHT)))
+
+    def add(self, pid: int) -> None:
+        if pid <= 1:
+            raise Fault(f"pid {pid} is no job's process")
+        with suppress(ProcessLookupError):
+            (self.path / "cgroup.procs").write_text(str(pid))
+
+    def members(self) -> Set[int]:
+        lists = (path.read_text().split() for path in self.path.rglob("cgroup.procs"))
+        return {int(pid) for pids in lists for pid in pids}
+
+    def is_empty(self) -> bool:
+        return "populated 0" in (self.path / "cgroup.events").read_text()
+
+    def cput(self) -> int:
+        fields = (self.path / "cpu.stat").read_text().split()
+        return int(fields[fields.index("usage_usec") + 1]) // 1000000
+
+    def empty(self, deadline: float) -> None:
+        """Kills what left the job's sessions, which is all that MoM watches."""
+        if os.getpid() in self.members():
+            raise Fault("MoM was started from inside this job, and runs in its cgroup")
+        if not wait_until(self._kill, deadline):
+            raise Fault("its processes outlast SIGKILL")
+        time.sleep(LAST_READ)
+
+    def _kill(self) -> bool:
+        if self.is_empty():
+            return True
+        if (self.path / "cgroup.kill").exists():
+            (self.path / "cgroup.kill").write_text("1")
+        else:  # before Linux 5.14
+            for pid in self.members() - {0}:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        return False
+
+    def remove(self) -> None:
+        for directory, _, _ in os.walk(str(self.path), topdown=False):
+            os.rmdir(directory)
+
+
+class Share:
+    """This host's part of exec_vnode, which is like (a[0]:ncpus=16+a[1]:ncpus=4)+(b:ncpus=2)."""
+
+    def __init__(self, event: Any) -> None:
+        self._vnodes = event.vnode_list
+        chunks = re.findall(r"\(([^()]*)\)", str(event.job.exec_vnode))
+        local = [list(filter(self._is_local, chunk.split("+"))) for chunk in chunks]
+        local = [parts for parts in local if parts]
+        self.exec_vnode = "+".join(f"({'+'.join(parts)})" for parts in local)
+        self.ncpus = sum(map(int, self._values("ncpus", self.exec_vnode)))
+        memory = [self._values("mem", "+".join(parts)) for parts in local]
+        # One chunk that names no memory leaves the sum without meaning.
+        sizes = [size for sizes in memory for size in sizes] if all(memory) else []
+        self.mem_kb = sum(pbs.size_to_kbytes(pbs.size(size)) for size in sizes)
+
+    @staticmethod
+    def _values(resource: str, text: str) -> List[str]:
+        return re.findall(f":{resource}=([^:+)]+)", text)
+
+    def _is_local(self, part: str) -> bool:
+        """A vnode's name need not resemble its host's, so ask for the host as well."""
+        vnode = part.partition(":")[0]
+        names = [re.sub(r"\[\d+\]$", "", vnode)]
+        if vnode in self._vnodes:
+            host = str(self._vnodes[vnode].resources_assigned["host"] or "")
+            names += [host, host.partition(".")[0]]
+        return pbs.get_local_nodename().lower() in map(str.lower, names)
+
+
+def session_of(pid: int) -> Set[int]:
+    """The processes that MoM adopts with an attached one: its owner's, in its session."""
+
+    def identify(process: str) -> Optional[List[bytes]]:
+        try:
+            status = Path("/proc", process, "status").read_bytes()
+            return [*re.findall(rb"\nUid:\t(\d+)", status), b"%d" % os.getsid(int(process))]
+        except OSError:
+            return None
+
+    identity = identify(str(pid))
+    if not identity or int(identity[-1]) <= 1:
+        return {pid}
+    processes = filter(str.isdigit, os.listdir("/proc"))
+    return {int(process) for process in processes if identify(process) == identity}
+
+
+def append_as_owner(job: Any, path: str, text: str, deadline: float) -> None:
+    """The owner may have made the path a link, and its file system may hang."""
+    user, line = str(job.euser), text.encode("utf-8") + b"\n"
+    child = os.fork()
+    if not child:
+        try:
+            owner = pwd.getpwnam(user)
+            os.initgroups(user, owner.pw_gid)
+            os.setgid(owner.pw_gid)
+            os.setuid(owner.pw_uid)
+            os.write(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY), line)
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+    def written() -> bool:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended and status:
+            raise Fault(f"{user} cannot append to {path}")
+        return bool(ended)
+
+    if not wait_until(written, deadline):
+        os.kill(child, signal.SIGKILL)
+        raise Fault(f"{path} was not written by the deadline")
+
+
+def kill_reason(figures: Figures) -> Optional[str]:
+    kills = [v["message"] for v in figures.get("violations", ()) if v["action"] == "kill"]
+    return printable(kills[-1]) if kills else None
+
+
+class Hook:
+    def __init__(self, event: Any, settings: Dict[str, Any]) -> None:
+        self.event = event
+        self.settings = settings
+        self.deadline = time.monotonic() + settings["deadline"]
+        self.root = Path(settings["cgroup_root"] or find_mount())
+        if not (self.root / "cgroup.controllers").exists():
+            raise Fault(f"{self.root} is not a v2 cgroup")
+
+    @property
+    def cgroup(self) -> Cgroup:
+        return Cgroup(self.root, self.event.job.id)
+
+    def halfway(self) -> float:
+        """A deadline that leaves time for the steps to come."""
+        return (time.monotonic() + self.deadline) / 2
+
+    def cputally(self, *arguments: str) -> bytes:
+        command = [self.settings["cputally"], *arguments]
+        if self.settings["config"]:
+            command.append("--config=" + self.settings["config"])
+        process = subprocess.Popen(
+            [word.encode("utf-8", "surrogateescape") for word in command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"},  # without PBS's PYTHONHOME
+        )
+        try:
+            output, errors = process.communicate(timeout=max(self.deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            process.kill()  # and no wait, for it may be stuck in the kernel
+            raise Fault(f"cputally {arguments[0]} did not finish by the deadline") from None
+        if process.returncode:
+            reason = errors.decode("utf-8", "replace").strip()[-500:]
+            raise Fault(f"cputally {arguments[0]} ended with status {process.returncode}: {reason}")
+        return output
+
+    def register(self, *flags: str) -> None:
+        """Always in full, because a registration replaces the one before."""
+        job, share = self.event.job, Share(self.event)
+        if share.ncpus:
+            attempt(f"weigh job {job.id}", self.cgroup.weigh, share.ncpus)
+        else:
+            log(f"job {job.id} has no ncpus on {pbs.get_local_nodename()} in {job.exec_vnode}")
+        values = {
+            "ncpus": share.ncpus,
+            "mem": share.mem_kb and f"{share.mem_kb}kb",
+            "exec-vnode": share.exec_vnode,
+            "walltime": int(job.Resource_List["walltime"] or 0),
+            "cput": int(job.Resource_List["cput"] or 0),
+            "user": job.euser,
+            "group": job.egroup,
+            "account": job.Account_Name,
+            "queue": job.queue,
+            "name": job.Job_Name,
+            "array-id": job.id if "[" in job.id else None,
+        }
+        given = [f"--{name}={value!s}" for name, value in values.items() if value]
+        self.cputally("register", job.id, "--scheduler=pbs", *given, *flags)
+
+    def begin(self) -> None:
+        if self.cgroup.path.exists():  # from an earlier run, whose counters are not this one's
+            self.end()
+        self.cgroup.make()
+        self.register()
+
+    def suspend(self) -> None:
+        self.register("--suspended")
+
+    def launch(self) -> None:
+        # The hook's parent is the process that goes on to become the task.
+        self.take_in(lambda: {os.getppid()})
+
+    def attach(self) -> None:
+        self.take_in(lambda: session_of(int(self.event.pid)))
+
+    def take_in(self, find: Callable[[], Set[int]]) -> None:
+        cgroup = self.cgroup
+        missing = not cgroup.path.exists()  # the job began before the hook was installed
+        if missing:
+            cgroup.make()
+        moved = set()  # type: Set[int]
+        for _ in range(3):  # they may fork meanwhile
+            for pid in find() - moved:
+                cgroup.add(pid)
+                moved.add(pid)
+        if missing:
+            self.register()
+
+    def epilogue(self) -> None:
+        """The last moment at which the job's output and resources_used can be changed."""
+        job, cgroup = self.event.job, self.cgroup
+        if not cgroup.path.exists():
+            return
+        attempt(f"empty the cgroup of job {job.id}", cgroup.empty, self.halfway())
+        figures = attempt(f"get the figures of job {job.id}", self.figures_of, cgroup) or {}
+        attempt(f"report on job {job.id}", self.report, job, cgroup, figures)
+        reason = kill_reason(figures)
+        if reason:
+            pbs.logjobmsg(job.id, "cputally: job killed: " + reason)
+            attempt(f"tell job {job.id} why it was killed", self.tell_owner, job, reason)
+        cgroup.remove()
+
+    def end(self) -> None:
+        if self.cgroup.path.exists():
+            self.cgroup.empty(self.halfway())
+            self.cgroup.remove()
+
+    def periodic(self) -> None:
+        jobs = self.event.job_list
+        names = [path.name for path in (self.root / JOBS).glob("[0-9]*")]
+        cgroups = [Cgroup(self.root, name) for name in names]
+        for cgroup in cgroups:
+            if cgroup.jobid not in jobs:
+                attempt(f"remove the cgroup of ended job {cgroup.jobid}", self.sweep, cgroup)
+        running = [cgroup for cgroup in cgroups if cgroup.jobid in jobs]
+        if running:
+            listed = attempt("get the jobs' figures", self.ask, "jobs") or []
+            for cgroup in running:
+                with suppress(FileNotFoundError):  # it has just ended
+                    self.report(jobs[cgroup.jobid], cgroup, self.pick_run(listed, cgroup))
+
+    def sweep(self, cgroup: Cgroup) -> None:
+        """MoM's list may be older than a job, so this never kills, and spares a young cgroup."""
+        if time.time() - cgroup.path.stat().st_mtime > ORPHAN_AGE:
+            if not cgroup.is_empty():
+                raise Fault("it still has processes")
+            cgroup.remove()
+
+    def ask(self, *arguments: str) -> Any:
+        return json.loads(self.cputally(*arguments, "--scheduler=pbs", "--format=json").decode())
+
+    def figures_of(self, cgroup: Cgroup) -> Figures:
+        return self.pick_run([self.ask("job", cgroup.jobid)], cgroup)
+
+    @staticmethod
+    def pick_run(runs: List[Figures], cgroup: Cgroup) -> Figures:
+        """An earlier run has the same job id, but its key ends in another inode."""
+        inode = str(cgroup.path.stat().st_ino)
+        return next((run for run in runs if re.split(r"\W", run["key"])[-1] == inode), {})
+
+    def report(self, job: Any, cgroup: Cgroup, figures: Figures) -> None:
+        wanted, used = self.settings["resources_used"], job.resources_used
+        # MoM stops counting what a hook has set, so cput must not depend on the agent being up.
+        if "cput" in wanted:
+            used["cput"] = pbs.duration(cgroup.cput())
+        if "cpupercent" in wanted and figures.get("cpupercent") is not None:
+            used["cpupercent"] = int(figures["cpupercent"])
+        if "mem" in wanted and figures.get("memory_resident_peak_bytes") is not None:
+            used["mem"] = pbs.size(f"{figures['memory_resident_peak_bytes'] // 1024}kb")
+        reason = kill_reason(figures)
+        if reason:
+            job.comment = f"Job killed on {pbs.get_local_nodename()}: {reason}"
+
+    def tell_owner(self, job: Any, reason: str) -> None:
+        if job.in_ms_mom():  # only the primary host has the job's output
+            path = job.stdout_file() if str(job.Join_Path) == "oe" else job.stderr_file()
+            append_as_owner(job, path, "=>> PBS: job killed: " + reason, self.deadline)
+
+
+def handle(event: Any) -> None:
+    handlers = {
+        "EXECJOB_BEGIN": Hook.begin,
+        "EXECJOB_LAUNCH": Hook.launch,
+        "EXECJOB_ATTACH": Hook.attach,
+        "EXECJOB_RESIZE": Hook.register,
+        "EXECJOB_POSTSUSPEND": Hook.suspend,
+        "EXECJOB_PRERESUME": Hook.register,
+        "EXECJOB_EPILOGUE": Hook.epilogue,
+        "EXECJOB_ABORT": Hook.end,
+        "EXECJOB_END": Hook.end,
+        "EXECHOST_PERIODIC": Hook.periodic,
+    }
+    settings = attempt("use the hook's configuration, so the hook does nothing", read_settings)
+    for name, handler in handlers.items():
+        if settings and event.type == getattr(pbs, name, None):
+            subject = "" if handler is Hook.periodic else f" of job {event.job.id}"
+            attempt(f"handle {name.lower()}{subject}", handler, Hook(event, settings))
+
+
+attempt("handle the event", handle, pbs.event())
+pbs.event().accept()
