@@ -21,7 +21,9 @@ from cputally.model.records import RecordFilter
 
 class Sources:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self.config = load(arguments.config, options.config_flags(arguments)).config
+        self.config = load(
+            arguments.config, options.config_flags(arguments), as_any_user=True
+        ).config
         self._url: str | None = arguments.agent
         self._access = Access.from_flags(arguments)
         self._state_dir_given = arguments.state_dir is not None

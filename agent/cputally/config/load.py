@@ -26,14 +26,22 @@ class Loaded:
     warnings: list[str]
 
 
-def load(named: Path | None = None, flags: Flags | None = None) -> Loaded:
+def load(
+    named: Path | None = None, flags: Flags | None = None, *, as_any_user: bool = False
+) -> Loaded:
+    """`as_any_user` goes on without a mom config that this user may not read, as reports must."""
     layers = read_layers(named)
     for key, (value, flag) in (flags or {}).items():
         layers.set(key, value, flag)
     config = _validate(layers)
     warnings = []
     if config.enforce.mom_config:
-        warnings = _add_mom_config(layers, config)
+        try:
+            warnings = _add_mom_config(layers, config)
+        except UsageError as error:
+            if not (as_any_user and isinstance(error.__cause__, PermissionError)):
+                raise
+            return Loaded(config, layers, [f"{error}, so the rules that it sets are left out"])
         config = _validate(layers)
     return Loaded(config, layers, [*warnings, *_doubts(config)])
 

@@ -16,10 +16,16 @@ class Descriptors(NamedTuple):
 
 
 def claim_descriptors(max_connections: int) -> Descriptors:
-    """Raises the open-file limit, and shares it out so that jobs can never starve a scrape."""
+    """Raises the open-file limit, and shares it out."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    descriptors = share_descriptors(hard, max_connections)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors.limit, hard))
+    return descriptors
+
+
+def share_descriptors(hard: int, max_connections: int) -> Descriptors:
+    """So that jobs can never starve a scrape."""
     limit = MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_FILES)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
     own, connections = min(OWN_FILES, limit // 3), min(max_connections, limit // 4)
     return Descriptors(limit, limit - own - connections, connections)
 

@@ -1,0 +1,63 @@
+"""Check the config, and print every value in force with where it came from.
+
+The exit status is 2 if the agent would refuse it."""
+
+import argparse
+import json
+import sys
+
+from cputally.cli import options
+from cputally.config.load import load
+from cputally.config.settings import DEFAULT, settings
+from cputally.doctor.config import check_web_config
+from cputally.errors import UsageError
+from cputally.host.cgroupfs import find_root
+from cputally.report import output
+from cputally.text import printable
+
+EXAMPLES = """  cputally config check
+  cputally config check --changed
+  cputally config check --config new.toml --format json"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    summary = "print the config in force, and where each value came from"
+    check = options.add_action(actions, "check", summary, EXAMPLES)
+    options.add_config(check)
+    check.add_argument("--changed", action="store_true", help="leave out what nothing has set")
+    for flag, metavar in (
+        ("--listen", "HOST:PORT"),
+        ("--cgroup-root", "DIR"),
+        ("--state-dir", "DIR"),
+        ("--interval", "T"),
+    ):
+        check.add_argument(flag, metavar=metavar, help="as given to `cputally serve`")
+    options.add_format(check)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    loaded = load(arguments.config, options.config_flags(arguments), as_any_user=True)
+    warnings = [*loaded.warnings, *check_web_config(loaded.config)]
+    if loaded.config.cgroup_root:
+        try:
+            find_root(loaded.config.cgroup_root)
+        except UsageError as error:  # the config may be meant for another host
+            warnings.append(f"on this host, {error}")
+    shown = [s for s in settings(loaded) if not arguments.changed or s.origin != DEFAULT]
+    for warning in warnings:
+        print(f"cputally: warning: {printable(warning)}", file=sys.stderr)
+    if arguments.format == "json":
+        files = list(map(str, loaded.layers.files))
+        rows = [setting._asdict() for setting in shown]
+        output.write_json({"files": files, "settings": rows, "warnings": warnings})
+    elif arguments.format == "csv":
+        output.write_csv(["key", "value", "origin"], (setting._asdict() for setting in shown))
+    else:
+        table = ([key, _as_written(value), origin] for key, value, origin in shown)
+        output.write_table(["KEY", "VALUE", "FROM"], table, left=3)
+    return 0
+
+
+def _as_written(value: object) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""`cputally doctor`: one module gathers each kind of fact, and one judges it. Nothing writes."""

@@ -1,0 +1,57 @@
+"""Runs the checks, from the kernel up to the agent."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from cputally.config.schema import Config
+from cputally.doctor import kernel
+from cputally.doctor.actions import check_actions
+from cputally.doctor.agent import AgentState, check_agent
+from cputally.doctor.config import CHECK as CONFIG
+from cputally.doctor.finding import Finding
+from cputally.doctor.limits import check_limits
+from cputally.doctor.lookalikes import check_lookalikes
+from cputally.doctor.mom import check_mom
+from cputally.doctor.mounts import read_mounts
+from cputally.doctor.ncpus import check_ncpus
+from cputally.doctor.patterns import check_patterns
+from cputally.doctor.permissions import check_permissions
+from cputally.doctor.privileges import read_privileges
+from cputally.doctor.survey import take_survey
+from cputally.errors import CputallyError, UsageError
+from cputally.host import cgroupfs
+from cputally.host.facts import read_machine
+
+TIME_TO_NOTICE_A_JOB = 0.5
+
+
+def examine(config: Config, ask_agent: Callable[[], AgentState]) -> Iterator[Finding]:
+    try:
+        root = cgroupfs.find_root(config.cgroup_root)
+    except CputallyError as error:
+        check = CONFIG if isinstance(error, UsageError) else kernel.CGROUP
+        message, _, advice = str(error).rpartition(". ")
+        yield check.found("fault", message, advice)
+        yield from check_agent(config, ask_agent(), None)
+        return
+    mounts = read_mounts()
+    survey = take_survey(root, config.discovery.layouts())
+    agent = ask_agent()
+    if agent.lacks(survey):
+        time.sleep(TIME_TO_NOTICE_A_JOB)
+        agent = ask_agent()
+    privileges = read_privileges(agent.pid)
+    state_dir = agent.state_dir if privileges.of_agent else config.state_dir
+
+    yield from kernel.check_version(root, mounts)
+    yield from kernel.check_controllers(survey, mounts)
+    yield from kernel.check_pressure(survey)
+    yield from kernel.check_tick(config)
+    yield from check_limits(config, survey, agent, cpus=len(read_machine().core_of))
+    yield from check_permissions(config, state_dir, survey, privileges)
+    yield from check_patterns(config, survey, mounts)
+    yield from check_lookalikes(config, survey)
+    yield from check_ncpus(config, survey, agent)
+    yield from check_actions(config, survey, privileges)
+    yield from check_mom(config.enforce)
+    yield from check_agent(config, agent, survey)

@@ -1,0 +1,43 @@
+"""What a check reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from cputally.text import decode
+
+# note: a limit worth knowing. warning: something is probably missed. fault: something that the
+# config asks for does not work.
+Status = Literal["ok", "note", "warning", "fault"]
+MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    message: str
+    advice: str | None = None
+    config: str | None = None  # TOML that carries the advice out
+
+
+@dataclass(frozen=True)
+class Check:
+    """Makes findings, so that none but a good one can go without advice."""
+
+    name: str
+
+    def ok(self, message: str) -> Finding:
+        return Finding(self.name, "ok", decode(message))
+
+    def found(self, status: Status, message: str, advice: str, config: str = "") -> Finding:
+        return Finding(self.name, status, decode(message), decode(advice), decode(config) or None)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = len(names) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
