@@ -34,9 +34,7 @@ class Prometheus:
         return found[0][1] if found else None
 
 
-@contextlib.contextmanager
 def prometheus(directory, agent_urls, rule_files=(), interval="250ms"):
-    need("prometheus")
     directory.mkdir(parents=True, exist_ok=True)
     targets = [url.removeprefix("http://") for url in agent_urls]
     config = {
@@ -45,6 +43,13 @@ def prometheus(directory, agent_urls, rule_files=(), interval="250ms"):
         "scrape_configs": [{"job_name": "cputally", "static_configs": [{"targets": targets}]}],
     }
     (directory / "prometheus.yml").write_text(json.dumps(config))
+    return prometheus_in(directory)
+
+
+@contextlib.contextmanager
+def prometheus_in(directory):
+    """With the prometheus.yml that is there."""
+    need("prometheus")
     log = directory / "prometheus.log"
     with log.open("wb") as errors:
         process = subprocess.Popen(
