@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BUILT := $(VENV)/.built
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-vm lint format dist clean
+.PHONY: run test test-vm soak bench lint format dist clean
 
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
@@ -26,6 +26,12 @@ test: $(VENV)/.dev
 test-vm: $(VENV)/.dev
 	tests/vm/run $(BIN)/python $(SUITES)
 
+soak: $(VENV)/.dev
+	$(PYTEST) -q -s -m soak --timeout 3600
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,6 +45,8 @@ format: $(VENV)/.dev
 
 dist: $(VENV)/.dev
 	$(BIN)/python -m build
+
+include packaging/Makefile.mk
 
 clean:
 	rm -rf build dist $(VENV) agent/*.egg-info agent/cputally/*.so
