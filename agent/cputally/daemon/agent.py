@@ -15,6 +15,7 @@ from cputally.daemon import resources
 from cputally.daemon.archive import Archive, NoArchive
 from cputally.daemon.board import Board
 from cputally.daemon.follower import Follower
+from cputally.daemon.node_meter import NodeMeter
 from cputally.daemon.systemd import ServiceManager
 from cputally.daemon.view import AgentView
 from cputally.daemon.web import Web
@@ -69,16 +70,18 @@ class Agent:
         self._enforcer = Enforcer(
             tracker, Intents(config.state_dir / "intents"), self._troubles, self._tell
         )
+        meter = NodeMeter(tracker, self._troubles)
         tracker.observers += [
             follower.registrar,
             self._identifier,
             self._enforcer,
             follower.bookkeeper,
+            meter,
             self._board,
             self._archive.observer(tracker, books),
         ]
         self._view = AgentView(
-            tracker, self._board, follower, self._enforcer, self._archive, self._troubles
+            tracker, self._board, follower, self._enforcer, self._archive, self._troubles, meter
         )
         self._web = Web(self._view, self._descriptors.for_connections)
 

@@ -1,17 +1,20 @@
 """The agent as the exporter sees it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cputally.config.schema import Config
 from cputally.daemon.archive import NoArchive
 from cputally.daemon.board import Board
 from cputally.daemon.follower import Follower
+from cputally.daemon.node_meter import NodeMeter
 from cputally.enforce.enforcer import Enforcer
 from cputally.exporter.source import Status, StepUsage
 from cputally.model.job import Job
 from cputally.model.profile import Trace
 from cputally.model.records import RecordPage, RecordQuery
+from cputally.node.view import NodeView
 from cputally.tracking.tracker import Tracker
 from cputally.tracking.troubles import Troubles
 
@@ -26,6 +29,7 @@ class AgentView:
     enforcer: Enforcer
     archive: NoArchive
     troubles: Troubles
+    meter: NodeMeter
     ready: bool = False
     config_loaded: bool = True
 
@@ -60,6 +64,9 @@ class AgentView:
 
     def jobs(self) -> list[Job]:
         return self.board.jobs()
+
+    def node(self, jobs: Sequence[Job]) -> NodeView | None:
+        return self.meter.view(jobs)
 
     def steps(self) -> list[StepUsage]:
         return self.follower.steps()

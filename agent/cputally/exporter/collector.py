@@ -12,7 +12,10 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from cputally.exporter.agent_metrics import agent_metrics
+from cputally.exporter.cluster_metrics import cluster_metrics
 from cputally.exporter.job_metrics import job_metrics, step_metrics
+from cputally.exporter.jobstats import jobstats_metrics
+from cputally.exporter.node_metrics import node_metrics
 from cputally.exporter.source import Source
 
 GZIP_LEVEL = 1  # level 9 costs ten times as much, for a sixth fewer bytes
@@ -29,7 +32,12 @@ class AgentCollector(Collector):
         with suppress(OSError):  # out of descriptors
             yield from self._process.collect()
         jobs = self._source.jobs()
+        if node := self._source.node(jobs):
+            yield from node_metrics(node)
         yield from job_metrics(jobs)
+        yield from cluster_metrics(jobs)
+        if config.exporter.compat == "jobstats":
+            yield from jobstats_metrics(jobs)
         if config.exporter.steps:
             yield from step_metrics(self._source.steps())
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -57,6 +58,7 @@ class Routes:
             "/-/healthy": self._healthy,
             "/-/ready": self._ready,
             "/api/v1/jobs": self._jobs,
+            "/api/v1/node": self._node,
             "/api/v1/records": self._records,
             "/api/v1/profile": self._profile,
         }
@@ -94,6 +96,11 @@ class Routes:
 
     def _jobs(self, request: Request) -> Response:
         return _json(JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True))
+
+    def _node(self, request: Request) -> Response:
+        if not (node := self._source.node(self._source.jobs())):
+            raise CputallyError("the node's CPUs and memory cannot be read; see the agent's log")
+        return _json(json.dumps(asdict(node), separators=(",", ":")))
 
     def _records(self, request: Request) -> Response:
         try:

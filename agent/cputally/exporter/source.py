@@ -1,6 +1,6 @@
 """What the exporter needs of the agent. Every method is called from HTTP threads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from cputally.config.schema import Config
 from cputally.model.job import Action, Job, Rule
 from cputally.model.profile import Trace
 from cputally.model.records import RecordPage, RecordQuery
+from cputally.node.view import NodeView
 
 
 class StepUsage(NamedTuple):
@@ -52,6 +53,9 @@ class Source(Protocol):
 
     def jobs(self) -> list[Job]:
         """Live runs, and finished ones that still linger."""
+
+    def node(self, jobs: Sequence[Job]) -> NodeView | None:
+        """The node with these jobs on it. None if its hardware could not be read."""
 
     def steps(self) -> list[StepUsage]: ...
 
