@@ -60,6 +60,8 @@ def _read_line(mom: MomConfig, words: list[str], origin: str) -> None:
 def _read_enforce(mom: MomConfig, words: list[str], origin: str) -> None:
     if not words:
         raise ValueError("$enforce needs a keyword, as in `$enforce cpuburst`")
+    if words[0] == "!":
+        words = ["".join(words[:2]), *words[2:]]
     keyword, arguments = words[0].lower(), words[1:]
     name = keyword.removeprefix("!")
     if name in FLAGS:
