@@ -20,8 +20,8 @@ cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
         figures.usage_cpus = (figures.cpu[USAGE] - base.usage) * 1000.0 / (at - base.at)
         if figures.usage_cpus > figures.peak_cpus:
             figures.peak_cpus = figures.usage_cpus
-    if (not probe.ring_head
-            or at - probe.ring[(probe.ring_head - 1) % RING_SIZE].at >= window // RING_STEPS):
+    if not probe.ring_head or at - probe.ring_at >= window // RING_STEPS:
+        probe.ring_at = at
         if probe.ring_head - probe.ring_tail == RING_SIZE:
             probe.ring_tail += 1
         probe.ring[probe.ring_head % RING_SIZE] = sample_t(at, figures.cpu[USAGE])

@@ -87,7 +87,7 @@ cdef int64_t parse_pressure(const char *text, size_t length) noexcept nogil:
     cdef const char *word = end
     if end - text < 5 or memcmp(text, b"some ", 5) != 0:
         return ABSENT
-    while word[-1] != c' ':
+    while (word - 1)[0] != c' ':
         word -= 1
     if end - word < 6 or memcmp(word, b"total=", 6) != 0:
         return ABSENT

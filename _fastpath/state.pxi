@@ -66,6 +66,8 @@ cdef struct probe_t:
     bint failing
     int64_t slow_due
     int64_t trace_due
+    int trace_capacity
+    int64_t ring_at  # of the newest entry
     uint64_t ring_head
     uint64_t ring_tail
     figures_t figures
@@ -82,7 +84,6 @@ cdef struct probe_t:
     bint limits_unreported
     point_t *trace
     int trace_length
-    int trace_capacity
 
 cdef struct settle_t:
     int64_t due

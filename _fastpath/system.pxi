@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memchr, memcmp, memcpy, strcmp, strdup
 from posix.stat cimport fstat, struct_stat
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 from posix.unistd cimport close, pread, read, write
 
 cdef extern from "<fcntl.h>" nogil:
@@ -45,15 +45,22 @@ cdef extern from "<sys/inotify.h>" nogil:
     int inotify_add_watch(int fd, const char *path, uint32_t mask)
     int inotify_rm_watch(int fd, int wd)
 
+cdef extern from * nogil:
+    void __builtin_prefetch(const void *address, int for_writing)
+
 cdef enum:
     MILLISECOND = 1000000
     SECOND = 1000000000
 
 
-cdef inline int64_t monotonic_ns() noexcept nogil:
+cdef inline int64_t clock_ns(int clock) noexcept nogil:
     cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
+    clock_gettime(clock, &now)
     return <int64_t>now.tv_sec * SECOND + now.tv_nsec
+
+
+cdef inline int64_t monotonic_ns() noexcept nogil:
+    return clock_ns(CLOCK_MONOTONIC)
 
 
 cdef Py_ssize_t read_file(int directory, const char *name, char *text, size_t size) noexcept nogil:

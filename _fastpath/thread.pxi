@@ -5,6 +5,7 @@ cdef enum:
     SETTLE_DELAY = 3 * MILLISECOND
     # A long sweep looks for ending jobs this often, for their cgroups are about to go.
     PROBES_BETWEEN_EVENTS = 512
+    CACHE_LINE = 64
 
 
 cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
@@ -88,6 +89,14 @@ cdef int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
     return INT64_MAX
 
 
+cdef inline void prefetch(probe_t *probe) noexcept nogil:
+    """Every probe is cold by the next sweep. Its hot fields load during another's system call."""
+    __builtin_prefetch(probe, 1)
+    __builtin_prefetch(<char *>probe + CACHE_LINE, 1)
+    __builtin_prefetch(<char *>probe + 2 * CACHE_LINE, 1)
+    __builtin_prefetch(&probe.figures.read_while_empty, 1)
+
+
 cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
     cdef uint64_t samples = 0, errors = 0
     cdef int64_t clock = monotonic_ns()
@@ -97,8 +106,13 @@ cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
     cdef Py_ssize_t index = sampler.count - 1
     while index >= 0:
         probe = sampler.probes[index]
+        if index:
+            prefetch(sampler.probes[index - 1])
         pthread_mutex_lock(&probe.lock)
         pthread_mutex_unlock(&sampler.lock)
+        __builtin_prefetch(&probe.ring[probe.ring_tail % RING_SIZE], 0)
+        __builtin_prefetch(&probe.ring[(probe.ring_tail + 1) % RING_SIZE], 0)
+        __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
         if read_counters(probe, pace.window, &clock):
             samples += 1
             if probe.trace_capacity and clock + pace.interval // 2 >= probe.trace_due:
@@ -121,19 +135,15 @@ cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
 
 
 cdef int64_t next_deadline(sampler_t *sampler, int64_t deadline, int64_t interval,
-                           int64_t began) noexcept nogil:
-    cdef int64_t now = monotonic_ns()
-    # A sampler that cannot keep up rests for half as long as it worked, and skips sweeps.
-    cdef int64_t rested = now + min((now - began) // 2, <int64_t>SECOND)
-    cdef int64_t skipped
-    deadline += interval
-    if deadline < rested:
-        skipped = (rested - deadline) // interval + 1
-        deadline += skipped * interval
-        pthread_mutex_lock(&sampler.lock)
-        sampler.tally.overruns += skipped
-        pthread_mutex_unlock(&sampler.lock)
-    return deadline
+                           int64_t not_before) noexcept nogil:
+    """A late sweep still counts. One that would be a whole interval late is skipped."""
+    cdef int64_t skipped = (not_before - deadline) // interval - 1
+    if skipped <= 0:
+        return deadline + interval
+    pthread_mutex_lock(&sampler.lock)
+    sampler.tally.overruns += skipped
+    pthread_mutex_unlock(&sampler.lock)
+    return deadline + (skipped + 1) * interval
 
 
 cdef void *sample_until_stopped(void *argument) noexcept nogil:
@@ -143,7 +153,7 @@ cdef void *sample_until_stopped(void *argument) noexcept nogil:
     cdef pace_t pace
     cdef timespec timeout
     cdef uint64_t wakes
-    cdef int64_t now, wait, deadline = INT64_MAX
+    cdef int64_t wait, worked, cpu_time = 0, rested = 0, deadline = INT64_MAX
     cdef bint stopping = False
     sources[0].revents = POLLIN
     while True:
@@ -157,11 +167,13 @@ cdef void *sample_until_stopped(void *argument) noexcept nogil:
             deadline = min(deadline, monotonic_ns() + pace.interval)
         if sources[1].revents:
             handle_events(sampler, &pace)
-        now = monotonic_ns()
-        if now >= deadline:
+        if monotonic_ns() >= max(deadline, rested):
             sweep(sampler, &pace)
-            deadline = next_deadline(sampler, deadline, pace.interval, now)
-        wait = min(deadline, settle(sampler, &pace))
+            # A sampler that cannot keep up rests for half as long as it worked: it never spins.
+            worked, cpu_time = -cpu_time, clock_ns(CLOCK_THREAD_CPUTIME_ID)
+            rested = monotonic_ns() + min((worked + cpu_time) // 2, <int64_t>SECOND)
+            deadline = next_deadline(sampler, deadline, pace.interval, rested)
+        wait = min(max(deadline, rested), settle(sampler, &pace))
         wait = max(wait - monotonic_ns(), 0)
         timeout.tv_sec, timeout.tv_nsec = wait // SECOND, wait % SECOND
         if ppoll(sources, 2, &timeout, NULL) <= 0:

@@ -64,7 +64,7 @@ class AgentProcess:
         self.url = None
         self._log_file = directory / "log"
         self._log_file.touch()
-        self._prefix = list(prefix)
+        self.prefix = list(prefix)
         self._popen = popen
         self.configure(config)
 
@@ -78,7 +78,7 @@ class AgentProcess:
         address = ["--listen", listen] if listen else []
         with self._log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self._prefix, *CPUTALLY, "serve", "--config", self.config_file, *address],
+                [*self.prefix, *CPUTALLY, "serve", "--config", self.config_file, *address],
                 stderr=log,
                 **self._popen,
             )

@@ -1,0 +1,83 @@
+"""What the benchmarks share: real jobs, a complete agent, and exact counts of CPU time."""
+
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from cputally.host.registry import Registry
+from cputally.registration import Registration
+from tests.support.agent import AgentProcess
+from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
+
+BUILD = Path(__file__).parent.parent / "build/benchmarks"
+
+# The complete agent: the ledger is on by default, and every job is judged.
+CONFIG = """
+[sampling]
+interval = {interval}
+[enforce]
+mode = "warn"
+cpuburst = true
+cpuaverage = true
+"""
+
+
+def report(what: str, value: str, target: str = "", met: bool = True) -> None:
+    verdict = f"target {target}: {'met' if met else 'MISSED'}" if target else ""
+    print(f"  {what:<52} {value:>22}  {verdict}", flush=True)
+
+
+def compile_c(name: str) -> Path:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    source = Path(__file__).with_name(f"{name}.c")
+    subprocess.run(["cc", "-O2", "-pthread", "-o", BUILD / name, source], check=True)
+    return BUILD / name
+
+
+def make_jobs(root: Cgroup, count: int) -> list[Cgroup]:
+    """Laid out as Slurm does, each with a sleeping process of an ordinary user."""
+    scope = root.make(SLURM_SCOPE)
+    jobs = [scope.make(f"job_{number}") for number in range(1, count + 1)]
+    for job in jobs:
+        job.make("step_batch/user/task_0").sleep(uid=NOBODY, env={"SLURM_JOB_NAME": "bench"})
+    return jobs
+
+
+def in_cgroup(cgroup: Cgroup) -> list[str]:
+    return ["sh", "-c", 'echo 0 > "$0/cgroup.procs" && exec "$@"', str(cgroup.path)]
+
+
+class MeasuredAgent(AgentProcess):
+    """In a cgroup of its own, whose counter has every thread, ended ones too."""
+
+    def __init__(
+        self, sandbox: Sandbox, directory: Path, root: Cgroup, hz: float, jobs: int
+    ) -> None:
+        self.cgroup = sandbox.make(f"measured/{directory.name}")
+        config = CONFIG.format(interval=1 / hz)
+        super().__init__(directory, root.path, config, prefix=in_cgroup(self.cgroup))
+        for number in range(1, jobs + 1):
+            Registry(self.run_dir).write(Registration(str(number), "slurm", ncpus=1))
+
+    def counter(self, name: str) -> float:
+        return float(re.search(rf"^cputally_{name} (\S+)", self.get("/metrics"), re.M)[1])
+
+    def memory_mib(self, field: str = "VmRSS") -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+class Floor:
+    def __init__(self, sandbox: Sandbox, jobs: list[Cgroup], hz: float) -> None:
+        self.cgroup = sandbox.make("measured/floor")
+        self._process = self.cgroup.spawn(
+            compile_c("floor"), str(hz), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self._process.stdin.write("".join(f"{job.path}/cpu.stat\n" for job in jobs))
+        self._process.stdin.close()
+        self._process.stdin = None
+
+    def reads(self) -> int:
+        self._process.send_signal(signal.SIGUSR1)
+        return int(self._process.stdout.readline())
