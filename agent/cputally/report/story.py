@@ -30,10 +30,10 @@ OUTCOMES = {
 }
 
 
-def tell(job: Job, rows: Sequence[Row]) -> str:
+def tell(job: Job, rows: Sequence[Row], width: int = WIDTH) -> str:
     lines = [f"Job {job.jobid}, run {job.run} on {job.host} ({job.scheduler}): {job.state}", ""]
     lines += [f"  {label:<10} {text}" for label, text in _facts(job, rows) if text]
-    paragraphs = (textwrap.fill(printable(sentence), WIDTH) for sentence in sentences(job))
+    paragraphs = (textwrap.fill(printable(sentence), width) for sentence in sentences(job))
     return "\n\n".join(["\n".join(map(printable, lines)), *paragraphs])
 
 

@@ -1,0 +1,1 @@
+"""`cputally top`. `feed` and `selection` import no Textual, which is an optional extra."""

@@ -1,0 +1,121 @@
+"""The job list's columns, and which of them fit. Cells are Text, so nothing is read as markup."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from rich.text import Text
+
+from cputally.model.job import Job
+from cputally.report.jobs import shown
+from cputally.report.output import UNKNOWN
+from cputally.text import printable
+from cputally.top import figures
+from cputally.top.history import LENGTH, History
+from cputally.units import format_hms, format_number, format_size
+
+COLOURS: dict[figures.Fit, str] = {
+    "over": "#ff6b6b",
+    "fits": "#69db7c",
+    "under": "#ffd43b",
+    "unknown": "#909296",
+}
+GAUGE_WIDTH = 7
+WIDEST_JOBID = 24
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    width: int
+    cell: Callable[[Job, History, int], Text | str | None]
+    order: str | None = None
+    is_number: bool = False
+    priority: int = 0  # the higher, the sooner it is dropped from a narrow terminal
+
+
+def _gauge(job: Job, *_: object) -> Text | None:
+    if (share := figures.share_of_request(job)) is None:
+        return None
+    filled, colour = round(min(share, 1) * GAUGE_WIDTH), COLOURS[figures.fit(job)]
+    percent = f"{share:.0%}" if share < 9.995 else f"{share:.0f}×"
+    empty = "─" * (GAUGE_WIDTH - filled)
+    return Text.assemble(("━" * filled, colour), (empty, "dim"), (f"{percent:>5}", colour))
+
+
+def _sparkline(job: Job, history: History, width: int) -> Text:
+    return Text(history.sparkline(job, width), COLOURS[figures.fit(job)])
+
+
+def _notes(job: Job, *_: object) -> Text:
+    notes = [Text(verdict, f"bold {COLOURS['over']}") for verdict in figures.verdicts(job)]
+    return Text(", ").join([*notes, *map(Text, figures.remarks(job))])
+
+
+def _number(
+    title: str,
+    width: int,
+    value: Callable[[Job], float | None],
+    show: Callable[..., str],
+    order: str | None = None,
+    priority: int = 0,
+) -> Column:
+    return Column(title, width, lambda job, *_: shown(value(job), show), order, True, priority)
+
+
+def _memory_asked(job: Job) -> int | None:
+    return job.mem_request_bytes or job.memory_limit_bytes
+
+
+JOBID = Column("JOBID", 6, lambda job, *_: job.jobid, "jobid")
+HISTORY = Column("HISTORY", 8, _sparkline, priority=3)
+NOTES = Column("VERDICT", 10, _notes, "verdict")
+COLUMNS = (
+    JOBID,
+    Column("USER", 8, lambda job, *_: job.user, "user", priority=2),
+    Column("NAME", 14, lambda job, *_: job.name, priority=5),
+    _number("USED", 6, figures.usage, "{:.2f}".format, "used"),
+    _number("NCPUS", 6, lambda job: job.ncpus, format_number, "ncpus"),
+    Column("OF REQUEST", GAUGE_WIDTH + 5, _gauge, "request", priority=1),
+    HISTORY,
+    _number("MEMORY", 10, lambda job: job.memory_bytes, format_size, "memory", priority=4),
+    _number("MEM ASKED", 10, _memory_asked, format_size, priority=7),
+    _number("CPUPERCENT", 10, lambda job: job.cpupercent, lambda p: str(int(p)), priority=8),
+    _number("WALLTIME", 9, lambda job: job.walltime, format_hms, "walltime", priority=6),
+    NOTES,
+)
+
+
+def fit_columns(width: int, jobs: Sequence[Job]) -> list[Column]:
+    longest = max((len(printable(job.jobid)) for job in jobs), default=0)
+    id_width = max(JOBID.width, min(longest, WIDEST_JOBID, width // 7))
+    widths = {column: column.width for column in COLUMNS} | {JOBID: id_width}
+
+    def spare() -> int:
+        return width - sum(widths.values()) - len(widths) + 1
+
+    while spare() < 0 and (last := max(widths, key=lambda column: column.priority)).priority:
+        del widths[last]
+    extra = max(spare(), 0)
+    if HISTORY in widths:
+        widths[HISTORY] += min(extra // 3, LENGTH - HISTORY.width)
+    widths[NOTES] += max(spare(), 0)
+    return [replace(column, width=width) for column, width in widths.items()]
+
+
+def row(columns: Sequence[Column], job: Job, history: History) -> Text:
+    return _line(columns, [column.cell(job, history, column.width) for column in columns])
+
+
+def heading(columns: Sequence[Column], order: str, descending: bool) -> Text:
+    mark = "▼" if descending else "▲"
+    return _line(columns, [column.title + mark * (column.order == order) for column in columns])
+
+
+def _line(columns: Sequence[Column], cells: Sequence[Text | str | None]) -> Text:
+    texts = []
+    for column, cell in zip(columns, cells, strict=True):
+        text = cell if isinstance(cell, Text) else Text(printable(cell or UNKNOWN))
+        text.truncate(column.width, overflow="ellipsis")
+        text.align("right" if column.is_number else "left", column.width)
+        texts.append(text)
+    return Text(" ").join(texts)

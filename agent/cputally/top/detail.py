@@ -1,0 +1,75 @@
+"""One job, as `cputally job` tells it, kept up to date."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.message import Message
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+
+from cputally.model.job import Job
+from cputally.model.profile import Row
+from cputally.report import story
+from cputally.report.jobs import shown
+from cputally.text import printable
+from cputally.top import figures
+from cputally.top.feed import Feed
+from cputally.top.history import History
+from cputally.units import format_size
+
+PROFILE_EVERY = 30.0
+
+
+class ProfileArrived(Message):
+    def __init__(self, rows: list[Row]) -> None:
+        super().__init__()
+        self.rows = rows
+
+
+class Detail(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter", "app.pop_screen", "Back")]
+
+    def __init__(self, job: Job, history: History, feed: Feed) -> None:
+        super().__init__()
+        self.job = job
+        self.alarm = Static(classes="alarm")
+        self._history = history
+        self._feed = feed
+        self._rows: list[Row] = []
+        self._body = Static()
+
+    def compose(self) -> ComposeResult:
+        yield self.alarm
+        yield VerticalScroll(self._body)
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._fetch_profile()
+        self.set_interval(PROFILE_EVERY, self._fetch_profile)
+
+    def _fetch_profile(self) -> None:
+        self._feed.fetch_profile(self.job, lambda rows: self.post_message(ProfileArrived(rows)))
+
+    def on_profile_arrived(self, message: ProfileArrived) -> None:
+        self._rows = message.rows
+        self.show(self.job)
+
+    def on_resize(self) -> None:
+        self.show(self.job)
+
+    def show(self, job: Job) -> None:
+        self.job = job
+        used = shown(figures.usage(job), "{:.2f} CPUs".format)
+        recent = self._history.sparkline(job, story.SPARKLINE_WIDTH).strip()
+        now = {
+            "Now": used and f"{used}  {recent}",
+            "Holds": shown(job.memory_bytes, lambda size: f"{format_size(size)} of memory"),
+            "Cpuset": job.cpuset,
+            "Cgroup": job.cgroup,
+        }
+        lines = [printable(f"  {label:<10} {text}") for label, text in now.items() if text]
+        told = story.tell(job, self._rows, width=max(self.size.width - 2, 20))
+        self._body.update(Text("\n".join([told, "", *lines])))

@@ -1,0 +1,73 @@
+"""Asks the agent again and again, off the thread that draws."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from pydantic import TypeAdapter
+
+from cputally.errors import CputallyError
+from cputally.model.job import Job
+from cputally.model.profile import Row, Trace
+from cputally.node.view import NodeView
+
+NODE = TypeAdapter(NodeView)
+
+Answer = TypeVar("Answer")
+
+
+class Client(Protocol):
+    def get(self, path: str, parse: Callable[[bytes], Answer], **query: object) -> Answer: ...
+
+    def jobs(self) -> list[Job]: ...
+
+    def trace(self, key: str) -> Trace | None: ...
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    at: float
+    jobs: list[Job]
+    node: NodeView | None
+
+
+class Feed:
+    """Its threads are daemons, so that an agent that hangs never delays quitting."""
+
+    def __init__(self, client: Client, refresh: float) -> None:
+        self.refresh = refresh
+        self._client = client
+        self._stopped = threading.Event()
+
+    def fetch(self) -> Snapshot:
+        jobs = self._client.jobs()
+        try:
+            node = self._client.get("/api/v1/node", NODE.validate_json)
+        except CputallyError:  # the jobs stand without the map
+            node = None
+        return Snapshot(time.monotonic(), jobs, node)
+
+    def start(self, deliver: Callable[[Snapshot | CputallyError], object]) -> None:
+        def poll() -> None:
+            while not self._stopped.wait(self.refresh):
+                try:
+                    deliver(self.fetch())
+                except CputallyError as error:
+                    deliver(error)
+
+        threading.Thread(target=poll, name="feed", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def fetch_profile(self, job: Job, deliver: Callable[[list[Row]], object]) -> None:
+        def fetch() -> None:
+            try:
+                trace = self._client.trace(job.key)
+            except CputallyError:  # the ledger is off, or the agent is down
+                return
+            deliver(trace.rows(job) if trace else [])
+
+        threading.Thread(target=fetch, name="profile", daemon=True).start()
