@@ -19,6 +19,7 @@ COMMANDS = {
     "profile": "give a job's CPU and memory over time",
     "register": "give a job's ncpus and limits, from a prolog or a hook",
     "policy": "explain the enforcement policy, or try it on past jobs",
+    "top": "watch the jobs live, with a map of the CPUs",
     "doctor": "check this node, and say why a job is missing",
     "config": "check the config, and show where each value came from",
     "completion": "print the completion script for bash or zsh",
