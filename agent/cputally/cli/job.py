@@ -1,25 +1,72 @@
-"""Tell what one job asked for and used on this host, and why it was throttled or killed."""
+"""Tell what one job asked for and used on this host, and why it was throttled or killed.
+
+With --prometheus, show its share on every host, their total and the imbalance."""
 
 import argparse
 from contextlib import suppress
+from pathlib import Path
 
 from cputally.cli import options
+from cputally.cli.gather import Gatherer, Question
+from cputally.cli.prometheus import PrometheusClient
 from cputally.cli.sources import Sources
-from cputally.errors import CputallyError
+from cputally.errors import CputallyError, UsageError
 from cputally.report import output, story
 from cputally.report.jobs import write_jobs
+from cputally.report.spread import write_spread
+from cputally.text import decode
 
 EXAMPLES = """  cputally job 4711
-  cputally job 4711 --run 1 --format json"""
+  cputally job 4711 --run 1 --format json
+  cputally job 4711 --prometheus https://prometheus:9090 --token-file ~/.token"""
+
+LOOKBACK = 30 * 86400.0
+STALE_AFTER = 150.0
+FOR_PROMETHEUS = ("token_file", "ca_file", "cluster", "lookback", "stale_after")
+FOR_ONE_HOST = ("run", "agent", "state_dir")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_run_choice(parser)
     options.add_format(parser)
     options.add_sources(parser)
+    add = parser.add_argument_group("a job on several hosts").add_argument
+    add("--prometheus", metavar="URL", help="ask this server, which scrapes the agents")
+    add("--token-file", type=Path, metavar="F", help="holds its bearer token")
+    add("--ca-file", type=Path, metavar="F", help="the authority of its certificate, as PEM")
+    add("--cluster", type=decode, metavar="NAME", help="the value of the label `cluster`")
+    add("--lookback", type=options.duration, metavar="T", help="how far back (default: 30d)")
+    add(
+        "--stale-after",
+        type=options.duration,
+        metavar="T",
+        help="the age at which a host's data is stale (default: 150s)",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    across_hosts = arguments.prometheus is not None
+    for name in FOR_ONE_HOST if across_hosts else FOR_PROMETHEUS:
+        if getattr(arguments, name) is not None:
+            cure = "is for one host, and not for" if across_hosts else "needs"
+            raise UsageError(f"--{name.replace('_', '-')} {cure} --prometheus")
+    return _on_every_host(arguments) if across_hosts else _on_this_host(arguments)
+
+
+def _on_every_host(arguments: argparse.Namespace) -> int:
+    server = PrometheusClient(arguments.prometheus, arguments.token_file, arguments.ca_file)
+    question = Question(
+        arguments.jobid,
+        arguments.scheduler,
+        arguments.cluster,
+        arguments.lookback or LOOKBACK,
+        arguments.stale_after or STALE_AFTER,
+    )
+    write_spread(Gatherer(server, question).spread(), arguments.format)
+    return 0
+
+
+def _on_this_host(arguments: argparse.Namespace) -> int:
     sources = Sources(arguments)
     job = sources.find_run(arguments)
     if arguments.format == "json":

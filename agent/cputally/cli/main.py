@@ -17,6 +17,7 @@ COMMANDS = {
     "jobs": "list running or finished jobs",
     "job": "tell what one job asked for and used",
     "profile": "give a job's CPU and memory over time",
+    "node": "show the node's vnodes, or why a request will not start",
     "register": "give a job's ncpus and limits, from a prolog or a hook",
     "policy": "explain the enforcement policy, or try it on past jobs",
     "top": "watch the jobs live, with a map of the CPUs",

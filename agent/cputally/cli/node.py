@@ -1,0 +1,133 @@
+"""Show this node's vnodes and who holds them, or tell why a request will not start.
+
+This is advice about nodes: it schedules nothing, and cannot see the queue."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from cputally.cli import options
+from cputally.cli.client import Unreachable
+from cputally.cli.sources import Sources
+from cputally.config.node import Node
+from cputally.errors import CputallyError, UsageError
+from cputally.files import read_text
+from cputally.host.facts import read_machine
+from cputally.host.free_space import FreeSpace
+from cputally.host.numa import read_numa_nodes
+from cputally.node.cluster import Cluster, cluster_of
+from cputally.node.fit import fit
+from cputally.node.pbsnodes import read_pbsnodes, read_seconds_left
+from cputally.node.select import parse_request
+from cputally.node.survey import Load, survey
+from cputally.node.view import NodeView
+from cputally.report.fit import write_fit
+from cputally.report.node import write_node, write_saved_vnodes
+
+EXAMPLES = """  cputally node
+  cputally node --format pbs
+  cputally node --fit select=1:ncpus=20:scratch=10g
+  cputally node --fit nodes=1:ppn=8 --walltime 30m
+  cputally node --fit select=4:ncpus=32 --from pbsnodes.txt --qstat qstat.txt"""
+
+MAX_FILE_BYTES = 64 << 20
+WAIT_FOR_MOUNTS = 2.0
+
+Parsed = TypeVar("Parsed")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fit",
+        type=options.checked(parse_request),
+        metavar="SELECT",
+        help="place this request, or name what is short",
+    )
+    parser.add_argument(
+        "--walltime",
+        type=options.duration,
+        metavar="T",
+        help="would a small job this long delay the request?",
+    )
+    parser.add_argument(
+        "--from",
+        dest="saved",
+        type=Path,
+        metavar="FILE",
+        help="read saved `pbsnodes -av` output, from PBS or Torque, in place of this node",
+    )
+    parser.add_argument(
+        "--qstat",
+        type=Path,
+        metavar="FILE",
+        help="with --from: saved `qstat -f -t`, for time limits",
+    )
+    options.add_format(parser, "pbs")
+    options.add_sources(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    _check(arguments)
+    if arguments.fit:
+        cluster = _saved(arguments) if arguments.saved else cluster_of(_this_node(arguments))
+        answer = fit(arguments.fit, cluster, arguments.walltime)
+        if answer.verdict == "waits" and arguments.saved and not arguments.qstat:
+            answer.notes.append("pbsnodes has no time limits. Give `qstat -f -t` with --qstat.")
+        write_fit(answer, arguments.format)
+    elif arguments.saved:
+        write_saved_vnodes(_saved(arguments), arguments.format)
+    else:
+        write_node(_this_node(arguments), arguments.format)
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if arguments.walltime is not None and not arguments.fit:
+        raise UsageError("--walltime asks whether a small job would delay a request; add --fit")
+    if arguments.qstat and not arguments.saved:
+        raise UsageError("--qstat gives the time limits of the jobs in a file; add --from")
+    if arguments.saved and arguments.agent:
+        raise UsageError("give either --from or --agent")
+    if arguments.saved and arguments.format == "pbs" and not arguments.fit:
+        raise UsageError("the file is in PBS's form already; use --format table, json or csv")
+
+
+def _saved(arguments: argparse.Namespace) -> Cluster:
+    seconds_left = _read(arguments.qstat, read_seconds_left) if arguments.qstat else {}
+    return _read(arguments.saved, lambda text: read_pbsnodes(text, seconds_left))
+
+
+def _read(path: Path, parse: Callable[[str], Parsed]) -> Parsed:
+    try:
+        # Comments and job names come in any encoding, and are not used.
+        return parse(read_text(path, MAX_FILE_BYTES, errors="replace"))
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def _this_node(arguments: argparse.Namespace) -> NodeView:
+    sources = Sources(arguments)
+    try:
+        return sources.agent.get("/api/v1/node", TypeAdapter(NodeView).validate_json)
+    except Unreachable:
+        if arguments.agent:
+            raise
+    if arguments.format != "table":
+        print("cputally: no agent answers, so jobs are unknown", file=sys.stderr)
+    return _without_agent(sources.config.node)
+
+
+def _without_agent(settings: Node) -> NodeView:
+    space = FreeSpace()
+    space.refresh(settings.paths.values())
+    machine = read_machine()
+    try:
+        numa = read_numa_nodes(frozenset(machine.core_of))
+    except OSError as error:
+        raise CputallyError(f"cannot read {error.filename}: {error.strerror}") from error
+    space.wait(WAIT_FOR_MOUNTS)
+    return survey(machine, settings, Load(numa), space.answer, None)

@@ -1,0 +1,147 @@
+"""The answer to "why won't this start here?"."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from cputally.node.exec_vnode import format_amount
+from cputally.node.fit import Backfill, Fit
+from cputally.node.shortage import HOSTS, Shortage
+from cputally.report import output
+from cputally.text import printable
+from cputally.units import format_hms, format_number, format_size
+
+WIDTH = 88
+MOST_NAMED = 8
+VERDICTS = {
+    "fits": "fits now",
+    "waits": "must wait",
+    "cannot": "cannot run here, even with no jobs",
+}
+ADVICE = (
+    "If it is waiting, that is the scheduler's doing: priority, a reservation, a limit or a "
+    "queue's rules. cputally sees nodes, not the queue."
+)
+
+
+def write_fit(answer: Fit, form: str) -> None:
+    if form == "json":
+        output.write_json(asdict(answer))
+    elif form == "csv":
+        row = _row(answer)
+        output.write_csv(list(row), [row])
+    elif form == "pbs":
+        print(printable(_pbs_line(answer)))
+    else:
+        print(printable(f"{answer.request} {VERDICTS[answer.verdict]}."), end="\n\n")
+        for label, text in _facts(answer):
+            print(f"  {label:<10} {printable(text)}")
+        for paragraph in _paragraphs(answer):
+            print("", textwrap.fill(printable(paragraph), WIDTH, break_on_hyphens=False), sep="\n")
+
+
+def _row(answer: Fit) -> dict[str, object]:
+    backfill = answer.backfill
+    return {
+        "request": answer.request,
+        "verdict": answer.verdict,
+        "exec_vnode": answer.exec_vnode,
+        "short": [f"{each.resource}={format_number(each.short_by)}" for each in answer.short],
+        "mismatch": answer.mismatch,
+        "start_in_seconds": answer.start_in_seconds,
+        "waits_for": answer.waits_for,
+        "backfill_ncpus": backfill and backfill.ncpus,
+        "would_delay": backfill and backfill.would_delay,
+        "notes": answer.notes,
+    }
+
+
+def _pbs_line(answer: Fit) -> str:
+    if answer.fits:
+        return f"    exec_vnode = {answer.exec_vnode}"
+    reasons = (
+        f"Insufficient amount of resource: {each.resource} "
+        f"(R: {format_amount(each.requested, each.is_size)} "
+        f"A: {format_amount(each.available, each.is_size)})"
+        for each in answer.short
+    )
+    verdict = "Not Running" if answer.verdict == "waits" else "Can Never Run"
+    return f"    comment = {verdict}: {answer.mismatch or '; '.join(reasons)}"
+
+
+def _some(names: Sequence[str], separator: str = ", ") -> str:
+    more = len(names) - MOST_NAMED
+    return separator.join(names[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _cpus(ncpus: float) -> str:
+    return f"{format_number(ncpus)} CPU{'s' * (ncpus != 1)}"
+
+
+def _facts(answer: Fit) -> Iterator[tuple[str, str]]:
+    if answer.mismatch:
+        yield "Reason", answer.mismatch
+    for shortage in answer.short:
+        yield "Short of", _shortage(shortage, "free" if answer.verdict == "waits" else "in all")
+    if answer.short and answer.chunks_placed:
+        yield "Chunks", f"{answer.chunks_placed} of {answer.chunks} can be placed"
+    if answer.verdict == "waits":
+        yield "Start", _start(answer)
+    if answer.waits_for:
+        label = "Held by" if answer.start_in_seconds is None else "Waits for"
+        yield label, _some(answer.waits_for)
+    if answer.exec_vnode:
+        yield "Placement", _some(answer.exec_vnode.replace(")+(", ")\n(").split("\n"), "+")
+    if backfill := answer.backfill:
+        gaps = [
+            f"{gap.vnode}: {format_number(gap.ncpus)}" + f" (CPU {gap.cpuset})" * bool(gap.cpuset)
+            for gap in backfill.vnodes
+        ]
+        free = f"{_cpus(backfill.ncpus)} free until then, on {_some(gaps)}"
+        yield "Backfill", free if gaps else "no CPU is free until then"
+
+
+def _shortage(shortage: Shortage, kind: str) -> str:
+    by, requested, available = (
+        format_size(int(amount)) if shortage.is_size else format_number(amount)
+        for amount in (shortage.short_by, shortage.requested, shortage.available)
+    )
+    if shortage.resource == HOSTS and not shortage.host:
+        return f"hosts, by {by}: it needs {requested}, one for each chunk, and finds {available}"
+    has = f"{shortage.host} has {available} {kind}"
+    return f"{shortage.resource}, by {by}: it needs {requested}, and {has}"
+
+
+def _start(answer: Fit) -> str:
+    if answer.start_in_seconds is None:
+        return "unknown, for something in its way has no known time limit"
+    last = f", when {answer.waits_for[-1]} reaches its time limit" if answer.waits_for else ""
+    return f"in {format_hms(answer.start_in_seconds)}{last}; sooner if jobs end early"
+
+
+def _paragraphs(answer: Fit) -> Iterator[str]:
+    if answer.fits:
+        yield ADVICE
+    if answer.backfill and (text := _small_job(answer.backfill, answer.start_in_seconds)):
+        yield text
+    yield from answer.notes
+
+
+def _small_job(backfill: Backfill, window: float | None) -> str | None:
+    asked = backfill.walltime
+    if not backfill.ncpus:
+        return None if asked is None else "No small job can start there now, however short."
+    if window is None:
+        return None if asked is None else "So it is unknown whether a small job would delay it."
+    job = f"A job of up to {_cpus(backfill.ncpus)}"
+    if backfill.spare_ncpus == backfill.ncpus:
+        return f"{job} would not delay it, however long: the request will not need those CPUs."
+    unless = f", unless it keeps to {_cpus(backfill.spare_ncpus)}" * bool(backfill.spare_ncpus)
+    if asked is None:
+        return f"{job} would delay it if it ran longer than {format_hms(window)}{unless}."
+    if not asked:
+        return f"{job} with no time limit would delay it{unless}."
+    job += f" for {format_hms(asked)}"
+    if backfill.would_delay:
+        return f"{job} would delay it by up to {format_hms(asked - window)}{unless}."
+    return f"{job} fits the gap, and would not delay it."
