@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +30,14 @@ def sandbox():
         pytest.skip(reason)
     with Sandbox() as made:
         yield made
+
+
+@pytest.fixture
+def public_dir():
+    """Unlike tmp_path, other users can reach it."""
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """The real program, as a user runs it."""
 
+import contextlib
 import json
 import re
 import signal
 import subprocess
 import sys
 import urllib.request
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -54,7 +56,7 @@ class Metrics:
 
 
 class AgentProcess:
-    def __init__(self, directory, root, config="", prefix=(), **popen):
+    def __init__(self, directory, root, config="", prefix=(), program=CPUTALLY, **popen):
         directory.mkdir(parents=True, exist_ok=True)
         self.root = root
         self.state_dir = directory / "state"
@@ -65,6 +67,7 @@ class AgentProcess:
         self._log_file = directory / "log"
         self._log_file.touch()
         self.prefix = list(prefix)
+        self._program = program
         self._popen = popen
         self.configure(config)
 
@@ -78,7 +81,7 @@ class AgentProcess:
         address = ["--listen", listen] if listen else []
         with self._log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.prefix, *CPUTALLY, "serve", "--config", self.config_file, *address],
+                [*self.prefix, *self._program, "serve", "--config", self.config_file, *address],
                 stderr=log,
                 **self._popen,
             )
@@ -121,6 +124,13 @@ class AgentProcess:
     @property
     def log(self):
         return self._log_file.read_text()
+
+    def watches(self):
+        found = 0
+        for info in Path(f"/proc/{self.process.pid}/fdinfo").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found += info.read_text().count("inotify wd:")
+        return found
 
     def get(self, path):
         with fetch(self.url + path) as response:

@@ -117,8 +117,8 @@ class Sandbox:
     def __exit__(self, *exception):
         self.root.remove()
         for process in self.processes:
-            process.kill()
-            process.communicate()
+            with process:
+                process.kill()
 
     def make(self, relative):
         return self.root.make(relative)

@@ -70,8 +70,6 @@ def execute(arguments: argparse.Namespace) -> int:
     registration = Registration(**{name: value for name, value in given.items() if value})
     registry = Registry(arguments.run_dir or _configured_run_dir(arguments.config))
     try:
-        registry.prepare()
-        registry.check(registry.pending)
         registry.write(registration)
     except OSError as error:
         raise CputallyError(

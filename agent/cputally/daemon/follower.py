@@ -143,11 +143,10 @@ class Follower:
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 return self._refuse(directory, "out of open files; raise the limit (ulimit -n)")
-            if error.errno == errno.ENODEV or _is_gone(directory):
-                self.missed(directory)
-            else:
-                self.untracked.add(directory.path)
-                self.trouble("read", f"cannot read {directory.path}/cpu.stat: {error.strerror}")
+            if error.errno in (errno.ENOENT, errno.ENODEV) and _is_being_removed(directory):
+                raise FileNotFoundError from error
+            self.untracked.add(directory.path)
+            self.trouble("read", f"cannot read {directory.path}/cpu.stat: {error.strerror}")
             return False
         self._note_missing_watches(live)
         return True
@@ -167,10 +166,7 @@ class Follower:
             )
 
 
-def _is_gone(directory: Directory) -> bool:
-    """rmdir takes a cgroup's files before its directory, so a missing file is enough."""
+def _is_being_removed(directory: Directory) -> bool:
+    """rmdir takes a cgroup's files first. Outside cgroup2, a file may simply be missing."""
     parent = os.path.dirname(directory.path)
-    return not os.path.exists(directory.path) or (
-        os.path.exists(f"{parent}/cgroup.procs")
-        and not os.path.lexists(f"{directory.path}/cpu.stat")
-    )
+    return os.path.exists(f"{parent}/cgroup.procs") or not os.path.exists(directory.path)

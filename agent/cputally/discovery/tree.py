@@ -6,6 +6,7 @@ own subtree is ever seen.
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -53,7 +54,10 @@ class Directory:
 
 class Listener(Protocol):
     def appeared(self, directory: Directory, just_made: bool) -> bool:
-        """False declines the directory, and a later rescan offers it again."""
+        """False declines the directory, and a later rescan offers it again.
+
+        Raises FileNotFoundError if it is already gone.
+        """
 
     def vanished(self, directory: Directory) -> None: ...
 
@@ -109,16 +113,14 @@ class CgroupTree:
         if child is None:
             return
         try:
-            inode = os.lstat(child.path).st_ino
+            self._ensure(parent, name, os.lstat(child.path).st_ino, just_made=punctual)
         except FileNotFoundError:
-            if known:
+            if name in parent.children:
                 self._remove(parent, name)
-            elif created and child.is_job:
+            elif created and child.is_job and not known:
                 self._listener.missed(child)
         except OSError as error:
             self._cannot("read", child, error)
-        else:
-            self._ensure(parent, name, inode, just_made=punctual)
 
     def _ensure(self, parent: Directory, name: str, inode: int, just_made: bool) -> bool:
         """Whether the directory was being followed already."""
@@ -150,10 +152,11 @@ class CgroupTree:
             # A listing can skip an entry when its neighbour is removed under it.
             self._reconcile(directory, name, created=False, punctual=False)
         for name in sorted(found, key=found.__getitem__):
-            if self._ensure(directory, name, found[name], just_made):
-                child = directory.children[name]
-                if child.is_branch and (inside_jobs or child.layout is None):
-                    self._scan(child, just_made, inside_jobs)
+            with suppress(FileNotFoundError):
+                if self._ensure(directory, name, found[name], just_made):
+                    child = directory.children[name]
+                    if child.is_branch and (inside_jobs or child.layout is None):
+                        self._scan(child, just_made, inside_jobs)
 
     def _watch(self, directory: Directory) -> None:
         if directory.watch is not None:

@@ -52,13 +52,10 @@ class Registry:
         write_atomically(path, json.dumps({"format": FORMAT, **asdict(stamped)}).encode(), 0o644)
         return path
 
-    def check(self, directory: Path) -> None:
-        for path in (self.run_dir, directory):
-            _check_trust(path, path.stat())
-
     def read(self, path: Path) -> bytes:
         """The content of a trusted file. Anything else raises OSError."""
-        self.check(path.parent)
+        for directory in (self.run_dir, path.parent):
+            _check_trust(directory, directory.stat())
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             status = os.fstat(descriptor)

@@ -13,6 +13,7 @@ from cputally.ledger import schema
 from cputally.model.job import Job
 
 PRUNE_ROWS = 100
+ROW_OVERHEAD = 200  # bytes of a record's other columns and indexes
 PRUNE_TO = 0.9  # of max_size, so that pruning is rare
 
 
@@ -133,16 +134,17 @@ class Store:
             pass
         dropped = 0
         if max_size and self.size() > max_size:
-            # Profiles may fill half of the room. Beyond that they go before any record does.
-            share = self._value("SELECT total(length(points) + 32) FROM profiles")
-            while (size := self.size()) > max_size * PRUNE_TO:
-                first_profiles = "SELECT id FROM profiles ORDER BY id"
-                if share > max_size / 2 and self._delete("profiles", first_profiles):
-                    share -= size - self.size()
-                elif count := self._delete("runs", oldest, float("inf")):
-                    dropped += count
-                elif not self._delete("profiles", first_profiles):
-                    break
+            goal, profiles = max_size * PRUNE_TO, "SELECT id FROM profiles ORDER BY id"
+            records = self._value(f"SELECT total(length(record) + {ROW_OVERHEAD}) FROM runs")
+            # Profiles may keep half of the room. Beyond that they go before any record does.
+            while self.size() > max(goal, records + max_size / 2) and self._delete(
+                "profiles", profiles
+            ):
+                pass
+            while self.size() > goal and (count := self._delete("runs", oldest, float("inf"))):
+                dropped += count
+            while self.size() > goal and self._delete("profiles", profiles):
+                pass
         if self._value("PRAGMA freelist_count") > 64:
             self._database.executescript("PRAGMA incremental_vacuum")
         return dropped

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Reading(NamedTuple):
+    """Checkpoints store these by position, so a new field goes last."""
+
     at: float = 0.0
     cput: float | None = None
     user: float | None = None

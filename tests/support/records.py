@@ -1,0 +1,27 @@
+"""Made-up records, for what needs no kernel."""
+
+from cputally.ledger.schema import FILE_NAME
+from cputally.ledger.store import Batch, Entry, Store
+from cputally.model.job import Job
+
+
+def record(jobid, **fields):
+    known = {
+        "key": f"key-{jobid}",
+        "jobid": str(jobid),
+        "run": 1,
+        "scheduler": "slurm",
+        "host": "n1",
+    }
+    return Job(**known | {"state": "finished", "final": True, "exact": True, "end": 0} | fields)
+
+
+def batch_of(jobs, points=b""):
+    entries = {job.key: Entry.of(job, 0.0, 0.004, None if job.final else b"{}") for job in jobs}
+    return Batch(entries, [(key, points) for key in entries if points])
+
+
+def write_ledger(state_dir, jobs):
+    store = Store(state_dir / FILE_NAME)
+    store.write(batch_of(jobs))
+    store.close()

@@ -1,0 +1,120 @@
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from cputally.config.schema import Ledger
+from cputally.ledger import schema, writer
+from cputally.ledger.lock import StateLock
+from cputally.ledger.reader import LedgerReader
+from cputally.ledger.store import Store
+from cputally.model.records import RecordFilter, RecordQuery
+from cputally.tracking.troubles import Troubles
+from tests.support.records import batch_of, record, write_ledger
+from tests.support.wait import wait_for
+
+FORMAT_1 = Path(__file__).parent / "formats/ledger-1.sql"
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(tmp_path / schema.FILE_NAME)) as made:
+        yield made
+
+
+def jobids(state_dir):
+    with LedgerReader(state_dir) as reader:
+        return [job.jobid for job in reader.page(RecordQuery(limit=1000)).records]
+
+
+def test_a_final_record_is_never_written_over(store, tmp_path):
+    store.write(batch_of([record(1, cput=5)]))
+    store.write(batch_of([record(1, cput=1)]))
+    store.write(batch_of([record(1, cput=2, final=False)]))
+    with LedgerReader(tmp_path) as reader:
+        assert [job.cput for job in reader.finished(RecordFilter())] == [5]
+        assert reader.checkpoints() == []
+
+
+def test_retention_by_age_spares_open_runs_and_keeps_cursors_valid(store, tmp_path):
+    now = time.time()
+    store.write(batch_of([record("old"), record("open", final=False)]))
+    with LedgerReader(tmp_path) as reader:
+        cursor = reader.page(RecordQuery()).next
+        store.prune(max_age=3600, max_size=0)
+        store.write(batch_of([record("new", end=now)]))
+        page = reader.page(RecordQuery(after=cursor))
+        assert ([job.jobid for job in page.records], page.reset) == (["new"], False)
+        assert [job.jobid for job in reader.finished(RecordFilter())] == ["open", "new"]
+
+
+def test_retention_by_size_drops_profiles_before_records_and_frees_the_disk(store, tmp_path):
+    store.write(batch_of([record(n, end=n) for n in range(900)], points=bytes(3200)))
+    assert store.prune(0, 1 << 20) == 0
+    with LedgerReader(tmp_path) as reader:
+        assert (reader.trace("key-0"), bool(reader.trace("key-899"))) == (None, True)
+    store.write(batch_of([record(n, end=n, name="n" * 250) for n in range(900, 9000)]))
+    assert store.prune(0, 1 << 20) > 0
+    with LedgerReader(tmp_path) as reader:
+        assert (reader.runs_of("0"), len(reader.runs_of("8999"))) == ([], 1)
+    store.close()
+    assert store.path.stat().st_size <= 1 << 20
+
+
+def test_records_wait_in_a_bounded_queue(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_WAITING_RECORDS", 5)
+    monkeypatch.setattr(writer, "RETRY_AFTER", 0.01)
+    state = tmp_path / "state"
+    state.touch()
+    ledger = writer.LedgerWriter(
+        state, Ledger(max_age=0), StateLock(state), Troubles(), lambda: None
+    )
+    ledger.start()
+    ledger.opened.wait()
+    for number in range(8):
+        ledger.submit(batch_of([record(number)]))
+    wait_for(lambda: (ledger.healthy, ledger.waiting, ledger.dropped) == (False, 5, 3))
+    state.unlink()
+    wait_for(lambda: ledger.healthy)
+    ledger.stop(10)
+    assert jobids(state) == list("01234")
+
+
+def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(tmp_path, monkeypatch):
+    write_ledger(tmp_path, [record(1)])
+    path, first = tmp_path / schema.FILE_NAME, schema.MIGRATIONS
+    monkeypatch.setattr(schema, "MIGRATIONS", (*first, "DELETE FROM runs; SELECT nonsense"))
+    with pytest.raises(sqlite3.OperationalError):
+        Store(path)
+    monkeypatch.setattr(schema, "MIGRATIONS", (*first, "ALTER TABLE runs ADD COLUMN later"))
+    Store(path).close()
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT jobid, later FROM runs").fetchall() == [("1", None)]
+        assert database.execute("PRAGMA user_version").fetchone() == (len(first) + 1,)
+
+
+def test_a_ledger_of_format_1_opens_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / schema.FILE_NAME)) as database:
+        database.executescript(FORMAT_1.read_text())
+    Store(tmp_path / schema.FILE_NAME).close()
+    with LedgerReader(tmp_path) as reader:
+        (done,) = reader.page(RecordQuery()).records
+        (saved,) = reader.checkpoints()
+        assert (done.jobid, done.user, done.exact, done.violations[0].rule) == (
+            "1",
+            "alice",
+            True,
+            "cput",
+        )
+        assert reader.trace(done.key).rows(done)[-1].cput_seconds == done.cput > 0.1
+        assert (saved.run.jobid, saved.run.registration.ncpus, saved.run.share.threads) == (
+            "2",
+            4,
+            4,
+        )
+        assert saved.run.average.polls > 0
+        assert saved.run.clock.frozen_before > 0
+        assert saved.reading.cput > 0
+        assert reader.books().parents[saved.parent_inode].settled == done.cput
