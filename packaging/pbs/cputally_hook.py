@@ -367,9 +367,10 @@ class Hook:
 
     @staticmethod
     def pick_run(runs: List[Figures], cgroup: Cgroup) -> Figures:
-        """An earlier run has the same job id, but its key ends in another inode."""
-        inode = str(cgroup.path.stat().st_ino)
-        return next((run for run in runs if re.split(r"\W", run["key"])[-1] == inode), {})
+        """An earlier run has the same job id, but another boot or inode in its key."""
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        identity = f":{boot}:{cgroup.path.stat().st_ino}:"
+        return next((run for run in runs if identity in run["key"]), {})
 
     def report(self, job: Any, cgroup: Cgroup, figures: Figures) -> None:
         wanted, used = self.settings["resources_used"], job.resources_used
