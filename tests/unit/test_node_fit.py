@@ -125,6 +125,11 @@ def test_an_amount_must_be_of_its_resources_kind(two_vnodes):
         ask("select=1:scratch=10gigs", two_vnodes)
 
 
+def test_a_shortage_of_free_space_is_said_to_be_of_today():
+    cluster = cluster_of(node_with(resources={"scratch": "/s"}, space=GIB))
+    assert "what is free in /s now" in ask("select=1:scratch=2g", cluster).notes[0]
+
+
 def test_scratch_on_a_hung_mount_is_unknown_and_not_short():
     cluster = cluster_of(node_with(resources={"scratch": "/s"}, space="it does not answer"))
     assert ask("select=1:ncpus=4", cluster).fits
@@ -156,6 +161,12 @@ def test_a_job_without_a_limit_matters_only_if_it_is_in_the_way():
     assert ask("nodes=1:ppn=3", seven_of_eight()).start_in_seconds == 2 * HOUR
     answer = ask("nodes=1:ppn=8", seven_of_eight(), HOUR)
     assert (answer.start_in_seconds, answer.backfill.would_delay) == (None, None)
+
+
+@pytest.mark.parametrize(("walltime", "start"), [(HOUR + 5, 0), (2 * HOUR, None)])
+def test_a_job_long_past_its_limit_has_no_known_end(walltime, start):
+    cluster = cluster_of(node_with([job("1", 32, walltime_limit=HOUR, walltime=walltime)]))
+    assert ask("select=1", cluster).start_in_seconds == start
 
 
 def test_cpus_that_the_request_will_not_need_are_free_for_any_time():
@@ -200,6 +211,8 @@ def test_chunks_go_to_hosts_that_are_up_and_match():
     assert ask("select=ncpus=16+ncpus=16:host=a", cluster).fits
     assert ask("select=host=b", cluster).mismatch == "every vnode that it could use is down,offline"
     assert ask("select=arch=aix:host=a", cluster).mismatch == "no vnode has arch=aix"
+    apart = ask("select=host=a+host=c,place=pack", cluster)
+    assert (apart.verdict, apart.mismatch) == ("cannot", "no one host can take all its chunks")
     waiting = ask("select=ncpus=20:scratch=2g", cluster)
     assert (waiting.verdict, waiting.waits_for) == ("waits", ["1.s"])
     too_many = ask("select=3:ncpus=32", cluster)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from cputally.config.load import load
 from cputally.errors import UsageError
+from cputally.exporter.cluster_metrics import cluster_metrics
 from cputally.exporter.jobstats import jobstats_metrics
 from cputally.exporter.node_metrics import node_metrics
 from cputally.host.free_space import NO_ANSWER, FreeSpace
@@ -76,6 +77,13 @@ def test_a_gpu_jobs_cpus_are_never_idle():
     node = node_with(jobs, resources={"ngpus": 4})
     assert [each.idle_cpus for each in node.jobs] == [None, 3]
     assert (node.idle_cpus, node.resources[0].assigned) == (3, 2)
+
+
+@pytest.mark.parametrize(("ngpus", "idle", "series"), [(2, 0, 1), (0, 4, 0)])
+def test_gpus_that_only_exec_vnode_tells_of_count_too(ngpus, idle, series):
+    jobs = [job("1", 4, usage_cpus=0, exec_vnode=f"(n1:ncpus=4:ngpus={ngpus})")]
+    assert node_with(jobs).idle_cpus == idle
+    assert len(next(cluster_metrics(jobs)).samples) == series
 
 
 def test_finished_jobs_and_login_sessions_hold_nothing():
@@ -201,6 +209,12 @@ def test_a_bad_resource_is_refused_with_its_cure(tmp_path, line, cause):
     (tmp_path / "config.toml").write_text(f"[node.resources]\n{line}\n")
     with pytest.raises(UsageError, match=cause):
         load(tmp_path / "config.toml")
+
+
+def test_resources_are_shown_as_they_were_written(tmp_path):
+    (tmp_path / "config.toml").write_text('[node.resources]\na = 4\nb = 0.5\nc = "1gb"\nd = "/s"')
+    shown = load(tmp_path / "config.toml").config.node.model_dump_json(warnings="error")
+    assert '{"a":4,"b":0.5,"c":"1gb","d":"/s"}' in shown
 
 
 def test_jobstats_gets_one_series_of_each_live_slurm_job():

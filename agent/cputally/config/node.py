@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from cputally.config.fields import Flag, Section
 from cputally.units import parse_size
@@ -39,7 +39,7 @@ def _check_amount(value: object) -> float | str:
 class Node(Section):
     ncpus_are_cores: Flag = False
     resources: Annotated[
-        dict[str, Annotated[float | str, PlainValidator(_check_amount)]],
+        dict[str, Annotated[int | float | str, BeforeValidator(_check_amount)]],
         Field(max_length=MAX_RESOURCES),
         AfterValidator(_check_names),
     ] = Field(default_factory=dict)

@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from prometheus_client import Metric
 
-from cputally.exporter.family import family
+from cputally.exporter.family import Labels, family
 from cputally.exporter.job_metrics import identity
 from cputally.model.job import Job
+from cputally.node.exec_vnode import has_gpus
+
+
+def _gpus(job: Job) -> list[Labels]:
+    """Spelt as DCGM's exporter spells them. GPUs that are not named share one bare series."""
+    named = [{"gpu" if gpu.isdecimal() else "UUID": gpu} for gpu in job.gpus]
+    return named or ([{}] if has_gpus(job.exec_vnode) else [])
 
 
 def cluster_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
-    # The labels are spelt as DCGM's exporter spells them. A finished job's GPU may be another's.
     yield family(
         "cputally_job_gpu_info",
         "A GPU that the job holds, by index or by UUID.",
-        (
-            (identity(job) | {"gpu" if gpu.isdecimal() else "UUID": gpu}, 1)
-            for job in jobs
-            if job.state != "finished"
-            for gpu in job.gpus
-        ),
+        ((identity(job) | gpu, 1) for job in jobs if job.state != "finished" for gpu in _gpus(job)),
     )
     yield family(
         "cputally_job_end_time_seconds",

@@ -52,17 +52,18 @@ class Allotment:
         named = parse_exec_vnode(job.exec_vnode) if job.exec_vnode else {}
         cpus = parse_cpu_list(job.cpuset or "")
         memory: Shares = {}
+        ncpus: Shares = {}
         if placed_by == "cpuset":
-            ncpus: Shares = {name: self.count(cpus & n.cpus) for name, n in self.vnodes.items()}
+            ncpus = {name: self.count(cpus & n.cpus) for name, n in self.vnodes.items()}
         elif placed_by == "exec_vnode":
             ncpus, memory = (
                 {name: named.get(name, {}).get(resource, 0) for name in self.vnodes}
                 for resource in ("ncpus", "mem")
             )
-        else:
+        elif job.ncpus:
             within = [n for n, node in self.vnodes.items() if node.cpus & (cpus or node.cpus)]
             room = {name: self.ncpus_left[name] for name in within or self.vnodes}
-            ncpus = _fill(min(job.ncpus or 0, sum(self.ncpus.values())), room)
+            ncpus = _fill(min(job.ncpus, sum(self.ncpus.values())), room)
         if not any(memory.values()):
             memory = self._spread_memory(job, ncpus)
 
@@ -83,8 +84,9 @@ class Allotment:
     def _spread_memory(self, job: Job, ncpus: Shares) -> Shares:
         """Beside the job's CPUs while there is room, as the kernel would place it."""
         wanted = job.mem_request_bytes or job.memory_limit_bytes or 0
-        if not (wanted := min(wanted, sum(self._memory.values()))):
+        if not wanted:
             return {}
+        wanted = min(wanted, sum(self._memory.values()))
         total = sum(ncpus.values()) or 1
         near = {
             name: int(min(wanted * ncpus.get(name, 0) // total, max(left, 0)))

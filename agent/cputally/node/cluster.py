@@ -48,6 +48,7 @@ class Cluster:
     capacity: dict[Pool, Amount] = field(default_factory=dict)
     sizes: set[str] = field(default_factory=set)  # the resources that are in bytes
     unknown: dict[str, str] = field(default_factory=dict)  # resources without a figure, and why
+    paths: dict[str, str] = field(default_factory=dict)  # resources that are free space
     notes: list[str] = field(default_factory=list)
 
     def assigned(self) -> Counter[Pool]:
@@ -68,6 +69,8 @@ def cluster_of(node: NodeView) -> Cluster:
     shared = {}
     for resource in node.resources:
         cluster.sizes.update([resource.name] * resource.is_size)
+        if resource.path:
+            cluster.paths[resource.name] = resource.path
         if resource.available is None:
             cluster.unknown[resource.name] = f"{resource.path}: {resource.problem}"
         else:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 from cputally.node.view import Amount, Holdings
 from cputally.units import format_kb, format_number, parse_size, whole_if_possible
@@ -9,6 +10,7 @@ from cputally.units import format_kb, format_number, parse_size, whole_if_possib
 _AMOUNT = re.compile(r"\d{1,15}(?:\.\d{1,15})?(b|[kmgtp](?:i?b)?)?", re.ASCII | re.IGNORECASE)
 
 
+@lru_cache(maxsize=256)
 def parse_amount(text: str) -> tuple[Amount, bool] | None:
     """The amount, and whether it is a size. None if the text is no amount."""
     if not (match := _AMOUNT.fullmatch(text)):
@@ -29,6 +31,11 @@ def parse_exec_vnode(text: str) -> Holdings:
                 held = holdings.setdefault(vnode, {})
                 held[name] = held.get(name, 0) + amount[0]
     return holdings
+
+
+def has_gpus(exec_vnode: str | None) -> bool:
+    """PBS says how many GPUs a job has, but not which."""
+    return bool(exec_vnode and re.search(r":ngpus=0*[1-9]", exec_vnode))
 
 
 def format_chunk(holdings: Holdings, sizes: Container[str]) -> str:

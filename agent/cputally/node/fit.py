@@ -67,11 +67,10 @@ def fit(request: Request, cluster: Cluster, small_walltime: float | None = None)
     # Of the hosts that would do, those with the most CPUs free are likeliest to be ready first.
     hosts = sorted(cluster.hosts, key=lambda host: -free_on(host.places, "ncpus", free))
     if (ever := pack(request, hosts, cluster.capacity)).stuck:
-        answer.short = shortages(request, hosts, cluster.capacity, ever)
-        answer.chunks_placed = len(ever.placed)
+        _show_shortage(answer, request, cluster, cluster.capacity, ever)
         return answer
-    answer.verdict, answer.chunks_placed = "waits", len(now.placed)
-    answer.short = shortages(request, cluster.hosts, free, now)
+    answer.verdict = "waits"
+    _show_shortage(answer, request, cluster, free, now)
     _foresee(answer, request, hosts, free, small_walltime)
     return answer
 
@@ -107,6 +106,21 @@ def _notes(request: Request, cluster: Cluster) -> list[str]:
 def _show_placement(answer: Fit, packing: Packing, request: Request) -> None:
     answer.placement = [placed.holds for placed in packing.placed]
     answer.exec_vnode = "+".join(format_chunk(holds, request.sizes) for holds in answer.placement)
+
+
+def _show_shortage(
+    answer: Fit, request: Request, cluster: Cluster, free: Free, failed: Packing
+) -> None:
+    answer.short = shortages(request, cluster.hosts, free, failed)
+    answer.chunks_placed = len(failed.placed)
+    if not answer.short:
+        answer.mismatch = "no one host can take all its chunks"
+    for name in (each.resource for each in answer.short if each.resource in cluster.paths):
+        answer.notes.append(
+            f"{name} is what is free in {cluster.paths[name]} now. Removing files would add to it."
+        )
+    if len(request.chunks) > 1 and len(cluster.hosts) > 1:
+        answer.notes.append("Unlike chunks are placed first-fit; another order may do better.")
 
 
 def _released(free: Free, tenants: Iterable[Tenant]) -> Free:

@@ -10,13 +10,14 @@ from cputally.host.numa import NumaNode
 from cputally.machine import Machine
 from cputally.model.job import Job
 from cputally.node.allotment import Allotment
-from cputally.node.exec_vnode import format_chunk, parse_exec_vnode
+from cputally.node.exec_vnode import format_chunk, has_gpus, parse_exec_vnode
 from cputally.node.view import Amount, NodeJob, NodeState, NodeView, Overlap, Resource, Vnode
 from cputally.units import parse_size, whole_if_possible
 
 # These are followed as jobs are, but no scheduler gave them anything.
 NOT_JOBS = frozenset({"sessions", "containers", "services"})
 GPU_RESOURCE = "ngpus"
+OVERRUN = 120.0  # a job this far past its limit has had it extended, which no node is told
 
 
 class Load(NamedTuple):
@@ -108,8 +109,9 @@ def _place(jobs: Sequence[Job], allotment: Allotment, settings: Node) -> list[No
         if shared := _host_level(job, settings):
             holds[allotment.host] = shared
         # A GPU job's CPUs often wait for its GPUs, and are not wasted.
-        can_idle = ncpus and job.usage_cpus is not None and not job.gpus
-        limit = job.walltime_limit
+        can_idle = (
+            ncpus and job.usage_cpus is not None and not (job.gpus or has_gpus(job.exec_vnode))
+        )
         placed.append(
             NodeJob(
                 scheduler=job.scheduler,
@@ -122,13 +124,20 @@ def _place(jobs: Sequence[Job], allotment: Allotment, settings: Node) -> list[No
                 gpus=job.gpus,
                 usage_cpus=job.usage_cpus,
                 idle_cpus=max(ncpus - (job.usage_cpus or 0), 0.0) if can_idle else None,
-                seconds_left=max(limit - (job.walltime or 0), 0.0) if limit else None,
+                seconds_left=_seconds_left(job),
                 exec_vnode=exec_vnode,
                 placed_by=placed_by,
                 holds=holds,
             )
         )
     return placed
+
+
+def _seconds_left(job: Job) -> float | None:
+    if not job.walltime_limit:
+        return None
+    left = job.walltime_limit - (job.walltime or 0)
+    return max(left, 0.0) if left > -OVERRUN else None
 
 
 def _host_level(job: Job, settings: Node) -> dict[str, Amount]:
