@@ -25,7 +25,7 @@ system_python() {
 # Builds work on a copy, so that they neither use nor disturb what is built in the checkout.
 copy_source() {
     mkdir -p "$1"
-    tar -c --exclude='*.so' --exclude=__pycache__ --exclude='*.egg-info' \
+    tar -c --exclude='*.so' --exclude=__pycache__ --exclude='*.egg-info' --exclude='.*_cache' \
         pyproject.toml setup.py MANIFEST.in Makefile README.md _fastpath agent docs packaging |
         tar -x -C "$1"
 }

@@ -11,6 +11,7 @@
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none
+%global _binary_payload w7.zstdio
 
 Name:           cputally
 Version:        0.1.0
