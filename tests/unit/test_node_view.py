@@ -12,7 +12,7 @@ from cputally.errors import UsageError
 from cputally.exporter.cluster_metrics import cluster_metrics
 from cputally.exporter.jobstats import jobstats_metrics
 from cputally.exporter.node_metrics import node_metrics
-from cputally.host.free_space import NO_ANSWER, FreeSpace
+from cputally.host.free_space import NO_ANSWER, NOT_YET, FreeSpace
 from cputally.host.numa import NumaNode, read_busy_seconds, read_numa_nodes
 from cputally.node.view import Overlap
 from cputally.report.node import write_node
@@ -178,6 +178,7 @@ def test_a_hung_mount_costs_one_thread_and_only_its_own_figure(tmp_path, monkeyp
 
     monkeypatch.setattr(os, "statvfs", hanging)
     space, paths = FreeSpace(), ["/", str(tmp_path), str(tmp_path / "absent")]
+    assert space.answer("/") == NOT_YET
     answering.set()
     space.refresh(paths)
     space.wait(PATIENCE)
@@ -185,9 +186,13 @@ def test_a_hung_mount_costs_one_thread_and_only_its_own_figure(tmp_path, monkeyp
     assert space.answer(paths[2]) == "No such file or directory"
 
     answering.clear()
-    for _ in range(5):
+
+    def others_go_on():
+        measured = isinstance(space.answer(paths[1]), int)
         space.refresh(paths)
-    wait_for(lambda: isinstance(space.answer(paths[1]), int) and asked.count("/") > 1)
+        return measured and asked.count(paths[1]) > 3 and asked.count("/") > 1
+
+    wait_for(others_go_on)
     assert (space.answer("/"), asked.count("/")) == (NO_ANSWER, 2)
     answering.set()
     wait_for(lambda: isinstance(space.answer("/"), int))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 
 NO_ANSWER = "it does not answer"
+NOT_YET = "it has not been measured yet"
 
 
 class FreeSpace:
@@ -17,7 +18,7 @@ class FreeSpace:
 
     def answer(self, path: str) -> int | str:
         """The bytes that an ordinary user may still write, or why that is unknown."""
-        return self._answers.get(path, NO_ANSWER)
+        return self._answers.get(path, NO_ANSWER if path in self._asking else NOT_YET)
 
     def refresh(self, paths: Iterable[str]) -> None:
         self._asking = {path: thread for path, thread in self._asking.items() if thread.is_alive()}
