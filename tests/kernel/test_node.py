@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support.agent import cputally
+from cputally.cli.main import main
 from tests.support.wait import wait_for
 
 CPUS = os.sysconf("SC_NPROCESSORS_ONLN")
@@ -73,11 +73,13 @@ def test_cpu_outside_jobs_leaves_out_jobs_and_only_jobs(sandbox, serve):
     assert not agent.metrics().select("cgroup_cpus")
 
 
-def test_without_an_agent_the_hardware_is_shown_and_jobs_are_unknown(tmp_path):
+def test_without_an_agent_the_hardware_is_shown_and_jobs_are_unknown(tmp_path, capsys):
     config = tmp_path / "config.toml"
     config.write_text(CONFIG.format(tmp_path))
-    flags = "--config", config, "--state-dir", tmp_path
-    assert "jobs are unknown" in cputally("node", *flags).stdout
-    node = json.loads(cputally("node", *flags, "--format", "json").stdout)
+    command = ["node", "--config", str(config), "--state-dir", str(tmp_path)]
+    assert main(command) == 0
+    assert "jobs are unknown" in capsys.readouterr().out
+    assert main([*command, "--format", "json"]) == 0
+    node = json.loads(capsys.readouterr().out)
     assert (node["threads"], node["jobs"], node["ncpus_assigned"]) == (CPUS, None, None)
     assert node["resources"][1]["available"] > 0
