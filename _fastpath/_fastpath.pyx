@@ -19,7 +19,7 @@ include "counters.pxi"
 include "slow.pxi"
 include "thread.pxi"
 
-GATE_POPULATED, GATE_FROZEN = POPULATED, FROZEN
+GATE_POPULATED, GATE_FROZEN, GATE_BACKDATED = POPULATED, FROZEN, BACKDATED
 NOTICE_LIMITS, NOTICE_TRACE = LIMITS_CHANGED, TRACE_READY
 
 cdef object NOTICE = struct.Struct("=qqii")
@@ -297,6 +297,7 @@ cdef class Probe:
         cdef probe_t *probe = self.state
         pthread_mutex_lock(&probe.lock)
         if slow_files and not probe.gone:
+            probe.doubt_gates = True
             refresh(sampler, probe)
         cdef int64_t before = monotonic_ns(), after = before
         cdef bint fresh = read_counters(probe, sampler.pace.window, &after)

@@ -6,6 +6,11 @@ cdef enum:
     READ_ATTEMPTS = 3
 
 
+cdef inline void doubt(probe_t *probe) noexcept nogil:
+    """Has the next sweep read the probe's gates, for a notice may have been lost."""
+    probe.doubt_gates, probe.slow_due = True, 0
+
+
 cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
     cdef figures_t *figures = &probe.figures
     cdef int64_t at = figures.at
@@ -49,12 +54,11 @@ cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) n
     # A full buffer may have cut a number short.
     parse_keyed(text, length if 0 < length < <Py_ssize_t>sizeof(text) else 0,
                 CPU_KEYS, CPU_KEY_COUNT, values)
-    probe.failing = values[USAGE] == ABSENT or values[USAGE] < probe.figures.cpu[USAGE]
-    if probe.failing:
+    if values[USAGE] == ABSENT or values[USAGE] < probe.figures.cpu[USAGE]:
         probe.figures.read_while_empty = False
         return False
     if probe.empty and values[USAGE] != probe.figures.cpu[USAGE]:
-        probe.slow_due = 0  # something ran, so cgroup.events needs another look
+        doubt(probe)  # something ran
     memcpy(probe.figures.cpu, values, sizeof(values))
     probe.figures.at = clock[0]
     probe.figures.read_while_empty = probe.empty

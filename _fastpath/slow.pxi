@@ -85,7 +85,7 @@ cdef void read_limits(sampler_t *sampler, probe_t *probe, int directory) noexcep
             memcpy(probe.quota_period, quota_period, sizeof(quota_period))
             probe.limits_unreported = True
     if probe.limits_unreported:
-        probe.limits_unreported = not notify(sampler, probe, LIMITS_CHANGED, 0)
+        probe.limits_unreported = not notify(sampler, probe, LIMITS_CHANGED)
 
 
 cdef void read_slow_files(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
@@ -114,21 +114,25 @@ cdef bint read_gate(gate_t *gate, int directory) noexcept nogil:
     return True
 
 
-cdef void report_gate(sampler_t *sampler, gate_t *gate) noexcept nogil:
-    if gate.state != gate.reported and notify(sampler, gate.probe, gate.number, gate.state):
+cdef void report_gate(sampler_t *sampler, gate_t *gate, int64_t backdated_to=0) noexcept nogil:
+    cdef int state = gate.state | (BACKDATED if backdated_to else 0)
+    if gate.state != gate.reported and notify(sampler, gate.probe, gate.number, state,
+                                              backdated_to):
         gate.reported = gate.state
 
 
 cdef void refresh(sampler_t *sampler, probe_t *probe) noexcept nogil:
-    """Every slow file, and every gate in case its notice was lost."""
+    """Every slow file, and each gate whose notice may not have come."""
     cdef gate_t *gate = probe.gates
     cdef int directory = open_cgroup(probe)
     if directory < 0:
         return
     while gate != NULL:
-        read_gate(gate, directory)
+        if probe.doubt_gates or gate.wd < 0:
+            read_gate(gate, directory)
         report_gate(sampler, gate)
         gate = gate.next_in_probe
+    probe.doubt_gates = False
     read_slow_files(sampler, probe, directory)
     close(directory)
 
@@ -158,7 +162,7 @@ cdef void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
         figures.at, figures.cpu[USAGE], figures.memory, resident_of(figures))
     probe.trace_length += 1
     if probe.trace_length == probe.trace_capacity // 2:
-        notify(sampler, probe, TRACE_READY, 0)
+        notify(sampler, probe, TRACE_READY)
 
 
 cdef void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcept nogil:

@@ -12,6 +12,7 @@ cdef enum:
 cdef enum:  # bits of a gate's state
     POPULATED = 1
     FROZEN = 2
+    BACKDATED = 4  # only in a notice: it changed while the sampler stood still
 
 cdef enum:  # notices other than a gate's, whose numbers are 0 and up
     LIMITS_CHANGED = -1
@@ -63,7 +64,6 @@ cdef struct probe_t:
     int fd
     bint gone
     bint empty
-    bint failing
     int64_t slow_due
     int64_t trace_due
     int trace_capacity
@@ -82,6 +82,7 @@ cdef struct probe_t:
     char *effective_cpus
     int64_t[2] quota_period
     bint limits_unreported
+    bint doubt_gates
     point_t *trace
     int trace_length
 
@@ -119,7 +120,8 @@ cdef struct sampler_t:
     uint64_t settle_tail
 
 
-cdef bint notify(sampler_t *sampler, probe_t *probe, int subject, int state) noexcept nogil:
+cdef bint notify(sampler_t *sampler, probe_t *probe, int subject, int state=0,
+                 int64_t at=0) noexcept nogil:
     """Tells Python. A full pipe fails, and the caller tries again at the next slow read."""
-    cdef notice_t notice = notice_t(probe.token, monotonic_ns(), subject, state)
+    cdef notice_t notice = notice_t(probe.token, at if at else monotonic_ns(), subject, state)
     return write(sampler.notice_fd, &notice, sizeof(notice)) == sizeof(notice)

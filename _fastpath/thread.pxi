@@ -23,6 +23,7 @@ cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
 cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept nogil:
     cdef probe_t *probe = gate.probe
     cdef bint was_empty = probe.empty
+    cdef int64_t last_seen = probe.figures.at
     cdef int directory = open_cgroup(probe)
     # The gate comes first: only counters read after `populated 0` are known to be the last.
     if (directory < 0 or not read_gate(gate, directory)) and gate.number == 0:
@@ -35,7 +36,9 @@ cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept 
     close(directory)
     if probe.empty != was_empty:
         add_point(sampler, probe)
-    report_gate(sampler, gate)
+    # After a stall, a job that has stopped is not billed for time that nobody saw it run.
+    cdef bint stalled = clock - last_seen > 2 * pace.interval + SECOND
+    report_gate(sampler, gate, last_seen if stalled and gate.state != POPULATED else 0)
     if not gate.state & POPULATED and sampler.settle_head - sampler.settle_tail < SETTLE_SLOTS:
         sampler.settles[sampler.settle_head % SETTLE_SLOTS] = settle_t(
             clock + SETTLE_DELAY, gate.wd)
@@ -48,7 +51,7 @@ cdef void recover_from_overflow(sampler_t *sampler) noexcept nogil:
     sampler.tally.overflows += 1
     for index in range(sampler.count):
         pthread_mutex_lock(&sampler.probes[index].lock)
-        sampler.probes[index].slow_due = 0
+        doubt(sampler.probes[index])
         pthread_mutex_unlock(&sampler.probes[index].lock)
     pthread_mutex_unlock(&sampler.lock)
 

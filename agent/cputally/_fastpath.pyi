@@ -4,6 +4,7 @@ from typing import Any
 
 GATE_POPULATED: int
 GATE_FROZEN: int
+GATE_BACKDATED: int
 NOTICE_LIMITS: int
 NOTICE_TRACE: int
 

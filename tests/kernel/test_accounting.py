@@ -110,6 +110,7 @@ def test_walltime_holds_while_empty_and_the_same_run_goes_on_with_the_gap(sandbo
     job.empty()
     finished = agent.job("5.server", state="finished")
     assert finished["final"] is False
+    wait_for(lambda: "5.server" in agent.cli("jobs", "--finished").stdout)
     assert agent.job("5.server")["walltime"] == finished["walltime"]
     job.sleep()
     resumed = agent.job("5.server", state="running", run=1, end=None)

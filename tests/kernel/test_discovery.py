@@ -56,7 +56,7 @@ def test_a_slurm_job_gets_its_owner_and_variables(sandbox, serve):
     agent = serve()
     job, task = sandbox.slurm_job(21)
     job.make("step_extern/user/task_special").sleep()
-    agent.job(21)
+    assert agent.job(21, when=lambda seen: seen["walltime"] > 0.3)["user"] is None
     variables = {
         "SLURM_JOB_USER": "root",
         "SLURM_JOB_NAME": "fold",

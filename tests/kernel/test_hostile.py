@@ -99,10 +99,13 @@ def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     busy, ending = sandbox.pbs_job("busy"), sandbox.pbs_job("ending")
     busy.spin()
     ending.sleep()
+    emptying = sandbox.pbs_job("emptying")
+    emptying.sleep()
     start = agent.job("busy", when=lambda job: job["peak_cpus"])["start"]
     agent.process.send_signal(signal.SIGSTOP)
     stopped = time.time()
     ending.remove()
+    emptying.empty()
     sandbox.pbs_job("new").sleep()
     made = time.time()
     time.sleep(seconds)
@@ -112,6 +115,8 @@ def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     record = agent.record("ending")
     assert (record["end_estimated"], record["exact"]) == (True, False)
     assert record["end"] <= stopped + 0.1
+    emptied = agent.job("emptying", end_estimated=True)
+    assert emptied["start"] + emptied["walltime"] <= stopped + 0.1
     later = busy.cput + 0.5
     job = agent.job("busy", start=start, when=lambda job: job["cput"] > later)
     assert job["violations"] == []

@@ -17,6 +17,7 @@ MAX_CGROUPS = 64
 MAX_PROCESSES = 64
 MAX_ENVIRONMENTS = 4
 MAX_ENVIRONMENT_BYTES = 2 << 20
+ROOTS_OWN_STEP = "step_extern/"
 _STEPD_TITLE = re.compile(rb"slurmstepd: \[(\d{1,12})\.\w+(?:\+\d+)?(?: stepmgr)?\]")
 
 
@@ -47,15 +48,16 @@ def inspect(
     try:
         members = _processes(job, payloads or ["."])
         everyone = _processes(job, ["."]) if want_start and payloads else members
+        # Schedulers keep processes of their own, as root, beside the user's.
+        owned = [process for process in members if process.uid]
+        if not owned:
+            at_work = [path for path in payloads if not path.startswith(ROOTS_OWN_STEP)]
+            owned = _processes(job, at_work) if layout.payload else members
         stepds = _stepds(job) if layout.id_from == "stepd_title" else []
     finally:
         os.close(job)
     if want_start and everyone:
         yield Finding(started=min(everyone + members).started)
-    # Schedulers keep processes of their own, as root, beside the user's.
-    owned = [process for process in members if process.uid] or members
-    if layout.payload and not payloads:
-        owned = [process for process in owned if process.uid]
     if owned:
         yield Finding(uid=owned[0].uid, gid=owned[0].gid)
     for stepd in stepds:

@@ -29,6 +29,7 @@ class Layout:
 
 VARIABLES = {
     "slurm": {
+        "SLURM_JOB_USER": "user",
         "SLURM_JOB_NAME": "name",
         "SLURM_JOB_ACCOUNT": "account",
         "SLURM_JOB_PARTITION": "queue",

@@ -30,11 +30,16 @@ class Recorder(Observer):
         tracker.loop.every(lambda: tracker.config.ledger.checkpoint_interval, self._round)
 
     def changed(self, live: LiveRun) -> None:
-        self._dirty.add(live.token)
+        self._mark(live.token)
+
+    def _mark(self, token: int) -> None:
+        self._dirty.add(token)
         self._plan_flush()
 
     def polled(self, live: LiveRun, read: Read) -> None:
-        self.changed(live)
+        # A poll that is lost is taken again after the restart, so it too can wait its turn.
+        if len(self._tracker.live) <= RUNS_PER_ROUND:
+            self.changed(live)
 
     def trace_ready(self, live: LiveRun) -> None:
         self.changed(live)
@@ -77,12 +82,16 @@ class Recorder(Observer):
             return
         self._by_checkpoint_age[live.token] = None
         self._by_checkpoint_age.move_to_end(live.token)
-        reading, now = live.reading(), time.monotonic()
-        job = live.run.job(reading, now, self._tracker.config.discovery.empty_after)
+        config, reading, now = self._tracker.config, live.reading(), time.monotonic()
+        job = live.run.job(reading, now, config.discovery.empty_after)
         checkpoint = CHECKPOINT.dump_json(Checkpoint(live.run, reading, now, live.parent_inode))
         self._add(job, live, checkpoint)
         if job.state == "finished":  # nothing changes until processes return
             del self._by_checkpoint_age[live.token]
+        elif live.run.clock.emptied is not None:
+            wait = live.run.clock.emptied + config.discovery.empty_after - now
+            if wait < config.ledger.checkpoint_interval:
+                self._tracker.loop.after(wait, self._mark, live.token)
 
     def _add(self, job: Job, live: LiveRun | None, checkpoint: bytes | None) -> None:
         started = live.run.clock.started if live else None

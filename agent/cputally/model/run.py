@@ -53,7 +53,14 @@ class Run:
 
     @property
     def owner(self) -> str | None:
-        return self.registration.user or self.user or (None if self.uid is None else str(self.uid))
+        # Only root's own processes are believed when they say whom they work for.
+        works_for = self.variables.get("user") if self.uid == 0 else None
+        return (
+            self.registration.user
+            or works_for
+            or self.user
+            or (None if self.uid is None else str(self.uid))
+        )
 
     def _array_id(self) -> str | None:
         if self.registration.array_id:

@@ -55,7 +55,8 @@ class Identifier(Observer):
         if not inquiry:
             return
         payloads = len(live.payloads) if live.populated else -1
-        if payloads > inquiry.payloads:
+        is_known = live.run.uid and not live.awaiting and _is_identified(live)
+        if payloads > inquiry.payloads and not is_known:
             # Later in this turn, when the job's payloads have been found too.
             self._loop.after(0, self._look, live.token)
         inquiry.payloads = payloads

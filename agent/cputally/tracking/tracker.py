@@ -199,7 +199,8 @@ class Tracker:
                 if not (live := self.live.get(token)):
                     continue
                 if subject in live.gates:
-                    live.gates[subject].state = state
+                    live.gates[subject].state = state & ~_fastpath.GATE_BACKDATED
+                    live.run.end_estimated |= bool(state & _fastpath.GATE_BACKDATED)
                     self.update(live, nanoseconds / 1e9)
                 elif subject == _fastpath.NOTICE_LIMITS and live.current_limits() != live.limits:
                     self.update(live)
