@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 BUILT := $(VENV)/.built
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-vm soak bench lint format dist clean
+.PHONY: run test test-vm soak sanitize fuzz bench lint format dist clean
 
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
@@ -28,6 +28,15 @@ test-vm: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(PYTEST) -q -s -m soak --timeout 3600
+
+# Builds a second copy of the package in build/sanitized, and runs the kernel tests on that.
+sanitize: $(VENV)/.dev
+	tests/native/sanitize $(BIN)/python
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet atheris
+	tests/native/fuzz $(BIN)/python $(FUZZ_SECONDS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,0 +1,122 @@
+"""Entry points for atheris. A parser may refuse its input, but only with its own kind of error."""
+
+import array
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["cputally"]):
+    from cputally import _fastpath, units
+    from cputally.config.load import load
+    from cputally.cpulist import parse_cpu_list
+    from cputally.discovery.processes import allowed_variables
+    from cputally.discovery.schedulers import VARIABLES
+    from cputally.enforce.profile_csv import read_profile
+    from cputally.errors import UsageError
+    from cputally.node.pbsnodes import read_pbsnodes
+    from cputally.node.select import parse_request
+
+from tests.support import reference
+
+SCRATCH = tempfile.TemporaryDirectory()
+SEEDS = {
+    "native": [
+        b"usage_usec 9223372036854775807\nuser_usec 1\nsystem_usec 2\nthrottled_usec 3\n",
+        b"anon 1\nfile 2\nshmem 3\nswapcached 4\npopulated 1\nfrozen 0\noom_kill 1\n",
+        b"some avg10=0.00 total=5\n",
+        b"50000 100000\n",
+    ],
+    "cpu_list": [b"0-3,8\n"],
+    "units": [b"1-02:03:04", b"1.5gb", b"100ms"],
+    "config": [
+        b'[sampling]\ninterval = "1s"\n[exporter]\nlisten = "[::1]:1"\n[ledger]\nmax_size = "1g"\n',
+        b'[enforce]\nmode = "on"\nmax_check_poll = 1\n[enforce.queues.a]\ncpuburst = true\n',
+        b'[[discovery.patterns]]\nname = "x"\npath = "a/*/{jobid}"\n[node.resources]\ns = "1g"\n',
+    ],
+    "mom_config": [
+        b"$enforce !mem\n$enforce average_trialperiod 1\n$cputmult 2\n$min_check_poll 1"
+    ],
+    "profile_csv": [
+        b"elapsed_seconds;cput_seconds;memory_resident_bytes\n0;0;1\n1,5;2e1;\n",
+        b"Step,Node,Series,ElapsedTime,EpochTime,CPUTime\n0,n,0,1,11,1\n1,n,0,2,13,1\n",
+    ],
+    "environment": [b"SLURM_JOB_NAME=x\0SLURM_CPUS_ON_NODE=1\0"],
+    "request": [b"select=2:ncpus=20:scratch=10g+mem=1gb", b"nodes=n1:ppn=8,walltime=1:00:00"],
+    "pbsnodes": [
+        b"n[0]\n  Mom = n\n  state = free\n  jobs = 1.s/0\n  resources_available.ncpus = 16\n"
+        b"  resources_available.scratch = @n\n  resources_assigned.mem = 1kb\n",
+        b"n\n  state = free\n  np = 8\n  jobs = 0-2/1.s, 3/2.s\n",
+    ],
+}
+
+
+def saved(name, data):
+    path = Path(SCRATCH.name, name)
+    path.write_bytes(data)
+    return path
+
+
+def native(data):
+    # A buffer of its exact size, so that ASan sees a read of even one byte past its end.
+    exact = memoryview(array.array("B", data))
+    for name in reference.FILES:
+        assert _fastpath.parse(name, exact) == reference.parse(name, data)
+
+
+def cpu_list(data):
+    text = data.decode("latin-1")
+    assert parse_cpu_list(text) == reference.parse_cpu_list(text)
+
+
+def units_(data):
+    for parse in (units.parse_duration, units.parse_size, units.parse_ncpus):
+        with contextlib.suppress(ValueError):
+            assert 0 <= parse(data.decode(errors="replace")) < float("inf")
+
+
+def config(data):
+    if b"mom_config" not in data:  # it would name some file of this machine
+        load(saved("config.toml", data)).config.discovery.layouts()
+
+
+def mom_config(data):
+    load(saved("config.toml", f'enforce.mom_config = "{saved("mom", data)}"'.encode()))
+
+
+def profile_csv(data):
+    series = read_profile(saved("profile.csv", data))
+    assert series.elapsed == sorted(series.elapsed)
+
+
+def environment(data):
+    for value in allowed_variables(data, VARIABLES["slurm"]).values():
+        assert len(value.encode().decode()) <= 256
+
+
+def request(data):
+    parse_request(data.decode(errors="replace"))
+
+
+def pbsnodes(data):
+    read_pbsnodes(data.decode(errors="replace"), {})
+
+
+def main():
+    name, corpus = sys.argv.pop(1), Path(sys.argv[1])
+    target = {"units": units_}.get(name) or globals()[name]
+    refusals = (UsageError, ValueError) if name in ("request", "pbsnodes") else UsageError
+    for number, seed in enumerate(SEEDS[name]):
+        (corpus / f"seed-{number}").write_bytes(seed)
+
+    def one_input(data):
+        with contextlib.suppress(refusals):
+            target(data)
+
+    atheris.Setup(sys.argv, one_input)
+    atheris.Fuzz()
+
+
+main()
