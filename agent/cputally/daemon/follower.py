@@ -18,8 +18,6 @@ from cputally.tracking.registrar import Registrar
 from cputally.tracking.tracker import Tracker
 from cputally.tracking.troubles import Troubles
 
-# The loop turns every second. After a longer silence, waiting events may be of any age.
-STALLED_AFTER = 2.5
 RESCAN_SHARE = 0.02  # of one CPU, at most, while watches are missing
 
 
@@ -39,7 +37,7 @@ class Follower:
         self._unwatched: set[LiveRun] = set()
         self._rescanned_at = self._rescan_took = 0.0
         self._overflows = 0
-        tracker.loop.on_readable(self.tree.inotify.fd, self._drain)
+        tracker.loop.on_readable(self.tree.inotify.fd, self.tree.drain)
         tracker.loop.on_readable(self.registrar.inotify.fd, self.registrar.drain)
 
     def start(self) -> None:
@@ -48,12 +46,13 @@ class Follower:
         self.bookkeeper.balance()
 
     def reconfigure(self) -> None:
-        self._drain()
+        self.tree.drain()
         self.untracked = set()
         self.tree.set_layouts(self._tracker.config.discovery.layouts())
 
     def tick(self) -> None:
         """Call every second or so."""
+        self.tree.drain()
         if (overflows := self._tracker.sampler.tally()[3]) > self._overflows:
             self._overflows = overflows
             self.trouble("overflow", "the sampler's inotify queue overflowed; reading every job")
@@ -69,17 +68,14 @@ class Follower:
             self.registrar.rescan()
             self._rescan_took = time.thread_time() - began
 
-    def _drain(self) -> None:
-        self.tree.drain(time.monotonic() - self._tracker.loop.turned_at < STALLED_AFTER)
-
     def _rescan_tree(self) -> None:
-        self._drain()
+        self.tree.drain()
         self.untracked = set()
         self.tree.rescan()
         self._rescanned_at = time.monotonic()
 
     def _catch_up(self) -> bool:
-        self._drain()
+        self.tree.drain()
         if self.tree.needs_rescan and not self.untracked:
             self._rescan_tree()
         return not self.untracked

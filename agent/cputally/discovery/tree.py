@@ -5,6 +5,7 @@ own subtree is ever seen.
 """
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from typing import Protocol
 from cputally.discovery.inotify import Inotify
 from cputally.discovery.schedulers import Layout
 from cputally.text import decode
+
+STALLED_AFTER = 2.5
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +76,7 @@ class CgroupTree:
         self.root = Directory(root, 0, 0, None, layouts)
         self._listener = listener
         self._by_watch: dict[int, Directory] = {}
+        self._drained_at = 0.0
         self._events_lost = False
         self.incomplete = True  # something is unwatched, unread or declined
 
@@ -80,14 +84,17 @@ class CgroupTree:
     def needs_rescan(self) -> bool:
         return self.incomplete or self._events_lost
 
-    def drain(self, punctual: bool = True) -> None:
-        """Handles waiting events. Unless `punctual`, they may be old."""
+    def drain(self) -> None:
+        """Call every second at least: events carry no time, so this is what dates them."""
+        began = time.monotonic()
         for event in self.inotify.read():
             if event.overflowed:
                 self._events_lost = True
                 self._listener.trouble("overflow", "the inotify queue overflowed; rescanning")
             elif event.is_directory and (parent := self._by_watch.get(event.watch)):
+                punctual = time.monotonic() - self._drained_at < STALLED_AFTER
                 self._reconcile(parent, event.name, event.appeared, punctual)
+        self._drained_at = began
 
     def rescan(self) -> None:
         inside_jobs = self.needs_rescan
