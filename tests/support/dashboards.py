@@ -1,10 +1,20 @@
-"""The shipped dashboards."""
+"""The shipped dashboards, and their queries."""
 
+import contextlib
 import json
+import math
+import re
+import time
 from pathlib import Path
+from urllib.parse import urlencode
+
+from tests.support.agent import fetch
+from tests.support.wait import wait_for
 
 PACKAGING = Path(__file__).parents[2] / "packaging"
 DASHBOARDS = {p.stem: json.loads(p.read_text()) for p in sorted(PACKAGING.glob("grafana/*.json"))}
+# Pressure is no controller, but a kernel may be built without it.
+FROM_CONTROLLERS = re.compile(r"cputally_job_(memory|oom|cpu_throttled|cpu_waiting)")
 
 
 def targets(dashboard):
@@ -14,3 +24,56 @@ def targets(dashboard):
 
 def query_variables(dashboard):
     return [v for v in dashboard["templating"]["list"] if v["type"] == "query"]
+
+
+def panel_queries(needing_controllers):
+    """The two answers together are every query: one half for the guest, and one for any host."""
+    return [
+        (name, title, target)
+        for name, dashboard in DASHBOARDS.items()
+        for title, target in targets(dashboard)
+        if bool(FROM_CONTROLLERS.search(target["expr"])) == needing_controllers
+    ]
+
+
+class Viewer:
+    """Asks Prometheus as Grafana would, with one node and one PBS job chosen."""
+
+    def __init__(self, server, agent, jobid):
+        self._server = server
+        self.chosen = {
+            "cluster": ".*",
+            "instance": agent.url.removeprefix("http://"),
+            "scheduler": "pbs",
+            "jobid": jobid,
+            "__range": "1h",
+            "__rate_interval": "4m",
+        }
+
+    def fill(self, query):
+        return re.sub(r"\$(\w+)", lambda match: self.chosen[match[1]], query)
+
+    def ask(self, path, **parameters):
+        with fetch(f"{self._server.url}/api/v1/{path}?{urlencode(parameters)}") as response:
+            return json.load(response)["data"]
+
+    def has_data(self, target):
+        query, now = self.fill(target["expr"]), time.time()
+        if target["range"]:
+            found = self.ask("query_range", query=query, start=now - 4, end=now, step=2)["result"]
+            points = [point for series in found for point in series["values"]]
+        else:
+            points = [series["value"] for series in self.ask("query", query=query)["result"]]
+        return any(math.isfinite(float(number)) for _, number in points)
+
+    def without_data(self, queries):
+        """Those that still give nothing after a patient wait."""
+        empty = list(queries)
+
+        def all_answered():
+            empty[:] = [query for query in empty if not self.has_data(query[-1])]
+            return not empty
+
+        with contextlib.suppress(AssertionError):
+            wait_for(all_answered)
+        return empty

@@ -1,4 +1,4 @@
-"""The dashboards' form. The guest suite `controllers` runs their queries."""
+"""The dashboards' form. tests/kernel and the guest run their queries."""
 
 import json
 import re
