@@ -42,7 +42,7 @@ def test_a_session_at_80_by_24(sandbox, serve):
         terminal.shows("by request", when=lambda screen: "NUMA" not in screen)
 
         terminal.press("/")
-        terminal.shows("Filter by")
+        terminal.shows("Filter by", "esc Clear filter")
         terminal.type("[/nope\r")
         terminal.shows('1 of 2 match "[/nope"', when=lambda screen: listed(screen) == ["9"])
         terminal.resize(160, 30)

@@ -46,7 +46,7 @@ class Top(App[None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("slash", "filter", "Filter"),
-        Binding("escape", "clear_filter", show=False),
+        Binding("escape", "clear_filter", "Clear filter"),
         Binding("s", "sort", "Sort"),
         Binding("r", "reverse", "Reverse"),
         Binding("m", "map", "Map"),
@@ -124,6 +124,8 @@ class Top(App[None]):
                 alarm.update(Text(text))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "clear_filter" and not (self._words.display or self._selection.words):
+            return False
         return not (self._detail and action in LIST_ACTIONS)
 
     @on(JobList.Opened)
@@ -137,6 +139,7 @@ class Top(App[None]):
 
     def on_input_changed(self, message: Input.Changed) -> None:
         self._selection.words = message.value
+        self.refresh_bindings()
         self._draw(from_top=True)
 
     def on_input_submitted(self) -> None:

@@ -45,8 +45,10 @@ class Feed:
         jobs = self._client.jobs()
         try:
             node = self._client.get("/api/v1/node", NODE.validate_json)
-        except CputallyError:  # the jobs stand without the map
-            node = None
+        except CputallyError as error:
+            if isinstance(error.__cause__, OSError):  # it has just gone away
+                raise
+            node = None  # the jobs stand without the map
         return Snapshot(time.monotonic(), jobs, node)
 
     def start(self, deliver: Callable[[Snapshot | CputallyError], object]) -> None:
