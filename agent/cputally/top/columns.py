@@ -21,6 +21,9 @@ COLOURS: dict[figures.Fit, str] = {
 }
 GAUGE_WIDTH = 7
 WIDEST_JOBID = 24
+# Columns of this priority and above come only after history and verdicts have had more room.
+EXTRA = 5
+BREATHING_ROOM = 15
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,12 @@ def _sparkline(job: Job, history: History, width: int) -> Text:
     return Text(history.sparkline(job, width), COLOURS[figures.fit(job)])
 
 
-def _notes(job: Job, *_: object) -> Text:
-    notes = [Text(verdict, f"bold {COLOURS['over']}") for verdict in figures.verdicts(job)]
-    return Text(", ").join([*notes, *map(Text, figures.remarks(job))])
+def _notes(job: Job, history: History, width: int) -> Text:
+    verdicts, remarks = figures.verdicts(job), figures.remarks(job)
+    if len(", ".join(verdicts + remarks)) > width:
+        verdicts = figures.verdicts(job, with_rules=False)
+    notes = [Text(verdict, f"bold {COLOURS['over']}") for verdict in verdicts]
+    return Text(", ").join([*notes, *map(Text, remarks)])
 
 
 def _number(
@@ -93,8 +99,9 @@ def fit_columns(width: int, jobs: Sequence[Job]) -> list[Column]:
     def spare() -> int:
         return width - sum(widths.values()) - len(widths) + 1
 
-    while spare() < 0 and (last := max(widths, key=lambda column: column.priority)).priority:
-        del widths[last]
+    for column in sorted(COLUMNS, key=lambda column: -column.priority):
+        if column.priority and spare() < (BREATHING_ROOM if column.priority >= EXTRA else 0):
+            del widths[column]
     extra = max(spare(), 0)
     if HISTORY in widths:
         widths[HISTORY] += min(extra // 3, LENGTH - HISTORY.width)

@@ -33,8 +33,8 @@ def fit(job: Job) -> Fit:
     return "under" if used < UNDERUSE * job.ncpus and not job.gpus else "fits"
 
 
-def verdicts(job: Job) -> list[str]:
-    broken = [f"{OUTCOMES[v.action]} ({v.rule})" for v in reversed(job.violations)]
+def verdicts(job: Job, with_rules: bool = True) -> list[str]:
+    broken = [OUTCOMES[v.action] + f" ({v.rule})" * with_rules for v in reversed(job.violations)]
     return broken + ["oom"] * bool(job.oom_kills)
 
 
