@@ -1,6 +1,5 @@
 """`cputally serve`: start, reload and stop."""
 
-import gc
 import logging
 import os
 import signal
@@ -97,7 +96,7 @@ class Agent:
         loop.every(lambda: min(1.0, tracker.config.discovery.rescan_interval), self._tick)
         if period := self._service_manager.watchdog_period:
             loop.every(lambda: period, self._feed_watchdog)
-        gc.freeze()
+        resources.calm_the_collector()
         tracker.sampler.start()
         try:
             self._find_jobs()

@@ -1,5 +1,6 @@
 """What the agent's process may use."""
 
+import gc
 import resource
 from typing import NamedTuple
 
@@ -33,3 +34,9 @@ def share_descriptors(hard: int, max_connections: int) -> Descriptors:
 def share_one_heap() -> None:
     """glibc gives each thread a heap of its own, and each keeps what one scrape left in it."""
     lib.mallopt(lib.M_ARENA_MAX, 1)
+
+
+def calm_the_collector() -> None:
+    """A scrape makes many objects and no cycles, so looking for cycles in them is waste."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -6,13 +6,20 @@ from prometheus_client import Metric
 from prometheus_client.samples import Sample
 
 Labels = dict[str, str]
+# Sample's own constructor is Python code, and would be a tenth of a scrape.
+_new_tuple = tuple.__new__
+_OPTIONAL_FIELDS = tuple(Sample._field_defaults.values())
 
 
 def family(name: str, documentation: str, series: Iterable[tuple[Labels, float | None]]) -> Metric:
     """A counter if its name ends in `_total`, else a gauge. A value of None gives no series."""
     kind = "counter" if name.endswith("_total") else "gauge"
     metric = Metric(name.removesuffix("_total"), documentation, kind)
-    metric.samples = [Sample(name, labels, value) for labels, value in series if value is not None]
+    metric.samples = [
+        _new_tuple(Sample, (name, labels, value, *_OPTIONAL_FIELDS))
+        for labels, value in series
+        if value is not None
+    ]
     return metric
 
 

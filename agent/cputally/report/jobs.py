@@ -45,7 +45,7 @@ def write_jobs(jobs: Iterable[Job], form: str, finished: bool) -> None:
 def _write_table(jobs: Iterable[Job], finished: bool) -> None:
     headers = ["JOBID", "RUN", "SCHEDULER", "USER", "ENDED" if finished else "STATE", "NAME"]
     headers += ["NCPUS", "AVERAGE" if finished else "USAGE", "CPUPERCENT", "CPUT", "WALLTIME"]
-    headers += ["EFFICIENCY", "PEAK MEM" if finished else "MEMORY", "NOTES"]
+    headers += ["EFF", "PEAK MEM" if finished else "MEMORY", "NOTES"]
     rows = (
         [
             job.jobid,

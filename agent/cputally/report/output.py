@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
-from tabulate import tabulate
+import tabulate
 
 from cputally.text import printable, spreadsheet_cell
 
 UNKNOWN = "-"
+tabulate.MIN_PADDING = 0  # columns are two spaces apart already
 
 
 def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], left: int) -> None:
@@ -19,7 +20,7 @@ def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], le
     cells = [[UNKNOWN if cell is None else printable(cell) for cell in row] for row in rows]
     sides = ["right" if left <= n < len(headers) - 1 else "left" for n in range(len(headers))]
     aligned = sides if cells else None
-    print(tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligned))
+    print(tabulate.tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligned))
 
 
 def write_csv(
