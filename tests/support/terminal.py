@@ -15,6 +15,8 @@ class Terminal:
         # A socket's path must be short, and pytest's folders are not.
         self._directory = tempfile.TemporaryDirectory(prefix="tmux")
         self._environment = os.environ | {"LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"} | (env or {})
+        for fixed_size in ("COLUMNS", "LINES"):  # xdist's workers inherit them from readline
+            self._environment.pop(fixed_size, None)
         script = f'{shlex.join(map(str, command))}; echo "exit status $?"; exec cat'
         columns, lines = size
         self._tmux("new-session", "-d", "-x", columns, "-y", lines, "-c", cwd or "/", script)
