@@ -18,7 +18,7 @@ def record(jobid, **fields):
 
 def batch_of(jobs, points=b""):
     entries = {job.key: Entry.of(job, 0.0, 0.004, None if job.final else b"{}") for job in jobs}
-    return Batch(entries, [(key, points) for key in entries if points])
+    return Batch(entries, profiles=[(key, points) for key in entries if points])
 
 
 def write_ledger(state_dir, jobs):

@@ -86,7 +86,15 @@ class LedgerReader:
 
     def runs_of(self, jobid: str) -> list[Job]:
         """Open runs too, as of their last checkpoint."""
-        return list(self._jobs("jobid = ? ORDER BY id", (jobid,)))
+        query = (
+            "SELECT record, state FROM runs LEFT JOIN checkpoints ON run_id = id AND ended IS NULL "
+            "WHERE jobid = ? ORDER BY id"
+        )
+        with self._errors():
+            return [
+                CHECKPOINT.validate_json(state).job() if state else Job.model_validate_json(record)
+                for record, state in self._rows(query, (jobid,))
+            ]
 
     def finished(self, wanted: RecordFilter) -> Iterator[Job]:
         values = wanted.model_dump(exclude_none=True)

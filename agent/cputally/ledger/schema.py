@@ -25,7 +25,7 @@ MIGRATIONS = (
         sequence INTEGER,    -- set once it is final, in the order of commits
         started REAL,        -- on the clock of its profile's points
         tick REAL,
-        record BLOB NOT NULL -- a model.job.Job in JSON
+        record BLOB NOT NULL -- a model.job.Job in JSON; while it runs, its checkpoint is newer
     );
     CREATE INDEX runs_by_job ON runs (jobid, scheduler, run);
     CREATE INDEX runs_by_end ON runs (ended) WHERE ended IS NOT NULL;

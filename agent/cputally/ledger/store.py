@@ -41,8 +41,17 @@ class Batch:
     """Committed as a whole, so that the books always agree with the records."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
+    progress: dict[str, bytes] = field(default_factory=dict)  # newer checkpoints, by key
     profiles: list[tuple[str, bytes]] = field(default_factory=list)
     books: bytes | None = None
+
+    def extend(self, later: "Batch") -> None:
+        for key in later.entries:
+            self.progress.pop(key, None)
+        self.entries |= later.entries
+        self.progress |= later.progress
+        self.profiles += later.profiles
+        self.books = later.books or self.books
 
 
 class Store:
@@ -113,6 +122,11 @@ class Store:
                         "INSERT OR REPLACE INTO checkpoints SELECT id, ? FROM runs WHERE key = ?",
                         (checkpoint, columns[0]),
                     )
+            database.executemany(
+                "UPDATE checkpoints SET state = ?2 "
+                "WHERE run_id = (SELECT id FROM runs WHERE key = ?1)",
+                batch.progress.items(),
+            )
             database.executemany(
                 "INSERT INTO profiles (run_id, points) SELECT id, ?2 FROM runs WHERE key = ?1",
                 batch.profiles,

@@ -122,9 +122,7 @@ class LedgerWriter:
 
     def _merge(self, backlog: Batch, batch: Batch, log_dropped: bool) -> int:
         """Returns how many records were dropped. A working ledger never needs to drop any."""
-        backlog.entries.update(batch.entries)
-        backlog.profiles += batch.profiles
-        backlog.books = batch.books or backlog.books
+        backlog.extend(batch)
         if self.healthy:
             return 0
         if sum(len(points) + 200 for _, points in backlog.profiles) > MAX_WAITING_PROFILE_BYTES:
@@ -175,7 +173,7 @@ class LedgerWriter:
             self._store = Store(self._path, check=self.healthy)
             if is_new:
                 self._on_new_file()
-        if self._backlog.entries or self._backlog.profiles or not self.healthy:
+        if self._backlog != Batch() or not self.healthy:
             self._store.write(self._backlog)
             self._backlog, self._waiting_records = Batch(), 0
         max_size, now = self.settings.max_size, time.monotonic()

@@ -1,5 +1,6 @@
 """One run's account: all that must outlive a restart, and how it becomes a Job."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -173,3 +174,6 @@ class Checkpoint:
     reading: Reading
     at: float
     parent_inode: int
+
+    def job(self) -> Job:
+        return self.run.job(self.reading, self.at, empty_after=math.inf)
