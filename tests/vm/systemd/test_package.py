@@ -99,6 +99,7 @@ def test_the_capabilities_are_enough_to_kill(service, slurm):
     if not service.metrics().value("agent_info", mode="on"):
         service.reload(ENFORCING)
     jobid, spin = spin_when_told(slurm, f"trap ': >{mark}' TERM")
+    service.job(jobid, user="alice")  # in the guest, slurmstepd's own start would break the rule
     service.register(jobid, "--ncpus", "0.25", "--queue", "strict")
     spin()
     slurm.wait_for_state(jobid, "FAILED")
