@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from cputally import __version__
-
-CHECKOUT = Path(__file__).parents[2]
+from tests.install.checkout import CHECKOUT, copy_checkout
 
 
 def run(*command, cwd="/"):
@@ -23,12 +22,7 @@ def run(*command, cwd="/"):
 
 @pytest.fixture
 def source(tmp_path):
-    """What a clone would have, with edits that are not yet committed."""
-    for name in run("git", "ls-files", "-z", cwd=CHECKOUT).split("\0")[:-1]:
-        if (CHECKOUT / name).exists():
-            (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, tmp_path / "source" / name)
-    return tmp_path / "source"
+    return copy_checkout(tmp_path / "source")
 
 
 def pip(venv, *arguments):

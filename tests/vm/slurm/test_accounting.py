@@ -21,7 +21,8 @@ def slurm_start(slurm, jobid):
 
 def test_a_batch_job_with_steps_agrees_with_sstat_and_scontrol(slurm, agent, public_dir):
     public_dir.chmod(0o777)
-    script = f'touch {public_dir}/began; {BURN}; srun sh -c "{BURN}; touch {public_dir}/burnt; exec sleep 999"'
+    step = f"{BURN}; touch {public_dir}/burnt; exec sleep 999"
+    script = f'touch {public_dir}/began; {BURN}; srun sh -c "{step}"'
     jobid = slurm.submit(script, "-c4", "--job-name=fold", "--account=bio")
     wait_for((public_dir / "burnt").exists)
     job = agent.job(jobid, user="alice", name="fold", account="bio", queue="batch", state="running")
