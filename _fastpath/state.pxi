@@ -112,6 +112,7 @@ cdef struct sampler_t:
     Py_ssize_t count
     Py_ssize_t capacity
     int inotify_fd
+    int64_t quiet_at  # events carry no time, but none that waits is older than this
     int wake_fd
     int notice_fd
     (gate_t *)[GATE_BUCKETS] buckets

@@ -5,6 +5,7 @@ cdef enum:
     SETTLE_DELAY = 3 * MILLISECOND
     # A long sweep looks for ending jobs this often, for their cgroups are about to go.
     PROBES_BETWEEN_EVENTS = 512
+    EVENT_READS = 64  # a whole default queue; a flood cannot hold up sweeps for longer
     CACHE_LINE = 64
 
 
@@ -23,7 +24,6 @@ cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
 cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept nogil:
     cdef probe_t *probe = gate.probe
     cdef bint was_empty = probe.empty
-    cdef int64_t last_seen = probe.figures.at
     cdef int directory = open_cgroup(probe)
     # The gate comes first: only counters read after `populated 0` are known to be the last.
     if (directory < 0 or not read_gate(gate, directory)) and gate.number == 0:
@@ -37,8 +37,8 @@ cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept 
     if probe.empty != was_empty:
         add_point(sampler, probe)
     # After a stall, a job that has stopped is not billed for time that nobody saw it run.
-    cdef bint stalled = clock - last_seen > 2 * pace.interval + SECOND
-    report_gate(sampler, gate, last_seen if stalled and gate.state != POPULATED else 0)
+    cdef bint stalled = clock - sampler.quiet_at > 2 * pace.interval + SECOND
+    report_gate(sampler, gate, sampler.quiet_at if stalled and gate.state != POPULATED else 0)
     if not gate.state & POPULATED and sampler.settle_head - sampler.settle_tail < SETTLE_SLOTS:
         sampler.settles[sampler.settle_head % SETTLE_SLOTS] = settle_t(
             clock + SETTLE_DELAY, gate.wd)
@@ -56,7 +56,7 @@ cdef void recover_from_overflow(sampler_t *sampler) noexcept nogil:
     pthread_mutex_unlock(&sampler.lock)
 
 
-cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
+cdef bint handle_some_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
     cdef uint64_t[512] aligned
     cdef Py_ssize_t length = read(sampler.inotify_fd, aligned, sizeof(aligned))
     cdef Py_ssize_t offset = 0
@@ -72,6 +72,16 @@ cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
             if gate != NULL:
                 gate_changed(sampler, gate, pace)
                 pthread_mutex_unlock(&gate.probe.lock)
+    return length == sizeof(aligned)
+
+
+cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
+    cdef int64_t began = monotonic_ns()
+    cdef int _read
+    for _read in range(EVENT_READS):
+        if not handle_some_events(sampler, pace):
+            break
+    sampler.quiet_at = began
 
 
 cdef int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
@@ -156,8 +166,9 @@ cdef void *sample_until_stopped(void *argument) noexcept nogil:
     cdef pace_t pace
     cdef timespec timeout
     cdef uint64_t wakes
-    cdef int64_t wait, worked, cpu_time = 0, rested = 0, deadline = INT64_MAX
+    cdef int64_t now, wait, worked, cpu_time = 0, rested = 0, deadline = INT64_MAX
     cdef bint stopping = False
+    sampler.quiet_at = monotonic_ns()
     sources[0].revents = POLLIN
     while True:
         if sources[0].revents:
@@ -177,7 +188,10 @@ cdef void *sample_until_stopped(void *argument) noexcept nogil:
             rested = monotonic_ns() + min((worked + cpu_time) // 2, <int64_t>SECOND)
             deadline = next_deadline(sampler, deadline, pace.interval, rested)
         wait = min(max(deadline, rested), settle(sampler, &pace))
-        wait = max(wait - monotonic_ns(), 0)
+        now = monotonic_ns()
+        wait = max(wait - now, 0)
         timeout.tv_sec, timeout.tv_nsec = wait // SECOND, wait % SECOND
-        if ppoll(sources, 2, &timeout, NULL) <= 0:
+        if ppoll(sources, 2, &timeout, NULL) < 0:
             sources[0].revents = sources[1].revents = 0
+        elif not sources[1].revents:
+            sampler.quiet_at = now

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 
 from tests.support.cgroups import NOBODY, PBS_JOBS, SLURM_SCOPE
@@ -184,3 +185,23 @@ def test_what_a_job_makes_in_its_own_subtree_is_never_seen(sandbox, serve):
     job.make("step_0/user").sleep()
     wait_for(lambda: agent.watches() == watches + 2)
     assert found(agent) == {("slurm", "40")}
+
+
+def test_a_job_that_root_began_is_its_users(sandbox, serve):
+    agent = serve()
+    job = sandbox.pbs_job("1.s")
+    job.sleep(env={"PBS_QUEUE": "q"})
+    agent.job("1.s", user="root", queue="q")
+    job.sleep(uid=NOBODY)
+    agent.job("1.s", user="nobody")
+
+
+def test_a_name_used_twice_before_the_agent_looks_gives_two_runs(sandbox, serve):
+    sandbox.make(PBS_JOBS)
+    agent = serve()
+    agent.pause()
+    sandbox.pbs_job("1.s").remove()
+    sandbox.pbs_job("1.s")
+    agent.process.send_signal(signal.SIGCONT)
+    agent.job("1.s", final=True, exact=False)
+    agent.job("1.s", final=False)

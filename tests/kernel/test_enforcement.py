@@ -3,9 +3,12 @@
 import json
 import signal
 import sys
+import time
 
 import pytest
 
+from cputally.host.registry import Registry
+from cputally.registration import Registration
 from tests.support.cgroups import NOBODY, SPIN, Cgroup
 from tests.support.wait import wait_for
 
@@ -150,10 +153,17 @@ def test_a_kill_under_way_outlives_a_crash(sandbox, serve):
     assert offender.wait() == -signal.SIGKILL
 
 
-def test_turning_enforcement_off_calls_off_a_kill(sandbox, serve):
+@pytest.mark.parametrize("pardon", ["mode", "ncpus", "layout"])
+def test_lifting_or_raising_the_limit_calls_off_a_kill(sandbox, serve, pardon):
     agent = serve(policy(kill_delay="2s"))
     _, offender = condemned(sandbox, agent)
-    assert "no SIGKILL" in agent.reload(policy("off"))
+    if pardon == "ncpus":
+        Registry(agent.run_dir).write(Registration("1.s", ncpus=2))
+    else:
+        agent.reload(
+            policy("off") if pardon == "mode" else policy(more="[discovery]\nschedulers = []")
+        )
+    wait_for(lambda: "no SIGKILL" in agent.log)
     then = agent.job("1.s")["walltime"]
     agent.job("1.s", when=lambda seen: seen["walltime"] > then + 2.2)
     assert offender.poll() is None
@@ -192,3 +202,34 @@ def test_a_verdict_command_that_hangs_is_killed_and_delays_nothing(sandbox, serv
     _, offender = condemned(sandbox, agent)
     assert offender.wait() == -signal.SIGKILL
     wait_for(lambda: "was killed at its time limit" in agent.log)
+
+
+def test_it_does_not_act_until_its_intent_is_saved(sandbox, serve):
+    agent = serve(policy())
+    (agent.state_dir / "intents").touch()
+    _, offender = condemned(sandbox, agent)
+    assert verdicts(polled_often(agent, "1.s")) == [("cpuburst", "impossible")]
+    (agent.state_dir / "intents").unlink()
+    assert offender.wait() == -signal.SIGKILL
+
+
+def test_a_process_that_cannot_be_signalled_is_still_killed(sandbox, serve):
+    agent = serve(policy(), prefix=["setpriv", "--bounding-set=-kill"])
+    agent.register("1.s", SMALL)
+    (offender,) = sandbox.pbs_job("1.s").spin(uid=NOBODY)
+    assert offender.wait() == -signal.SIGKILL
+
+
+def test_walltime_that_passed_during_a_stall_is_not_held_against_a_job(sandbox, serve):
+    agent = serve('[enforce]\nmode = "on"\nwalltime = true')
+    agent.register("1.s", "--walltime=3s", "--enforce-time")
+    job = sandbox.pbs_job("1.s")
+    sleeper = job.sleep()
+    agent.job("1.s", user="root")
+    agent.pause()
+    job.freeze()
+    time.sleep(3)
+    job.freeze(False)
+    agent.process.send_signal(signal.SIGCONT)
+    assert sleeper.wait() == -signal.SIGTERM
+    assert agent.job("1.s")["violations"][0]["elapsed_seconds"] > 6

@@ -99,13 +99,17 @@ def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     busy, ending = sandbox.pbs_job("busy"), sandbox.pbs_job("ending")
     busy.spin()
     ending.sleep()
-    emptying = sandbox.pbs_job("emptying")
-    emptying.sleep()
+    # More events than one read of the queue returns.
+    emptying = [sandbox.pbs_job(f"emptying{number}") for number in range(300)]
+    for job in emptying:
+        job.sleep()
+    agent.job("emptying299", user="root")
     start = agent.job("busy", when=lambda job: job["peak_cpus"])["start"]
-    agent.process.send_signal(signal.SIGSTOP)
+    agent.pause()
     stopped = time.time()
     ending.remove()
-    emptying.empty()
+    for job in emptying:
+        job.write("cgroup.kill", "1")
     sandbox.pbs_job("new").sleep()
     made = time.time()
     time.sleep(seconds)
@@ -115,8 +119,9 @@ def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     record = agent.record("ending")
     assert (record["end_estimated"], record["exact"]) == (True, False)
     assert record["end"] <= stopped + 0.1
-    emptied = agent.job("emptying", end_estimated=True)
-    assert emptied["start"] + emptied["walltime"] <= stopped + 0.1
+    wait_for(lambda: sum(job["end_estimated"] for job in agent.jobs()) == 301)
+    emptied = (job for job in agent.jobs() if job["end_estimated"])
+    assert max(job["start"] + job["walltime"] for job in emptied) <= stopped + 0.1
     later = busy.cput + 0.5
     job = agent.job("busy", start=start, when=lambda job: job["cput"] > later)
     assert job["violations"] == []

@@ -13,6 +13,7 @@ from tests.support.wait import wait_for
 def finish_job(sandbox, agent, jobid):
     job = sandbox.pbs_job(jobid)
     job.burn(0.02)
+    job.empty()
     agent.job(jobid, when=lambda seen: seen["cput"] == job.cput)
     job.remove()
     wait_for(lambda: f'"jobid":"{jobid}"' in agent.log)
@@ -46,6 +47,8 @@ def test_on_a_full_disk_records_wait_and_then_arrive(sandbox, on_small_disk):
 def test_on_a_read_only_disk_the_agent_goes_on_and_the_ledger_still_reads(sandbox, serve):
     agent = serve()
     finish_job(sandbox, agent, "before")
+    sandbox.pbs_job("during").sleep()
+    agent.job("during")
     agent.stop()
     read_only = ["unshare", "--mount", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"']
     agent.prefix = [*read_only, agent.state_dir]
@@ -53,9 +56,13 @@ def test_on_a_read_only_disk_the_agent_goes_on_and_the_ledger_still_reads(sandbo
     finish_job(sandbox, agent, "during")
     assert agent.metrics().value("ledger_up") == 0
     assert [record["jobid"] for record in agent.records()] == ["before"]
+    (logged,) = (line for line in agent.log.splitlines() if '"jobid":"during"' in line)
+    agent.stop()
+    agent.start()
     remount = ["mount", "-o", "remount,bind,rw", agent.state_dir]
     subprocess.run(["nsenter", "--mount", "--target", str(agent.process.pid), *remount], check=True)
-    agent.record("during")
+    assert agent.record("during") == json.loads(logged)
+    assert agent.log.count('"jobid":"during"') == 1
 
 
 @pytest.mark.parametrize("offset", [0, 3 * 4096])

@@ -66,7 +66,7 @@ def test_out_of_inotify_watches(sandbox, serve, name, value):
 def test_an_overflowed_event_queue(sandbox, serve):
     ending = sandbox.pbs_job("ending")
     agent = serve("[discovery]\nrescan_interval = 3600")
-    agent.process.send_signal(signal.SIGSTOP)
+    agent.pause()
     noise = sandbox.root.path / "noise"
     for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2 + 1):
         noise.mkdir()

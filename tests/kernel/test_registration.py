@@ -44,6 +44,8 @@ def test_a_requeued_job_inherits_nothing_even_across_a_crash(sandbox, serve):
     job.remove()
     job, _ = sandbox.slurm_job(1)
     assert agent.job(1, run=2)["ncpus"] is None
+    agent.register(1, "--ncpus=2")
+    agent.job(1, run=2, ncpus=2)
     agent.stop()
     agent.register(1, "--ncpus=3")
     job.remove()
@@ -116,6 +118,7 @@ def test_register_does_not_import_pydantic_and_an_id_is_never_a_path(tmp_path):
     done = subprocess.run(
         [*command, "--run-dir", tmp_path], capture_output=True, text=True, check=True
     )
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "-", *done.args], check=True)
     assert "cputally.host.registry" in done.stderr
     assert "pydantic" not in done.stderr
     assert [path.parent.name for path in tmp_path.rglob("*.json")] == ["pending"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -100,6 +101,11 @@ class AgentProcess:
     def stop(self):
         self.process.terminate()
         assert self.process.wait(PATIENCE) == 0, self.log
+
+    def pause(self):
+        """Returns once every thread stands still."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def kill(self):
         self.process.kill()

@@ -9,6 +9,7 @@ from cputally.config.schema import Ledger
 from cputally.ledger import schema, writer
 from cputally.ledger.lock import StateLock
 from cputally.ledger.reader import LedgerReader
+from cputally.ledger.spool import Spool
 from cputally.ledger.store import Store
 from cputally.model.records import RecordFilter, RecordQuery
 from cputally.tracking.troubles import Troubles
@@ -69,7 +70,7 @@ def test_records_wait_in_a_bounded_queue(tmp_path, monkeypatch):
     state = tmp_path / "state"
     state.touch()
     ledger = writer.LedgerWriter(
-        state, Ledger(max_age=0), StateLock(state), Troubles(), lambda: None
+        state, Ledger(max_age=0), StateLock(state), Spool(tmp_path, state), Troubles(), lambda: None
     )
     ledger.start()
     ledger.opened.wait()

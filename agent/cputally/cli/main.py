@@ -55,8 +55,16 @@ def build_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
     return parser
 
 
+def _replace_closed_streams() -> None:
+    """A prolog may run with none. The next file opened must not take a stream's place."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    _replace_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     arguments = build_parser(argv[:1]).parse_args(argv)
     try:

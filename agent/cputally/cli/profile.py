@@ -45,9 +45,9 @@ def _cpu_limits(job: Job, policy: Enforce) -> dict[str, float]:
     """Those of the config in force, unless the job's own verdict says otherwise."""
     knobs = policy.thresholds(job.queue)
     limits: dict[str, float] = {}
-    for rule, limit in (("cpuburst", rules.burst_limit), ("cpuaverage", rules.average_limit)):
+    for rule in CPU_RULES:
         if job.threads and rule in knobs.rules:
-            limits[rule] = limit(knobs, job.threads).cpus
+            limits[rule] = rules.cpu_limit(rule, knobs, job.threads).cpus
     return limits | {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
 
 

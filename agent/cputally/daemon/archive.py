@@ -9,9 +9,10 @@ from cputally.config.schema import Config
 from cputally.errors import CputallyError
 from cputally.exporter.source import LedgerStatus
 from cputally.ledger.lock import StateLock
-from cputally.ledger.reader import LedgerReader
+from cputally.ledger.reader import BOOKS, LedgerReader
 from cputally.ledger.recorder import Recorder
 from cputally.ledger.schema import Damaged, LedgerError
+from cputally.ledger.spool import Spool
 from cputally.ledger.writer import LedgerWriter, log_record
 from cputally.model.books import Books
 from cputally.model.job import Job
@@ -64,22 +65,28 @@ class NoArchive(Observer):
 class Archive(NoArchive):
     def __init__(self, config: Config, loop: Loop, lock: StateLock, troubles: Troubles) -> None:
         super().__init__(config)
+        spool = Spool(config.run_dir, config.state_dir)
         self._writer = LedgerWriter(
-            config.state_dir, config.ledger, lock, troubles, lambda: loop.post(self._on_new_file)
+            config.state_dir,
+            config.ledger,
+            lock,
+            spool,
+            troubles,
+            lambda: loop.post(self._on_new_file),
         )
         self._reader: LedgerReader | None = None  # the main thread's
         self._recorder: Recorder | None = None
 
     def open(self, boot_id: str) -> tuple[Books, list[Checkpoint], list[Job]]:
-        self._writer.start()
+        unsaved = self._writer.start()
         self._writer.opened.wait(WAIT_TO_OPEN)
         exporter = self.config.exporter
         try:
             with LedgerReader(self.config.state_dir) as reader:
-                books = reader.books()
+                books = BOOKS.validate_json(unsaved.books) if unsaved.books else reader.books()
                 return (
                     books if books and books.boot_id == boot_id else Books(boot_id),
-                    reader.checkpoints(),
+                    [c for c in reader.checkpoints() if c.run.key not in unsaved.entries],
                     reader.latest_records(time.time() - exporter.linger, exporter.max_lingering),
                 )
         except LedgerError as error:

@@ -93,7 +93,12 @@ class CgroupTree:
                 self._listener.trouble("overflow", "the inotify queue overflowed; rescanning")
             elif event.is_directory and (parent := self._by_watch.get(event.watch)):
                 punctual = time.monotonic() - self._drained_at < STALLED_AFTER
+                known = parent.children.get(event.name)
                 self._reconcile(parent, event.name, event.appeared, punctual)
+                # The removal was not this job's, so another had its name before it.
+                outlived = known and not event.appeared and parent.children.get(event.name) is known
+                if known and outlived and known.is_job:
+                    self._listener.missed(known)
         self._drained_at = began
 
     def rescan(self) -> None:

@@ -71,7 +71,7 @@ def _signal_members(job: int, cgroup: str, pids: list[int], number: signal.Signa
                 stack.callback(os.close, handles[pid])
         # A pid that is still a member now was not reused before its descriptor was opened.
         for pid in handles.keys() & set(cgroupfs.member_pids(job, cgroup)) - {os.getpid()}:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # cgroup.kill needs no permission
                 signal.pidfd_send_signal(handles[pid], number)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cputally.enforce import actions, rules
 from cputally.enforce.hands import Hands, Impossible
 from cputally.enforce.intents import Intents
-from cputally.enforce.terms import CpuTerms, HardTerms, cpu_terms, hard_terms
+from cputally.enforce.terms import CpuTerms, HardTerms, cpu_terms, hard_terms, killing_limit
 from cputally.model.job import ACTIONS, CPU_RULES, RULES, Action, Job, Verdict, Violation
 from cputally.tracking.live import LiveRun, Observer, Read
 from cputally.tracking.tracker import Tracker
@@ -17,6 +17,7 @@ from cputally.tracking.troubles import Troubles
 log = logging.getLogger(__name__)
 
 SHORTEST_WAIT = 0.05
+RETRY_AFTER = 2.0
 
 
 @dataclass(slots=True)
@@ -30,6 +31,7 @@ class Case:
     cpu_settled: bool = False
     condemned: bool = False
     killed: bool = False
+    failed: frozenset[Action] = frozenset()
     confined: bool = False
     hard_ticket: object = None  # names the timer of the next check
 
@@ -70,9 +72,14 @@ class Enforcer(Observer):
         if self._stopped:
             return
         cpu = hard = None
-        if live.layout.payload is not None:
+        # A job outlives the layout that found it, but is no longer enforced by it.
+        in_force = self._own_limits or live.layout in self._tracker.layouts
+        if in_force and live.layout.payload is not None:
             policy = self._tracker.config.enforce
             cpu, hard = cpu_terms(policy, live.run), hard_terms(policy, live.run, self._own_limits)
+        if live.cap and live.probe.limits()[2] != live.cap.written:
+            self.hands.lift(live)
+            self._cases.pop(live.token, None)
         self._undo_what_terms_forbid(live, cpu, hard)
         if not cpu and not hard:
             self._cases.pop(live.token, None)
@@ -100,13 +107,11 @@ class Enforcer(Observer):
         ):
             self.hands.lift(live)
         if kill := self.hands.kills.get(live.token):
-            if kill.rule in CPU_RULES:
-                kills = cpu and cpu.acting and cpu.thresholds.action == "kill"
-                stands = cpu and kills and getattr(cpu.thresholds, kill.rule)
-            else:
-                stands = hard and hard.acting and getattr(hard, kill.rule)
-            if not stands:
-                log.info("%s: the %s rule no longer holds, so no SIGKILL", live.label, kill.rule)
+            limit = killing_limit(kill.rule, cpu, hard)
+            if limit is None or limit > kill.limit:
+                log.info(
+                    "%s: its %s limit is lifted or raised, so no SIGKILL", live.label, kill.rule
+                )
                 self.hands.call_off_kill(live)
 
     def _keep_judging(self, live: LiveRun, case: Case, terms: CpuTerms) -> None:
@@ -135,6 +140,13 @@ class Enforcer(Observer):
             self._troubles.report("enforcement", f"{live.label}: cannot confine it: {reason}")
 
     def polled(self, live: LiveRun, read: Read) -> None:
+        policy, run = self._tracker.config.enforce, live.run
+        if policy.mode != "off" and policy.exempt.users and not (run.registration.user or run.user):
+            self._troubles.report(
+                "enforcement",
+                f"jobs of uid {run.uid} are not judged: it has no name, so it may be in "
+                "enforce.exempt.users. Check the name service, or register jobs with --user",
+            )
         case = self._cases.get(live.token)
         if not case or not case.cpu:
             return
@@ -148,8 +160,8 @@ class Enforcer(Observer):
             live.read_now(slow_files=True)
             self._tracker.handle_notices()
             if self._cases.get(live.token) is case and case.judge is judge:
-                case.cpu_settled = True
-                self._carry_out(live, case, verdict, case.cpu.acting, case.cpu.thresholds.action)
+                terms = case.cpu
+                self._carry_out(live, case, verdict, terms.acting, terms.thresholds.action)
 
     def _is_condemned(self, live: LiveRun, case: Case) -> bool:
         return case.condemned or live.token in self.hands.kills
@@ -163,6 +175,7 @@ class Enforcer(Observer):
         live, case = self._tracker.live.get(token), self._cases.get(token)
         if not live or not case or not case.hard or case.hard_ticket is not ticket:
             return
+        self._tracker.allow_for_stall()
         terms, case.hard_ticket = case.hard, None
         if not live.run.clock.running or not live.payloads or self._is_condemned(live, case):
             return
@@ -178,8 +191,8 @@ class Enforcer(Observer):
             wait = min(wait, terms.walltime - seen)
         if verdict:
             self._carry_out(live, case, verdict, terms.acting, "kill")
-        else:
-            self._plan_hard_check(live, case, max(wait, SHORTEST_WAIT))
+        if not case.condemned:
+            self._plan_hard_check(live, case, RETRY_AFTER if verdict else max(wait, SHORTEST_WAIT))
 
     def _judge_memory(self, live: LiveRun, limit: int, period: float) -> Verdict | None:
         resident = live.reading().resident
@@ -199,21 +212,24 @@ class Enforcer(Observer):
         self, live: LiveRun, case: Case, verdict: Verdict, acting: bool, meant: Action
     ) -> None:
         action, detail = meant, None
-        case.condemned = meant == "kill"
         try:
             if not acting:
                 action, detail = "warn", f'mode "on" would {meant} it'
             elif meant == "kill":
-                detail = self.hands.kill(
-                    live, verdict.rule, self._tracker.config.enforce.kill_delay
-                )
+                detail = self.hands.kill(live, verdict, self._tracker.config.enforce.kill_delay)
                 case.killed = True
             elif case.cpu:
                 detail = self.hands.cap(live, case.cpu.threads)
         except Impossible as reason:
             action, detail = "impossible", f"cannot {meant} it: {reason}"
+        else:
+            case.condemned = meant == "kill"
+            case.cpu_settled |= verdict.rule in CPU_RULES
+        # What was impossible is tried again, for as long as the job is over its limit.
+        is_retry = action == "impossible" and meant in case.failed
+        case.failed |= {meant} if action == "impossible" else set()
         run = live.run
-        if any((known.rule, known.action) == (verdict.rule, action) for known in run.violations):
+        if is_retry or any((v.rule, v.action) == (verdict.rule, action) for v in run.violations):
             if action in ("throttle", "kill"):
                 log.info("%s: %s", live.label, detail)
             return

@@ -66,8 +66,7 @@ def explain(
 def trips_after(
     rule: Rule, knobs: Thresholds, smoothing: Smoothing, ncpus: float, load: float
 ) -> float | None:
-    limit = rules.burst_limit if rule == "cpuburst" else rules.average_limit
-    if not limit(knobs, ncpus).broken_by(load):
+    if not rules.cpu_limit(rule, knobs, ncpus).broken_by(load):
         return None
     alone = knobs.model_copy(update={name: name == rule for name in CPU_RULES})
     judge = rules.CpuJudge(alone, smoothing, ncpus, 0.0, 0.0, 0.0)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from cputally.enforce import actions
 from cputally.enforce.intents import Intent, Intents, Kill
-from cputally.model.job import Rule
+from cputally.model.job import Verdict
 from cputally.tracking.live import Cap, LiveRun
 from cputally.tracking.tracker import Tracker
 from cputally.tracking.troubles import Troubles
@@ -79,6 +79,8 @@ class Hands:
             with actions.opened(live.path, live.run.inode) as job:
                 if actions.lift(job, live.cap):
                     log.info("%s: lifted the cap", live.label)
+                else:
+                    log.info("%s: somebody else has replaced its cap", live.label)
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -91,11 +93,12 @@ class Hands:
         with suppress(OSError):
             self._save(live)
 
-    def kill(self, live: LiveRun, rule: Rule, delay: float) -> str:
+    def kill(self, live: LiveRun, verdict: Verdict, delay: float) -> str:
         """Returns what was done, or raises Impossible."""
         if not live.payloads:
             raise Impossible("no process is in the job's payload, and nothing else is signalled")
-        kill = self.kills[live.token] = Kill(rule=rule, due=time.monotonic() + delay)
+        kill = Kill(rule=verdict.rule, limit=verdict.limit, due=time.monotonic() + delay)
+        self.kills[live.token] = kill
         try:
             self._save(live)
             with actions.opened(live.path, live.run.inode) as job:

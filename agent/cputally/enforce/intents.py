@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 class Kill(BaseModel):
     rule: Rule
+    limit: float
     due: float  # when SIGKILL follows, on the monotonic clock
 
 

@@ -55,6 +55,10 @@ def average_limit(knobs: Knobs, ncpus: float) -> CpuLimit:
     return CpuLimit(ncpus, "average", knobs.average_cpufactor, knobs.average_percent_over)
 
 
+def cpu_limit(rule: Rule, knobs: Knobs, ncpus: float) -> CpuLimit:
+    return (burst_limit if rule == "cpuburst" else average_limit)(knobs, ncpus)
+
+
 def judge_burst(knobs: Knobs, ncpus: float, percent: float) -> Verdict | None:
     limit, cpus = burst_limit(knobs, ncpus), percent / 100
     if not limit.broken_by(cpus):

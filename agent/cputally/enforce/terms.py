@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from cputally.config.enforce import Enforce, Exempt, Thresholds
+from cputally.enforce.rules import cpu_limit
 from cputally.model.cpupercent import Smoothing
+from cputally.model.job import CPU_RULES, Rule
 from cputally.model.run import Run
 
 
@@ -80,3 +82,14 @@ def hard_terms(policy: Enforce, run: Run, own_limits: bool) -> HardTerms | None:
             given.walltime if rules.walltime and given.enforce_time else None,
         )
     return terms if terms.mem or terms.cput or terms.walltime else None
+
+
+def killing_limit(rule: Rule, cpu: CpuTerms | None, hard: HardTerms | None) -> float | None:
+    """The limit above which these terms kill by this rule, if they do."""
+    if rule not in CPU_RULES:
+        return getattr(hard, rule) if hard and hard.acting else None
+    if not (
+        cpu and cpu.acting and cpu.thresholds.action == "kill" and rule in cpu.thresholds.rules
+    ):
+        return None
+    return cpu_limit(rule, cpu.thresholds, cpu.threads).cpus

@@ -45,6 +45,10 @@ class Batch:
     profiles: list[tuple[str, bytes]] = field(default_factory=list)
     books: bytes | None = None
 
+    @property
+    def finals(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.checkpoint is None]
+
     def extend(self, later: "Batch") -> None:
         for key in later.entries:
             self.progress.pop(key, None)

@@ -11,6 +11,7 @@ from cputally.config.schema import Ledger
 from cputally.errors import CputallyError
 from cputally.ledger import schema
 from cputally.ledger.lock import StateLock
+from cputally.ledger.spool import Spool
 from cputally.ledger.store import Batch, Entry, Store, set_aside
 from cputally.model.job import Job
 from cputally.tracking.troubles import Troubles
@@ -34,6 +35,7 @@ class LedgerWriter:
         state_dir: Path,
         settings: Ledger,
         lock: StateLock,
+        spool: Spool,
         troubles: Troubles,
         on_new_file: Callable[[], None],
     ) -> None:
@@ -43,6 +45,8 @@ class LedgerWriter:
         self.dropped = 0
         self._path = state_dir / schema.FILE_NAME
         self._state_lock = lock
+        self._spool = spool
+        self._spooled = False
         self._troubles = troubles
         self._on_new_file = on_new_file
         self._store: Store | None = None
@@ -61,11 +65,16 @@ class LedgerWriter:
     def waiting(self) -> int:
         return self._waiting_records + self._incoming_entries
 
-    def start(self) -> None:
+    def start(self) -> Batch:
+        """Returns what the last agent left unsaved, which is newer than the ledger."""
+        unsaved = self._spool.load()
+        self._backlog.extend(unsaved)
+        self._waiting_records, self._spooled = len(unsaved.entries), bool(unsaved.entries)
         self._thread.start()
+        return unsaved
 
     def submit(self, batch: Batch) -> None:
-        finals = sum(entry.checkpoint is None for entry in batch.entries.values())
+        finals = len(batch.finals)
         with self._changed:
             if len(self._incoming) > 16:  # the thread hangs on the disk
                 self.healthy = False
@@ -87,7 +96,10 @@ class LedgerWriter:
             self._changed.notify()
         self._thread.join(timeout)
         if self.waiting:
-            log.error("%d records did not reach the ledger; the log has them", self.waiting)
+            unsaved = Batch()
+            for batch in (self._backlog, *self._incoming):
+                unsaved.extend(batch)
+            self._spool.save(unsaved)
 
     def _work(self) -> None:
         stopping = False
@@ -118,7 +130,7 @@ class LedgerWriter:
             self._incoming_entries = 0
         for batch in batches:
             self._waiting_records -= self._merge(self._backlog, batch, log_dropped=False)
-        return [e for batch in batches for e in batch.entries.values() if e.checkpoint is None]
+        return [entry for batch in batches for entry in batch.finals]
 
     def _merge(self, backlog: Batch, batch: Batch, log_dropped: bool) -> int:
         """Returns how many records were dropped. A working ledger never needs to drop any."""
@@ -127,8 +139,7 @@ class LedgerWriter:
             return 0
         if sum(len(points) + 200 for _, points in backlog.profiles) > MAX_WAITING_PROFILE_BYTES:
             del backlog.profiles[: len(backlog.profiles) // 2 + 1]
-        finals = [entry for entry in backlog.entries.values() if entry.checkpoint is None]
-        excess = finals[MAX_WAITING_RECORDS:]
+        excess = backlog.finals[MAX_WAITING_RECORDS:]
         for entry in excess:
             del backlog.entries[entry.key]
             if log_dropped and self.settings.log_records:
@@ -176,6 +187,9 @@ class LedgerWriter:
         if self._backlog != Batch() or not self.healthy:
             self._store.write(self._backlog)
             self._backlog, self._waiting_records = Batch(), 0
+            if self._spooled:
+                self._spool.clear()
+                self._spooled = False
         max_size, now = self.settings.max_size, time.monotonic()
         if 0 < max_size < self._store.size() or now - self._pruned_at >= PRUNE_BY_AGE_EVERY:
             self._pruned_at = now

@@ -26,6 +26,7 @@ class Inquiry:
     under_way: bool = False
     again: bool = False
     retry_set: bool = False
+    cput: float | None = None  # at the latest look
 
 
 class Identifier(Observer):
@@ -55,7 +56,7 @@ class Identifier(Observer):
         if not inquiry:
             return
         payloads = len(live.payloads) if live.populated else -1
-        is_known = live.run.uid and not live.awaiting and _is_identified(live)
+        is_known = not live.awaiting and _is_identified(live)
         if payloads > inquiry.payloads and not is_known:
             # Later in this turn, when the job's payloads have been found too.
             self._loop.after(0, self._look, live.token)
@@ -74,7 +75,7 @@ class Identifier(Observer):
         if inquiry.under_way:
             inquiry.again = True
         elif self._proc.backlog < MAX_BACKLOG:
-            inquiry.under_way = True
+            inquiry.under_way, inquiry.cput = True, live.reading().cput
             wanted = live.path, live.run.inode, live.layout, live.payloads, "start" in live.awaiting
 
             def task() -> None:
@@ -122,16 +123,26 @@ class Identifier(Observer):
         if inquiry.again:
             inquiry.again = False
             self._look(token)
-        elif not _is_identified(live) and not inquiry.retry_set:
-            # A process takes on its user and environment a moment after it joins the cgroup.
+        elif not _is_identified(live):
+            self._plan_retry(live, inquiry)
+
+    def _plan_retry(self, live: LiveRun, inquiry: Inquiry) -> None:
+        """A process takes on its user and environment a moment after it joins the cgroup."""
+        if not inquiry.retry_set:
             inquiry.retry_set = True
             age = time.monotonic() - live.run.clock.started
             wait = min(max(3 * age, RETRY_AFTER[0]), RETRY_AFTER[1])
-            self._loop.after(wait, self._retry, token, slack=0.25)
+            self._loop.after(wait, self._retry, live.token, slack=0.25)
 
     def _retry(self, token: int) -> None:
-        if inquiry := self._inquiries.get(token):
-            inquiry.retry_set = False
+        live, inquiry = self._tracker.live.get(token), self._inquiries.get(token)
+        if not live or not inquiry:
+            return
+        inquiry.retry_set = False
+        # A process that has not run is as it was. A name or a title may be new all the same.
+        if live.reading().cput == inquiry.cput and live.run.user and not _lacks_id(live):
+            self._plan_retry(live, inquiry)
+        else:
             self._look(token)
 
     def _stop_waiting(self, token: int) -> None:
@@ -170,6 +181,7 @@ def _lacks_id(live: LiveRun) -> bool:
 
 def _is_identified(live: LiveRun) -> bool:
     run = live.run
-    if _lacks_id(live) or run.user is None:
+    # A job that is root's so far may only be the scheduler's start of it.
+    if _lacks_id(live) or run.user is None or not run.uid:
         return False
-    return bool(run.variables if live.layout.variables else run.uid)
+    return bool(run.variables or not live.layout.variables)

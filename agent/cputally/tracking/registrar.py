@@ -89,6 +89,8 @@ class Registrar(Observer):
     def adopt(self, run: Run) -> None:
         """Gives a run that is already over the registration that waited for it."""
         self.drain()
+        if pbs_sequence(run.jobid) in self._runs:  # it may as well be a live run's
+            return
         for path, registration in list(self._pending.get(pbs_sequence(run.jobid), {}).items()):
             if (
                 _names(registration, run)
@@ -142,8 +144,7 @@ class Registrar(Observer):
         """A run ended while the agent was down, so it is unknown which run a file was for."""
         name = pbs_sequence(ended.jobid)
         for path, registration in list(self._pending.get(name, {}).items()):
-            # A prolog registers every run, so after a registered one this is the next one's.
-            if _names(registration, ended) and not ended.registration.jobid:
+            if _names(registration, ended) and _is_in_time(registration, ended):
                 self._discard(path, registration)
                 log.warning(
                     "the registration of job %s is dropped: it may be meant for run %d, which "

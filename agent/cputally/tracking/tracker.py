@@ -10,7 +10,7 @@ from cputally import _fastpath
 from cputally._fastpath import Probe, Sampler
 from cputally.config.schema import Config
 from cputally.cpulist import format_cpu_list
-from cputally.discovery.tree import Directory
+from cputally.discovery.tree import STALLED_AFTER, Directory
 from cputally.machine import Machine
 from cputally.model.job import Job
 from cputally.model.reading import Limits, Reading
@@ -43,11 +43,14 @@ class Tracker:
         self._saved: dict[int, Checkpoint] = {}  # by inode, until the cgroup is found or is gone
         self._serial = itertools.count(1)
         self._tokens = itertools.count(1)
+        self._awake_at = time.monotonic()
         self.configure(config)
+        loop.every(lambda: 1.0, self.allow_for_stall)
 
     def configure(self, config: Config) -> None:
         new_schedule = config.enforce.smoothing != self.config.enforce.smoothing
         self.config = config
+        self.layouts = frozenset(config.discovery.layouts())
         interval = config.sampling.interval
         profile = config.ledger.profile_interval if config.ledger.enabled else 0
         self.sampler.set_pace(
@@ -136,7 +139,7 @@ class Tracker:
     def _close_saved(self, saved: Checkpoint) -> None:
         run = saved.run
         same_boot = run.boot_id == self.machine.boot_id
-        run.end_estimated = True
+        run.end_estimated |= run.clock.emptied is None
         job = run.job(saved.reading, saved.at, 0, "downtime" if same_boot else "reboot")
         self._finish(job, saved.parent_inode if same_boot else 0, None)
 
@@ -193,6 +196,15 @@ class Tracker:
                     self.update(live)
         return all(gate.watched for gate in live.gates.values())
 
+    def allow_for_stall(self) -> None:
+        """A job may have been suspended and resumed while this process stood still."""
+        now = time.monotonic()
+        if now - self._awake_at > STALLED_AFTER:
+            for live in self.live.values():
+                clock = live.run.clock
+                live.run.unwatched += clock.walltime(now) - clock.walltime(self._awake_at)
+        self._awake_at = now
+
     def handle_notices(self) -> None:
         while notices := self.sampler.notices():
             for token, nanoseconds, subject, state in notices:
@@ -202,8 +214,9 @@ class Tracker:
                     live.gates[subject].state = state & ~_fastpath.GATE_BACKDATED
                     live.run.end_estimated |= bool(state & _fastpath.GATE_BACKDATED)
                     self.update(live, nanoseconds / 1e9)
-                elif subject == _fastpath.NOTICE_LIMITS and live.current_limits() != live.limits:
-                    self.update(live)
+                elif subject == _fastpath.NOTICE_LIMITS:
+                    if live.cap or live.current_limits() != live.limits:
+                        self.update(live)
                 elif subject == _fastpath.NOTICE_TRACE:
                     for observer in self.observers:
                         observer.trace_ready(live)
