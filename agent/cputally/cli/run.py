@@ -111,7 +111,7 @@ def _find_parent(config: Config) -> Path:
             raise
         # systemd-run keeps the pid, so signals and the exit status still find their way.
         environment = os.environ | {IN_OWN_SCOPE: str(os.getpid())}
-        again = [sys.executable, "-P", "-m", "cputally", *sys.argv[1:]]
+        again = [sys.executable, *sys.orig_argv[1:]]  # with the interpreter's flags, such as -I
         os.execvpe(NEW_SCOPE[0], [*NEW_SCOPE, *again], environment)
 
 
