@@ -20,7 +20,8 @@ $(VENV)/.dev: $(BUILT)
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
 test: $(VENV)/.dev
-	$(PYTEST) -q -n 3 --dist worksteal -m 'not alone and not soak'
+	$(BIN)/python -m compileall -q agent
+	$(PYTEST) -q -n 4 --dist worksteal -m 'not alone and not soak'
 	$(PYTEST) -q -m 'alone and not soak'
 
 test-vm: $(VENV)/.dev
