@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from cputally.host.free_space import FreeSpace
 from cputally.host.numa import read_busy_seconds, read_numa_nodes
 from cputally.model.job import Job
+from cputally.node.placer import Placer
 from cputally.node.survey import NOT_JOBS, Load, busy_between, survey
 from cputally.node.view import NodeView
 from cputally.tracking.live import LiveRun, Observer
@@ -21,6 +22,7 @@ class NodeMeter(Observer):
         self._tracker = tracker
         self._troubles = troubles
         self._space = FreeSpace()
+        self._placer = Placer()
         self._load: Load | None = None
         self._previous: tuple[float, dict[int, float], float] | None = None
         # Added to the live runs' cput, this gives all that jobs have used while followed.
@@ -73,4 +75,6 @@ class NodeMeter(Observer):
     def view(self, jobs: Sequence[Job]) -> NodeView | None:
         """For any thread. None if the host has never been read."""
         tracker, load = self._tracker, self._load
-        return load and survey(tracker.machine, tracker.config.node, load, self._space.answer, jobs)
+        return load and survey(
+            tracker.machine, tracker.config.node, load, self._space.answer, jobs, self._placer
+        )

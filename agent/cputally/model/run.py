@@ -77,7 +77,8 @@ class Run:
         clock, share, registered = self.clock, self.share, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
         finished = state == "finished"
-        walltime = clock.walltime(now)
+        until, suspended = clock.until(now), clock.suspended(now)
+        walltime = clock.walltime(now) if suspended else until - clock.started
         average = reading.cput / walltime if walltime and reading.cput is not None else None
         peak_cpus, resident_peak = self.peaks(reading)
         account, account_source = _label(registered.account, self.variables.get("account"))
@@ -111,10 +112,10 @@ class Run:
                 "walltime_limit": registered.walltime,
                 "start": clock.started + self.date_offset,
                 "start_estimated": self.start_estimated,
-                "end": clock.until(now) + self.date_offset if finished else None,
+                "end": until + self.date_offset if finished else None,
                 "end_estimated": self.end_estimated,
                 "walltime": walltime,
-                "suspended": clock.suspended(now),
+                "suspended": suspended,
                 "cput": reading.cput,
                 "cput_user": reading.user,
                 "cput_system": reading.system,

@@ -10,13 +10,12 @@ from cputally.host.numa import NumaNode
 from cputally.machine import Machine
 from cputally.model.job import Job
 from cputally.node.allotment import Allotment
-from cputally.node.exec_vnode import format_chunk, has_gpus, parse_exec_vnode
+from cputally.node.placer import Place, Placer, rounded
 from cputally.node.view import Amount, NodeJob, NodeState, NodeView, Overlap, Resource, Vnode
-from cputally.units import parse_size, whole_if_possible
+from cputally.units import parse_size
 
 # These are followed as jobs are, but no scheduler gave them anything.
 NOT_JOBS = frozenset({"sessions", "containers", "services"})
-GPU_RESOURCE = "ngpus"
 OVERRUN = 120.0  # a job this far past its limit has had it extended, which no node is told
 
 
@@ -41,19 +40,23 @@ def survey(
     load: Load,
     free_space: Callable[[str], int | str],
     jobs: Sequence[Job] | None,
+    placer: Placer | None = None,
 ) -> NodeView:
     """`jobs` is None if no agent could be asked."""
     known = jobs is not None
-    allotment = Allotment(machine, load.numa, settings.ncpus_are_cores)
     resources = [_resource(name, settings, free_space) for name in settings.resources]
     live = [job for job in jobs or () if job.state != "finished" and job.scheduler not in NOT_JOBS]
-    placed = _place(live, allotment, settings)
+    allotment, places = (placer or Placer()).place(machine, load.numa, settings, live)
+    placed = [_node_job(live[place.position], place) for place in places]
     for resource in resources if known else ():
         held = (job.holds.get(allotment.host, {}).get(resource.name, 0) for job in placed)
         resource.assigned = sum(held)
-    vnodes = [_vnode(name, allotment, load, known) for name in allotment.vnodes]
+    vnodes = [
+        _vnode(name, node, allotment, load, known)
+        for name, node in zip(allotment.vnodes, load.numa, strict=True)
+    ]
     ncpus = sum(vnode.ncpus for vnode in vnodes)
-    assigned = _rounded(sum(vnode.ncpus_assigned or 0 for vnode in vnodes)) if known else None
+    assigned = rounded(sum(vnode.ncpus_assigned or 0 for vnode in vnodes)) if known else None
     outside = None
     if load.busy is not None and load.jobs_cpus is not None:
         outside = max(sum(load.busy.values()) - load.jobs_cpus, 0.0)
@@ -74,10 +77,6 @@ def survey(
     )
 
 
-def _rounded(ncpus: Amount) -> Amount:
-    return whole_if_possible(round(ncpus, 6))
-
-
 def _state(ncpus: int, assigned: Amount | None) -> NodeState:
     if assigned is None:
         return "state-unknown"
@@ -95,42 +94,25 @@ def _resource(name: str, settings: Node, free_space: Callable[[str], int | str])
     return Resource(name, True, answer, path=value)
 
 
-def _place(jobs: Sequence[Job], allotment: Allotment, settings: Node) -> list[NodeJob]:
-    """Jobs whose place is known go first, and the others take what is left."""
-    ordered = sorted(
-        ((job, allotment.placed_by(job)) for job in jobs),
-        key=lambda pair: (pair[1] == "assumed", pair[0].start or 0),
+def _node_job(job: Job, place: Place) -> NodeJob:
+    # A GPU job's CPUs often wait for its GPUs, and are not wasted.
+    can_idle = place.ncpus and job.usage_cpus is not None and not place.has_gpus
+    return NodeJob(
+        scheduler=job.scheduler,
+        jobid=job.jobid,
+        run=job.run,
+        user=job.user,
+        state=job.state,
+        ncpus=None if job.ncpus is None else place.ncpus,
+        cpuset=job.cpuset,
+        gpus=job.gpus,
+        usage_cpus=job.usage_cpus,
+        idle_cpus=max(place.ncpus - (job.usage_cpus or 0), 0.0) if can_idle else None,
+        seconds_left=_seconds_left(job),
+        exec_vnode=place.exec_vnode,
+        placed_by=place.placed_by,
+        holds=place.holds,
     )
-    placed = []
-    for job, placed_by in ordered:
-        holds = allotment.take(job, placed_by)
-        ncpus = _rounded(sum(held.get("ncpus", 0) for held in holds.values()))
-        exec_vnode = job.exec_vnode or (format_chunk(holds, ("mem",)) if holds else None)
-        if shared := _host_level(job, settings):
-            holds[allotment.host] = shared
-        # A GPU job's CPUs often wait for its GPUs, and are not wasted.
-        can_idle = (
-            ncpus and job.usage_cpus is not None and not (job.gpus or has_gpus(job.exec_vnode))
-        )
-        placed.append(
-            NodeJob(
-                scheduler=job.scheduler,
-                jobid=job.jobid,
-                run=job.run,
-                user=job.user,
-                state=job.state,
-                ncpus=None if job.ncpus is None else ncpus,
-                cpuset=job.cpuset,
-                gpus=job.gpus,
-                usage_cpus=job.usage_cpus,
-                idle_cpus=max(ncpus - (job.usage_cpus or 0), 0.0) if can_idle else None,
-                seconds_left=_seconds_left(job),
-                exec_vnode=exec_vnode,
-                placed_by=placed_by,
-                holds=holds,
-            )
-        )
-    return placed
 
 
 def _seconds_left(job: Job) -> float | None:
@@ -140,20 +122,9 @@ def _seconds_left(job: Job) -> float | None:
     return max(left, 0.0) if left > -OVERRUN else None
 
 
-def _host_level(job: Job, settings: Node) -> dict[str, Amount]:
-    held: dict[str, Amount] = {}
-    if job.exec_vnode and settings.resources:
-        for amounts in parse_exec_vnode(job.exec_vnode).values():
-            for name in amounts.keys() & settings.resources.keys():
-                held[name] = held.get(name, 0) + amounts[name]
-    if job.gpus and GPU_RESOURCE in settings.resources:
-        held.setdefault(GPU_RESOURCE, len(job.gpus))
-    return held
-
-
-def _vnode(name: str, allotment: Allotment, load: Load, jobs_known: bool) -> Vnode:
-    node, ncpus, busy = allotment.vnodes[name], allotment.ncpus[name], load.busy
-    assigned = _rounded(ncpus - allotment.ncpus_left[name]) if jobs_known else None
+def _vnode(name: str, node: NumaNode, allotment: Allotment, load: Load, jobs_known: bool) -> Vnode:
+    ncpus, busy = allotment.ncpus[name], load.busy
+    assigned = rounded(ncpus - allotment.ncpus_left[name]) if jobs_known else None
     all_pinned = jobs_known and name not in allotment.with_unpinned
     return Vnode(
         name=name,

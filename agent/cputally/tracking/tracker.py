@@ -1,4 +1,4 @@
-"""Opens, polls and closes runs, and tells the observers."""
+"""Opens and closes runs, and tells the observers."""
 
 import itertools
 import os
@@ -21,8 +21,7 @@ from cputally.text import decode
 from cputally.tracking.live import Gate, LiveRun, Observer
 from cputally.tracking.loop import Loop
 from cputally.tracking.numbers import RunNumbers
-
-POLL_SLACK = 1 / 40  # of the shortest gap
+from cputally.tracking.polls import Poller
 
 
 class Tracker:
@@ -41,14 +40,14 @@ class Tracker:
         self.observers: list[Observer] = []
         self._numbers = RunNumbers(stored_highest, config.exporter.max_lingering)
         self._saved: dict[int, Checkpoint] = {}  # by inode, until the cgroup is found or is gone
-        self._serial = itertools.count(1)
+        self._poller = Poller(loop, self.live, self.observers)
+        self._gate_numbers = itertools.count(1)
         self._tokens = itertools.count(1)
         self._awake_at = time.monotonic()
         self.configure(config)
         loop.every(lambda: 1.0, self.allow_for_stall)
 
     def configure(self, config: Config) -> None:
-        new_schedule = config.enforce.smoothing != self.config.enforce.smoothing
         self.config = config
         self.layouts = frozenset(config.discovery.layouts())
         interval = config.sampling.interval
@@ -59,9 +58,8 @@ class Tracker:
             config.sampling.slow_interval,
             profile and max(profile, interval),
         )
+        self._poller.configure(config.enforce.smoothing)
         for live in list(self.live.values()):
-            if new_schedule:
-                live.poll_ticket = 0
             self.update(live)
 
     def open(self, directory: Directory, just_made: bool) -> LiveRun:
@@ -174,7 +172,7 @@ class Tracker:
             observer.closed(job, parent_inode, live)
 
     def add_payload(self, live: LiveRun, path: str) -> None:
-        number = next(self._serial) % (2**31 - 1) + 1
+        number = next(self._gate_numbers) % (2**31 - 1) + 1
         events_file = os.fsencode(f"{path}/cgroup.events")
         live.gates[number] = Gate(path, *live.probe.watch(number, events_file))
         self.update(live)
@@ -239,8 +237,7 @@ class Tracker:
             self.machine,
             self.config.node.ncpus_are_cores,
         )
-        if run.clock.running and not live.poll_ticket:
-            self._plan_poll(live)
+        self._poller.keep_polling(live)
         self.announce(live)
 
     def announce(self, live: LiveRun) -> None:
@@ -261,31 +258,6 @@ class Tracker:
         run.average.walltime += earlier_by
         run.unwatched += earlier_by
         live.awaiting -= {"start"}
-
-    def _plan_poll(self, live: LiveRun, whole_gap: bool = False) -> None:
-        smoothing, average = self.config.enforce.smoothing, live.run.average
-        wait = smoothing.gap_before(average.polls)
-        if not whole_gap:
-            wait -= live.run.clock.walltime(time.monotonic()) - average.walltime
-        live.poll_ticket = next(self._serial)
-        slack = smoothing.min_check_poll * POLL_SLACK
-        self.loop.after(max(wait, 0), self._poll, live.token, live.poll_ticket, slack=slack)
-
-    def _poll(self, token: int, ticket: int) -> None:
-        live = self.live.get(token)
-        if not live or live.poll_ticket != ticket:
-            return
-        run, live.poll_ticket = live.run, 0
-        if not run.clock.running:
-            return
-        if not (read := live.read_now()):
-            self._plan_poll(live, whole_gap=True)
-            return
-        walltime = run.clock.walltime(read.after)
-        run.average.poll(self.config.enforce.smoothing, run.share.ncpus or 0, read.cput, walltime)
-        self._plan_poll(live, whole_gap=True)
-        for observer in self.observers:
-            observer.polled(live, read)
 
     def job(self, live: LiveRun) -> Job:
         return live.run.job(live.reading(), time.monotonic(), self.config.discovery.empty_after)
