@@ -1,4 +1,4 @@
-"""Debian's Netdata, with its cgroups plugin alone, in a network namespace with only loopback."""
+"""Debian's Netdata, reading CPU time alone, in a network namespace with only loopback."""
 
 import json
 import subprocess
@@ -57,6 +57,13 @@ CONFIG = """
     run script to rename cgroups matching = !*
     script to get cgroup network interfaces = /bin/true
     enable cpuacct stat (total CPU) = yes
+    enable cpuacct cpu throttling = no
+    enable cpuacct cpu shares = no
+    enable cpu pressure = no
+    enable io some pressure = no
+    enable io full pressure = no
+    enable memory some pressure = no
+    enable memory full pressure = no
 """
 
 

@@ -26,8 +26,9 @@ def churn(sandbox, serve, count, removal_delay):
     return records, share
 
 
-def test_2000_short_jobs_give_2000_records_and_the_books_balance(sandbox, serve):
-    _, unattributed = churn(sandbox, serve, 2000, removal_delay=0.02)
+@pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.soak)])
+def test_each_short_job_gives_a_record_and_the_books_balance(sandbox, serve, count):
+    _, unattributed = churn(sandbox, serve, count, removal_delay=0.02)
     assert unattributed < 0.01
 
 

@@ -1,5 +1,6 @@
 """Past a limit the agent says so, keeps what it has, and recovers by itself."""
 
+import contextlib
 import os
 import signal
 import time
@@ -94,11 +95,16 @@ def test_a_sampler_that_cannot_keep_its_rate_counts_overruns_and_rests(sandbox):
     assert used < 0.75 * (time.monotonic() - began)
 
 
+def open_files(agent):
+    for descriptor in os.scandir(f"/proc/{agent.process.pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(descriptor.path)
+
+
 def footprint(agent):
     process = Path(f"/proc/{agent.process.pid}")
-    files = [os.readlink(fd) for fd in (process / "fd").iterdir() if fd.exists()]
     return {
-        "descriptors": sum("cgroup" in file for file in files),
+        "descriptors": sum("cgroup" in file for file in open_files(agent)),
         "watches": agent.watches(),
         "threads": len(list((process / "task").iterdir())),
         "series": len(agent.metrics().samples),
@@ -131,7 +137,7 @@ def test_churn_leaves_the_agent_flat(sandbox, serve, count, lingering):
         wait_for(lambda: agent.metrics().value("runs_closed_total") == numbers.stop)
 
     def opened(path):
-        return any(fd.resolve() == path for fd in Path(f"/proc/{agent.process.pid}/fd").iterdir())
+        return str(path) in open_files(agent)
 
     warm_up = max(count // 10, 500)
     churn(range(warm_up))

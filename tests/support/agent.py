@@ -1,6 +1,7 @@
 """The real program, as a user runs it."""
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -12,20 +13,34 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from cputally.cli.main import main
 from tests.support.wait import PATIENCE, wait_for
 
 CPUTALLY = [sys.executable, "-m", "cputally"]
+REPORTS = ("jobs", "job", "profile", "policy", "register", "node", "config", "doctor")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def _call_main(arguments):
+    streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+    with contextlib.redirect_stdout(streams[0]), contextlib.redirect_stderr(streams[1]):
+        try:
+            status = main(arguments)
+        except SystemExit as exit:
+            status = exit.code
+    outputs = (stream.buffer.getvalue().decode() for stream in streams)
+    return subprocess.CompletedProcess(arguments, status, *outputs)
+
+
 def cputally(*arguments, status=0, **options):
-    done = subprocess.run(
-        [*CPUTALLY, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE * 2,
-        **options,
-    )
+    """A report that needs no process of its own gets none: starting Python is most of a test."""
+    arguments = list(map(str, arguments))
+    if not options and arguments and arguments[0] in REPORTS:
+        done = _call_main(arguments)
+    else:
+        done = subprocess.run(
+            [*CPUTALLY, *arguments], capture_output=True, text=True, timeout=PATIENCE * 2, **options
+        )
     assert "Traceback" not in done.stderr, done.stderr
     assert status is None or done.returncode == status, done.stderr
     return done
