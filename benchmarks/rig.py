@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import urllib.error
 from pathlib import Path
 
 from cputally.host.registry import Registry
@@ -59,6 +60,12 @@ class MeasuredAgent(AgentProcess):
         super().__init__(directory, root.path, config, prefix=in_cgroup(self.cgroup))
         for number in range(1, jobs + 1):
             Registry(self.run_dir).write(Registration(str(number), "slurm", ncpus=1))
+
+    def is_ready(self) -> bool:
+        try:
+            return bool(self.get("/-/ready"))
+        except urllib.error.HTTPError:
+            return False
 
     def counter(self, name: str) -> float:
         return float(re.search(rf"^cputally_{name} (\S+)", self.get("/metrics"), re.M)[1])

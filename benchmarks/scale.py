@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks.rig import MeasuredAgent, make_jobs, report
 from tests.support.cgroups import Sandbox
+from tests.support.wait import wait_for
 
 OPEN_FILES = 20_000
 COUNTS = (1000, 10_000)
@@ -22,6 +23,7 @@ def measure(work: Path, window: float) -> None:
             agent.prefix += ["prlimit", f"--nofile={OPEN_FILES}"]
             try:
                 agent.start()
+                wait_for(agent.is_ready, timeout=600)
                 time.sleep(window / 2)
                 counted_at, samples = time.monotonic(), agent.counter("samples_total")
                 began, before = time.monotonic(), agent.cgroup.cput

@@ -1,0 +1,59 @@
+"""Keeps the manual equal to the code."""
+
+import re
+from pathlib import Path
+
+from cputally.config.load import known_keys
+from cputally.model.job import Job, Violation
+from tests.support.wait import wait_for
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def first_cells(text):
+    """Every name in backticks in a table's first column."""
+    cells = re.findall(r"^\| (`[^|]*)\|", text, re.M)
+    return {name for cell in cells for name in re.findall(r"`([^`]+)`", cell)}
+
+
+def test_every_config_key_is_described_and_no_other():
+    keys = {key for key in known_keys() if key[:3] != ("enforce", "queues", "*")}
+    tables = {key[:-1] for key in keys}
+    expected = {".".join(key) for key in keys - tables}
+    assert first_cells(PAGES[ROOT / "docs/configuration.md"]) == expected
+
+
+def test_every_field_of_a_job_is_described_and_no_other():
+    section = PAGES[ROOT / "docs/metrics.md"].partition("## A job in JSON")[2]
+    assert first_cells(section) == set(Job.model_fields)
+    assert all(f"`{field}`" in section for field in Violation.model_fields)
+
+
+def test_every_metric_is_described_and_no_other(serve):
+    agent = serve('[exporter]\nsteps = true\ncompat = "jobstats"')
+    ours = r"(?:cputally|cgroup)_\w+"
+    described = {
+        name
+        for text in PAGES.values()
+        for name in first_cells(text)
+        if re.fullmatch(ours, name) and name != "cgroup_root"
+    }
+    scrape = wait_for(lambda: "cputally_node_" in (text := agent.get("/metrics")) and text)
+    assert set(re.findall(rf"^# TYPE ({ours})", scrape, re.M)) == described
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, target, anchor)
+        for page, text in PAGES.items()
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text)
+    ]
+    assert links
+    for page, target, anchor in links:
+        path = (page.parent / target).resolve() if target else page
+        assert path.exists(), (page.name, target)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[path], re.M)
+            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in slugs, (page.name, target, anchor)
