@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BUILT := $(VENV)/.built
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard _fastpath/*.p*)
 PYTEST := $(BIN)/python -m pytest
 
 .PHONY: run test test-vm soak sanitize fuzz bench lint format dist clean
@@ -9,14 +10,16 @@ PYTEST := $(BIN)/python -m pytest
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
 
-$(BUILT): pyproject.toml setup.py $(wildcard _fastpath/*.p*)
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(BUILT): $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: $(BUILT)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@
+$(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable '.[dev,plot,top]'
+	touch $@ $(BUILT)
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
 test: $(VENV)/.dev

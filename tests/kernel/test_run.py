@@ -85,7 +85,7 @@ def test_bad_usage_exits_2_before_anything_runs(run, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_signals_are_passed_on(config, number):
-    command = [*CPUTALLY, "run", "--config", config, "--", "sh", "-c", "echo up; exec sleep 999"]
+    command = [*CPUTALLY, "run", "--config", config, "--", "sh", "-c", "echo up; exec sleep 100"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(number)
