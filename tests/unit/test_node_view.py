@@ -244,5 +244,5 @@ def test_the_daemon_loads_none_of_the_fit():
     code = "import sys, cputally.daemon.agent; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {name for name in loaded if name.startswith("cputally.node.")} == {
-        f"cputally.node.{name}" for name in ("allotment", "exec_vnode", "survey", "view")
+        f"cputally.node.{name}" for name in ("allotment", "exec_vnode", "placer", "survey", "view")
     }
