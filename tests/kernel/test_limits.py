@@ -102,12 +102,14 @@ def open_files(agent):
 
 
 def footprint(agent):
-    process = Path(f"/proc/{agent.process.pid}")
+    process, samples = Path(f"/proc/{agent.process.pid}"), agent.metrics().samples
     return {
         "descriptors": sum("cgroup" in file for file in open_files(agent)),
         "watches": agent.watches(),
         "threads": len(list((process / "task").iterdir())),
-        "series": len(agent.metrics().samples),
+        # A finished job has more or fewer series, by how long it lived.
+        "jobs with series": len({sample.labels.get("jobid") for sample in samples}),
+        "other series": sum("jobid" not in sample.labels for sample in samples),
     }
 
 
@@ -141,10 +143,12 @@ def test_churn_leaves_the_agent_flat(sandbox, serve, count, lingering):
 
     warm_up = max(count // 10, 500)
     churn(range(warm_up))
+    wait_for(lambda: agent.metrics().value("node_outside_jobs_cpus") is not None)
     before, memory = footprint(agent), resident_mib(agent)
     churn(range(warm_up, warm_up + count))
+    print(before, footprint(agent))
     wait_for(lambda: all(now <= before[name] for name, now in footprint(agent).items()))
     assert len(agent.jobs()) == lingering
-    print(f"{before}; resident {memory:.1f} MiB, then {resident_mib(agent):.1f} MiB")
+    print(f"resident {memory:.1f} MiB, then {resident_mib(agent):.1f} MiB")
     if "ASAN_OPTIONS" not in os.environ:  # it holds freed memory back
         assert resident_mib(agent) - memory < 5

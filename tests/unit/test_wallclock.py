@@ -2,6 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cputally.model.reading import Reading
+from cputally.model.run import Run
 from cputally.model.wallclock import WallClock
 
 
@@ -33,3 +35,9 @@ def test_walltime_never_goes_back_nor_outruns_time(changes):
         assert clock.walltime(now) >= highest - 1e-6
         highest = clock.walltime(now)
         assert highest + clock.suspended(now) == pytest.approx(clock.until(now), abs=1e-6)
+
+
+def test_a_run_that_was_never_read_closes_with_a_lower_bound_of_zero():
+    run = Run("key", "node", "boot", 1, "/job", "slurm", "7", WallClock(0), 0, has_run=True)
+    record = run.job(Reading(read_while_empty=True), 1, 0, "removal")
+    assert (record.cput, record.exact) == (0, False)

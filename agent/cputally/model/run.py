@@ -74,6 +74,8 @@ class Run:
     def job(
         self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
     ) -> Job:
+        if closed_by and reading.cput is None:  # gone before its first read: a lower bound
+            reading = reading._replace(cput=0.0, read_while_empty=False)
         clock, share, registered = self.clock, self.share, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
         finished = state == "finished"

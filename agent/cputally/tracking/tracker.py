@@ -148,7 +148,7 @@ class Tracker:
         run.start_estimated = run.end_estimated = True
         adopt(run)
         run.share = find_share(run.registration.ncpus, Limits(), None, self.machine, False)
-        self._finish(run.job(Reading(now, cput=0.0), now, 0, "removal"), 0, None)
+        self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
 
     def close(self, live: LiveRun) -> Job:
         self.handle_notices()

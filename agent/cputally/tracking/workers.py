@@ -19,6 +19,7 @@ class Workers:
         self._name = name
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._threads = 0
+        self._idle = False
         self._count_lock = threading.Lock()
         self._progress_at = time.monotonic()
 
@@ -42,14 +43,15 @@ class Workers:
 
     def _work(self) -> None:
         while True:
+            with self._count_lock:
+                if self._idle:  # one that waits is enough, so spares end when the trouble does
+                    self._threads -= 1
+                    return
+                self._idle = True
             task = self._tasks.get()
-            began = self._progress_at = time.monotonic()
+            self._idle, self._progress_at = False, time.monotonic()
             try:
                 task()
             except Exception:
                 log.exception("internal error in a look-up; please report it")
             del task
-            with self._count_lock:
-                if self._threads > 1 and time.monotonic() - began > STUCK_AFTER:
-                    self._threads -= 1  # it has been replaced
-                    return
