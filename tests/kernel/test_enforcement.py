@@ -38,7 +38,7 @@ def test_an_offender_that_ignores_sigterm_and_forks_is_gone_and_its_neighbour_li
     sandbox, serve, tmp_path
 ):
     told = tmp_path / "told"
-    command = json.dumps(["dd", f"of={told}", "status=none"])
+    command = json.dumps(["tee", str(told)])
     agent = serve(policy(more=f"verdict_command = {command}"))
     agent.register(1, SMALL)
     agent.register(2, "--ncpus=1")
