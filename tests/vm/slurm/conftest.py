@@ -12,14 +12,3 @@ def cluster(tmp_path_factory):
     yield slurm, agent.start()
     agent.close()
     assert "Traceback" not in agent.log
-
-
-@pytest.fixture
-def slurm(cluster):
-    yield cluster[0]
-    cluster[0].clear()
-
-
-@pytest.fixture
-def agent(cluster):
-    return cluster[1]

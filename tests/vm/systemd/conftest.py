@@ -10,7 +10,7 @@ from tests.support.slurm import Slurm, output_of
 
 
 @pytest.fixture(scope="session")
-def node():
+def cluster():
     if not os.environ.get("IN_VM"):
         pytest.skip("this installs packages, so it runs only in the guest: make test-vm")
     with ThreadPoolExecutor() as pool:  # each spends much of its time waiting
@@ -23,11 +23,5 @@ def node():
 
 
 @pytest.fixture
-def slurm(node):
-    yield node[0]
-    node[0].clear()
-
-
-@pytest.fixture
-def service(node):
-    return node[1]
+def service(cluster):
+    return cluster[1]

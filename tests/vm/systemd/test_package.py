@@ -142,7 +142,7 @@ def as_user(*command, status=0):
     return done
 
 
-def test_run_needs_a_user_session_and_gets_controllers_in_one(node):
+def test_run_needs_a_user_session_and_gets_controllers_in_one(cluster):
     refused = as_user(CPUTALLY, "run", "--ncpus", "1", "--", "true", status=125)
     assert "systemd user session" in refused.stderr
 
