@@ -1,6 +1,7 @@
 """Kills and verdicts. Throttling needs the cpu controller, so it is in tests/vm/controllers."""
 
 import json
+import os
 import signal
 import sys
 import time
@@ -196,7 +197,43 @@ def test_only_what_was_seen_is_judged(sandbox, agents):
     assert sleeper.poll() is None
 
 
-def test_a_verdict_command_that_hangs_is_killed_and_delays_nothing(sandbox, serve):
+def told_when_allowed(sandbox, serve, directory):
+    """A job under a kill whose verdict command waits until the test lets it end."""
+    script = f"touch {directory}/begun; timeout 60 cat {directory}/go"
+    os.mkfifo(directory / "go")
+    command = f'verdict_command = {json.dumps(["sh", "-c", script])}\nverdict_timeout = "10m"'
+    agent = serve(policy(kill_delay="1h", more=command))
+    agent.register("1.s", SMALL)
+    (offender,) = sandbox.pbs_job("1.s").spin()
+    wait_for((directory / "begun").exists)
+    polled_often(agent, "1.s")
+    assert offender.poll() is None
+    return agent, offender
+
+
+def test_sigterm_waits_for_the_verdict_command(sandbox, serve, tmp_path):
+    _, offender = told_when_allowed(sandbox, serve, tmp_path)
+    (tmp_path / "go").write_text("")
+    assert offender.wait() == -signal.SIGTERM
+
+
+def test_a_pardon_while_the_verdict_command_runs_spares_the_job(sandbox, serve, tmp_path):
+    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
+    agent.reload(policy("off"))
+    (tmp_path / "go").write_text("")
+    polled_often(agent, "1.s")
+    assert offender.poll() is None
+
+
+def test_a_crash_before_sigterm_does_not_skip_it(sandbox, serve, tmp_path):
+    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
+    agent.kill()
+    (tmp_path / "go").write_text("")
+    agent.start()
+    assert offender.wait() == -signal.SIGTERM
+
+
+def test_a_verdict_command_that_hangs_is_killed_and_saves_no_job(sandbox, serve):
     command = json.dumps([sys.executable, "-Sc", "import time; time.sleep(999)"])
     agent = serve(policy(more=f'verdict_command = {command}\nverdict_timeout = "500ms"'))
     _, offender = condemned(sandbox, agent)

@@ -6,6 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from cputally import __version__
 from cputally.config.load import Loaded
@@ -152,8 +153,9 @@ class Agent:
             violation.action,
             violation.detail,
         )
-        policy, job = self._tracker.config.enforce, self._tracker.job(live)
-        self._notifier.send(policy.verdict_command, policy.verdict_timeout, job, violation)
+        policy, hands = self._tracker.config.enforce, self._enforcer.hands
+        when_told = partial(self._loop.post, hands.hasten, live.token, hands.kills.get(live.token))
+        self._notifier.send(policy, self._tracker.job(live), violation, when_told)
 
     def _reload(self) -> None:
         self._service_manager.reloading()

@@ -216,7 +216,7 @@ class Enforcer(Observer):
             if not acting:
                 action, detail = "warn", f'mode "on" would {meant} it'
             elif meant == "kill":
-                detail = self.hands.kill(live, verdict, self._tracker.config.enforce.kill_delay)
+                detail = self.hands.kill(live, verdict, self._notice(live, verdict))
                 case.killed = True
             elif case.cpu:
                 detail = self.hands.cap(live, case.cpu.threads)
@@ -229,7 +229,7 @@ class Enforcer(Observer):
         is_retry = action == "impossible" and meant in case.failed
         case.failed |= {meant} if action == "impossible" else set()
         run = live.run
-        if is_retry or any((v.rule, v.action) == (verdict.rule, action) for v in run.violations):
+        if is_retry or _was_told(live, verdict, action):
             if action in ("throttle", "kill"):
                 log.info("%s: %s", live.label, detail)
             return
@@ -243,3 +243,14 @@ class Enforcer(Observer):
         self.counts[verdict.rule, action] += 1
         self._tell(live, violation)
         self._tracker.announce(live)
+
+    def _notice(self, live: LiveRun, verdict: Verdict) -> float:
+        """How long SIGTERM may wait for the verdict command, which cannot tell an ended job."""
+        policy = self._tracker.config.enforce
+        if self._own_limits or not policy.verdict_command or _was_told(live, verdict, "kill"):
+            return 0
+        return min(policy.verdict_timeout, policy.kill_delay)
+
+
+def _was_told(live: LiveRun, verdict: Verdict, action: Action) -> bool:
+    return any((v.rule, v.action) == (verdict.rule, action) for v in live.run.violations)

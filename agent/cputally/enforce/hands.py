@@ -36,8 +36,9 @@ class Hands:
             return
         if intent.cap and live.probe.limits()[2] == intent.cap.written:
             live.cap = intent.cap
-        if intent.kill:
-            self._follow_up(live, intent.kill)
+        if kill := intent.kill:
+            # This agent hears nothing of the verdict command that SIGTERM was waiting for.
+            self._follow_up(live, kill if kill.sigterm_sent else kill.model_copy(update={"due": 0}))
         with suppress(OSError):
             self._save(live)
 
@@ -93,21 +94,27 @@ class Hands:
         with suppress(OSError):
             self._save(live)
 
-    def kill(self, live: LiveRun, verdict: Verdict, delay: float) -> str:
-        """Returns what was done, or raises Impossible."""
+    def kill(self, live: LiveRun, verdict: Verdict, notice: float) -> str:
+        """Returns what was done, or raises Impossible. `hasten` cuts the notice short."""
         if not live.payloads:
             raise Impossible("no process is in the job's payload, and nothing else is signalled")
-        kill = Kill(rule=verdict.rule, limit=verdict.limit, due=time.monotonic() + delay)
-        self.kills[live.token] = kill
+        due = time.monotonic() + notice
+        kill = Kill(rule=verdict.rule, limit=verdict.limit, due=due, sigterm_sent=False)
         try:
-            self._save(live)
-            with actions.opened(live.path, live.run.inode) as job:
-                actions.send_signal(job, live.payloads, signal.SIGTERM)
+            if notice:
+                self._follow_up(live, kill)
+                self._save(live)
+            else:
+                self._terminate(live, kill)
         except OSError as error:
             self.call_off_kill(live)
             raise Impossible(_reason(error)) from error
-        self._follow_up(live, kill)
-        return f"sent SIGTERM; SIGKILL follows in {delay:g} s"
+        first = "SIGTERM follows the verdict command" if notice else "sent SIGTERM"
+        return f"{first}; SIGKILL follows in {self._tracker.config.enforce.kill_delay:g} s"
+
+    def hasten(self, token: int, kill: Kill | None) -> None:
+        if kill and not kill.sigterm_sent:
+            self._finish(token, kill)
 
     def call_off_kill(self, live: LiveRun) -> None:
         if self.kills.pop(live.token, None):
@@ -126,6 +133,18 @@ class Hands:
             max(kill.due - time.monotonic(), 0), self._finish, live.token, kill
         )
 
+    def _terminate(self, live: LiveRun, kill: Kill) -> None:
+        due = time.monotonic() + self._tracker.config.enforce.kill_delay
+        self.kills[live.token] = sent = kill.model_copy(update={"due": due, "sigterm_sent": True})
+        try:
+            self._save(live)
+            with actions.opened(live.path, live.run.inode) as job:
+                actions.send_signal(job, live.payloads, signal.SIGTERM)
+        except OSError:
+            self.kills[live.token] = kill
+            raise
+        self._follow_up(live, sent)
+
     def _finish(self, token: int, kill: Kill) -> None:
         live = self._tracker.live.get(token)
         if not live or self.kills.get(token) is not kill:
@@ -135,6 +154,9 @@ class Hands:
             self._tracker.announce(live)
             return
         try:
+            if not kill.sigterm_sent:
+                self._terminate(live, kill)
+                return
             with actions.opened(live.path, live.run.inode) as job:
                 actions.kill(job, live.payloads)
         except FileNotFoundError:

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 class Kill(BaseModel):
     rule: Rule
     limit: float
-    due: float  # when SIGKILL follows, on the monotonic clock
+    due: float  # when the next signal follows, on the monotonic clock
+    sigterm_sent: bool = True
 
 
 class Intent(BaseModel):

@@ -6,26 +6,39 @@ import queue
 import signal
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from cputally.config.enforce import Enforce
 from cputally.model.job import Job, Violation
 from cputally.tracking.troubles import Troubles
 
 MAX_WAITING = 1024
 
 
+class Errand(NamedTuple):
+    command: Sequence[str]
+    timeout: float
+    verdict: bytes
+    when_done: Callable[[], None]
+
+
 class Notifier:
     def __init__(self, troubles: Troubles) -> None:
         self._troubles = troubles
-        self._waiting: queue.Queue[tuple[Sequence[str], float, bytes]] = queue.Queue(MAX_WAITING)
+        self._waiting: queue.Queue[Errand] = queue.Queue(MAX_WAITING)
         self._thread = threading.Thread(target=self._work, name="verdicts", daemon=True)
 
-    def send(self, command: Sequence[str], timeout: float, job: Job, violation: Violation) -> None:
-        if not command:
+    def send(
+        self, policy: Enforce, job: Job, violation: Violation, when_done: Callable[[], None]
+    ) -> None:
+        """`when_done` is called on another thread."""
+        if not (command := policy.verdict_command):
             return
-        verdict = job.model_dump(mode="json") | violation.model_dump(mode="json")
+        fields = job.model_dump(mode="json") | violation.model_dump(mode="json")
+        verdict = json.dumps(fields).encode() + b"\n"
         try:
-            self._waiting.put_nowait((command, timeout, json.dumps(verdict).encode() + b"\n"))
+            self._waiting.put_nowait(Errand(command, policy.verdict_timeout, verdict, when_done))
         except queue.Full:
             self._report(command, f"is {MAX_WAITING} verdicts behind; it misses job {job.jobid}'s")
         if not self._thread.is_alive():
@@ -39,11 +52,12 @@ class Notifier:
 
     def _work(self) -> None:
         while True:
-            command, timeout, verdict = self._waiting.get()
+            command, timeout, verdict, when_done = self._waiting.get()
             try:
                 self._run(command, timeout, verdict)
             except (OSError, ValueError) as error:
                 self._report(command, f"cannot be run: {error}")
+            when_done()
             self._waiting.task_done()
 
     def _run(self, command: Sequence[str], timeout: float, verdict: bytes) -> None:

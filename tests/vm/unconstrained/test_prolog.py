@@ -43,6 +43,20 @@ def test_the_prolog_registers_the_share_and_the_owner_hears_a_verdict(slurm, age
     assert slurm.show(jobid)["JobState"] == "RUNNING"
 
 
+def test_a_job_that_ends_at_once_on_sigterm_is_told_why(slurm, agent):
+    killing = WARNING.replace('"warn"', f'"on"\naction = "kill"\nkill_delay = {PATIENCE}')
+    jobid = slurm.submit(SPIN)
+    wait_for(Path(f"/tmp/slurm-{jobid}.out").exists)
+    try:
+        agent.reload(killing)
+        slurm.wait_for_state(jobid, "FAILED")
+    finally:
+        agent.reload("")
+    (violation,) = agent.record(jobid)["violations"]
+    told = f"cputally: job killed on guest: {violation['message']}"
+    assert told in Path(f"/tmp/slurm-{jobid}.out").read_text()
+
+
 def test_a_kill_cancels_one_task_of_an_array_and_not_the_rest(slurm, agent, tmp_path):
     # This Slurm has one host, so squeue is made to report two.
     squeue = tmp_path / "squeue"
