@@ -340,3 +340,88 @@ def test_an_endless_file_and_a_wrong_qstat_are_refused(cli, capsys):
 def test_a_bad_request_is_refused_with_its_cause(text, cause):
     with pytest.raises(ValueError, match=cause):
         parse_request(text)
+
+
+def vnode(name, ncpus=8, state="free", jobs=(), sharing="default_shared", held=(), **resources):
+    lines = [name, f"state = {state}", f"sharing = {sharing}"]
+    lines += [f"jobs = {', '.join(f'{j}/{slot}' for slot, j in enumerate(jobs))}"] * bool(jobs)
+    available = {"host": name.partition("[")[0], "ncpus": ncpus} | resources
+    lines += [f"resources_available.{key} = {value}" for key, value in available.items()]
+    assigned = {"ncpus": len(jobs)} | dict(held)
+    lines += [f"resources_assigned.{key} = {value}" for key, value in assigned.items()]
+    return "\n     ".join(lines) + "\n\n"
+
+
+def test_text_that_looks_like_an_amount_is_matched_as_text():
+    text = vnode("a", card="4090", net="1g, 56g, fdr", ssd="False")
+    text += vnode("b", card="3090", net="1g") + vnode("c", card="a100", net="10g", ssd="True")
+    cluster = read_pbsnodes(text, {})
+    for request, host in {
+        "card=a100": "c",
+        "card=3090": "b",
+        "net=56g": "a",
+        "net=10g": "c",
+        "ssd=1": "c",
+        "ssd=0": "a",
+    }.items():
+        assert ask(f"select=2:{request}", cluster).placement == [{host: {"ncpus": 1}}] * 2
+    assert ask("select=card=2080", cluster).mismatch == "no vnode has card=2080"
+
+
+def test_one_unreadable_value_does_not_turn_a_consumable_into_text():
+    text = vnode("a", disk="1gw") + vnode("b", disk="9gb", held={"disk": "0kb"})
+    assert ask("select=disk=2gb", read_pbsnodes(text, {})).fits
+
+
+def test_an_exclusive_vnode_does_not_hold_all_of_what_it_shares():
+    text = vnode("a[0]", state="job-exclusive", jobs=["1.s"], scratch="9gb")
+    cluster = read_pbsnodes(text + vnode("a[1]", scratch="@a[0]"), {})
+    assert ask("select=ncpus=8:scratch=9gb", cluster).fits
+    assert short_of(ask("select=ncpus=9:scratch=1gb", cluster)) == {"ncpus": 1}
+
+
+def test_what_vnodes_share_is_held_until_the_last_job_on_any_of_them_ends():
+    text = vnode("a[0]", jobs=["1.s"], scratch="9gb", held={"scratch": "8gb"})
+    text += vnode("a[1]", jobs=["2.s"], scratch="@a[0]", held={"scratch": "@a[0]"})
+    answer = ask("select=scratch=5gb", read_pbsnodes(text, {"1": 60, "2": 900}))
+    assert (answer.start_in_seconds, answer.waits_for) == (900, ["1.s", "2.s"])
+
+
+@pytest.mark.parametrize(("state", "slots"), [("busy", "0-2"), ("job-exclusive,busy", "0-7")])
+def test_a_node_under_load_opens_when_its_jobs_end(state, slots):
+    cluster = read_pbsnodes(f"n\n state = {state}\n np = 8\n jobs = {slots}/1.h", {"1": 60})
+    answer = ask("nodes=1:ppn=1", cluster)
+    assert (answer.verdict, answer.start_in_seconds) == ("waits", 60)
+
+
+@pytest.mark.parametrize(
+    ("sharing", "delays"),
+    [("force_exclhost", True), ("default_excl", True), ("ignore_excl", False)],
+)
+def test_a_vnode_that_is_never_shared_has_no_cpus_to_spare(sharing, delays):
+    text = vnode("a", sharing=sharing, mem="1gb") + vnode("b", state="job-exclusive", jobs=["1.s"])
+    answer = ask("select=ncpus=0:mem=1gb+ncpus=1:host=b", read_pbsnodes(text, {"1": 60}), HOUR)
+    assert (answer.backfill.ncpus, answer.backfill.would_delay) == (8, delays)
+
+
+def test_hosts_that_pbsnodes_has_summed_up_are_pointed_out(cli):
+    told = cli(vnode("a", state="<various>"), "--fit", "select=1")
+    assert "pbsnodes -av" in " ".join(told.split())
+
+
+def test_torques_gpu_modes_and_pmem_are_understood():
+    cluster = read_pbsnodes("n\n state = free\n np = 8\n gpus = 1\n status = physmem=8192kb", {})
+    assert ask("nodes=1:ppn=8:gpus=1:exclusive_process,pmem=1mb", cluster).fits
+    assert short_of(ask("nodes=1:ppn=5,pmem=2mb,mem=1mb", cluster)) == {"mem": 2 << 20}
+    with pytest.raises(ValueError, match="vmem is not modelled; leave it out"):
+        parse_request("nodes=1:ppn=8,vmem=4gb")
+    with pytest.raises(ValueError, match="pmem=4 needs a number and a unit"):
+        parse_request("nodes=1:ppn=8,pmem=4")
+
+
+@pytest.mark.parametrize(("ncpus", "count"), [(0.2, 15), (0.1, 30), (0.6, 5), (0.3, 10)])
+def test_fractions_of_cpus_add_up_to_whole_ones(ncpus, count):
+    jobs = [job(str(n), ncpus, walltime_limit=60) for n in range(count)]
+    cluster = cluster_of(node_with(jobs, vnodes=1, cores=4))
+    assert ask("select=ncpus=1", cluster).exec_vnode == "(n1[0]:ncpus=1)"
+    assert ask("select=ncpus=4", cluster).start_in_seconds == 60

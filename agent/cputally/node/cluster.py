@@ -20,6 +20,7 @@ class Place:
     pools: dict[str, Pool] = field(default_factory=dict)  # by resource
     labels: dict[str, frozenset[str]] = field(default_factory=dict)
     free_cpuset: str | None = None
+    exclusive: bool = False  # a job takes all of it, however little it asks for
 
     def matches(self, name: str, value: str) -> bool:
         """A flag that is not set is false."""

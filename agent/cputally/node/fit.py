@@ -3,13 +3,14 @@
 import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cputally.errors import CputallyError, UsageError
-from cputally.node.cluster import Cluster, Host, Tenant
+from cputally.node.cluster import Cluster, Host, Pool, Tenant
 from cputally.node.exec_vnode import format_chunk
 from cputally.node.packing import Free, Packing, free_on, pack
+from cputally.node.placer import rounded
 from cputally.node.select import Request
 from cputally.node.shortage import Shortage, mismatch, shortages
 from cputally.node.view import Amount, Holdings
@@ -51,6 +52,7 @@ class Fit:
 
 
 def fit(request: Request, cluster: Cluster, small_walltime: float | None = None) -> Fit:
+    request = _with_texts(request, cluster)
     _check_resources(request, cluster)
     count = sum(chunk.count for chunk in request.chunks)
     answer = Fit(request.text, "cannot", chunks=count, notes=_notes(request, cluster))
@@ -58,7 +60,7 @@ def fit(request: Request, cluster: Cluster, small_walltime: float | None = None)
     if answer.mismatch:
         return answer
     assigned = cluster.assigned()
-    free = {pool: amount - assigned[pool] for pool, amount in cluster.capacity.items()}
+    free = {pool: rounded(amount - assigned[pool]) for pool, amount in cluster.capacity.items()}
     now = pack(request, cluster.hosts, free)
     if not now.stuck:
         answer.verdict, answer.fits, answer.chunks_placed = "fits", True, count
@@ -73,6 +75,21 @@ def fit(request: Request, cluster: Cluster, small_walltime: float | None = None)
     _show_shortage(answer, request, cluster, free, now)
     _foresee(answer, request, hosts, free, small_walltime)
     return answer
+
+
+def _with_texts(request: Request, cluster: Cluster) -> Request:
+    """Only the vnodes can tell that `gpu_model=4090` or `network=10g` is no amount."""
+    texts = {name for host in cluster.hosts for place in host.places for name in place.labels}
+    texts -= {resource for _, resource in cluster.capacity}
+    chunks = [
+        replace(
+            chunk,
+            amounts={name: n for name, n in chunk.amounts.items() if name not in texts},
+            labels=chunk.labels + [pair for pair in chunk.written.items() if pair[0] in texts],
+        )
+        for chunk in request.chunks
+    ]
+    return replace(request, chunks=chunks)
 
 
 def _check_resources(request: Request, cluster: Cluster) -> None:
@@ -120,15 +137,16 @@ def _show_shortage(
             f"{name} is what is free in {cluster.paths[name]} now. Removing files would add to it."
         )
     if len(request.chunks) > 1 and len(cluster.hosts) > 1:
-        answer.notes.append("Unlike chunks are placed first-fit; another order may do better.")
+        answer.notes.append(
+            "Chunks of different shapes are placed first-fit; another order may do better."
+        )
 
 
 def _released(free: Free, tenants: Iterable[Tenant]) -> Free:
-    free = dict(free)
+    given_back: Counter[Pool] = Counter()
     for tenant in tenants:
-        for pool in tenant.holds.keys() & free.keys():
-            free[pool] += tenant.holds[pool]
-    return free
+        given_back.update(tenant.holds)
+    return free | {pool: rounded(free[pool] + n) for pool, n in given_back.items() if pool in free}
 
 
 def _foresee(
@@ -170,5 +188,6 @@ def _backfill(hosts: Sequence[Host], free: Free, left_at_start: Free) -> Backfil
                 backfill.vnodes.append(Gap(place.name, ncpus, place.free_cpuset))
         free_now = free_on(places, "ncpus", free)
         backfill.ncpus += free_now
-        backfill.spare_ncpus += min(free_now, free_on(places, "ncpus", left_at_start))
+        shared = [place for place in places if not place.exclusive]
+        backfill.spare_ncpus += min(free_now, free_on(shared, "ncpus", left_at_start))
     return backfill

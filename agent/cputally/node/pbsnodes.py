@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from cputally.cpulist import format_cpu_list, parse_cpu_list
@@ -15,8 +15,10 @@ from cputally.units import MAX_NCPUS, parse_duration
 
 AVAILABLE, ASSIGNED = "resources_available.", "resources_assigned."
 # In any other state, such as offline or down, no job's end would open the vnode.
-WORKING = {"free", "job-busy", "job-exclusive", "job-sharing", "resv-exclusive"}
-WHOLLY_HELD = {"job-exclusive", "resv-exclusive"}
+WORKING = {"free", "busy", "job-busy", "job-exclusive", "job-sharing", "resv-exclusive"}
+WHOLLY_HELD = {"busy", "job-exclusive", "resv-exclusive"}  # busy is a load above MoM's limit
+NEVER_SHARED = {"default_excl", "default_exclhost", "force_excl", "force_exclhost"}
+VARIOUS = "<various>"  # without -v, pbsnodes gives this for what differs among a host's vnodes
 # Torque has 0/ID, and since version 5 also 0-3,6/ID. PBS has ID/0.
 _TORQUE_SLOTS = re.compile(r"(?:^|,)\s*([\d,-]{1,4096})/([^,\s]+)")
 
@@ -33,6 +35,7 @@ class Entry:
     assigned: dict[str, str] = field(default_factory=dict)
     slots: Counter[str] = field(default_factory=Counter)  # by job
     free_slots: str | None = None
+    sharing: str = ""
 
     @property
     def states(self) -> set[str]:
@@ -82,22 +85,48 @@ def read_pbsnodes(text: str, seconds_left: Mapping[str, float]) -> Cluster:
         raise ValueError("it lists no nodes; save the output of `pbsnodes -av`, as plain text")
 
     cluster = Cluster(sizes={"mem"})
+    if any(entry.state == VARIOUS for entry in entries.values()):
+        cluster.notes.append(
+            f"A host whose state is {VARIOUS} may have room. `pbsnodes -av` lists its vnodes."
+        )
+    texts = _text_resources(entries)
     by_host: dict[str, list[Entry]] = {}
+    drawing_on: dict[Pool, list[Entry]] = {}
+    places = {name: _place(entry, entries, texts, cluster) for name, entry in entries.items()}
     for entry in entries.values():
         by_host.setdefault(entry.host, []).append(entry)
+        for pool in places[entry.name].pools.values():
+            if pool[0] != entry.name:
+                drawing_on.setdefault(pool, [entries[pool[0]]]).append(entry)
+    shared = {pool: _jobs_on(drawing) for pool, drawing in drawing_on.items()}
     for name, own in by_host.items():
-        host = Host(name, [_place(entry, entries, cluster) for entry in own])
-        jobs_of_host = tuple(dict.fromkeys(jobid for entry in own for jobid in entry.slots))
+        host, jobs_of_host = Host(name, [places[entry.name] for entry in own]), _jobs_on(own)
         for entry, place in zip(own, host.places, strict=True):
-            host.tenants += _tenants(entry, place, cluster, jobs_of_host, seconds_left)
+            held = _held(entry, place, cluster, shared)
+            host.tenants += _tenants(entry, held, shared, jobs_of_host, seconds_left)
         cluster.hosts.append(host)
     return cluster
+
+
+def _jobs_on(entries: Iterable[Entry]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(jobid for entry in entries for jobid in entry.slots))
+
+
+def _text_resources(entries: Mapping[str, Entry]) -> set[str]:
+    """A resource has one type, so if one vnode's card is `a100`, another's `4090` is text too."""
+    texts, consumed = {*ALWAYS_TEXT, PROPERTIES}, {"ncpus", "mem"}
+    for entry in entries.values():
+        consumed.update(entry.assigned)
+        for name, value in entry.available.items():
+            if not (name in texts or value.startswith(("@", VARIOUS)) or parse_amount(value)):
+                texts.add(name)
+    return texts - consumed
 
 
 def _pbs_entry(stanza: Stanza) -> Entry:
     name, line, values = stanza
     host = values.get(f"{AVAILABLE}host") or values.get("Mom", name).partition("[")[0]
-    entry = Entry(name, line, values.get("state", ""), host)
+    entry = Entry(name, line, values.get("state", ""), host, sharing=values.get("sharing", ""))
     for key, value in values.items():
         if key.startswith(AVAILABLE):
             entry.available[key.removeprefix(AVAILABLE)] = value
@@ -132,8 +161,11 @@ def _torque_entry(stanza: Stanza) -> Entry:
     return entry
 
 
-def _place(entry: Entry, entries: Mapping[str, Entry], cluster: Cluster) -> Place:
+def _place(
+    entry: Entry, entries: Mapping[str, Entry], texts: Container[str], cluster: Cluster
+) -> Place:
     place = Place(entry.name, entry.state, entry.states <= WORKING, free_cpuset=entry.free_slots)
+    place.exclusive = entry.sharing in NEVER_SHARED
     for name, value in entry.available.items():
         owner = entry
         if value.startswith("@"):
@@ -144,7 +176,7 @@ def _place(entry: Entry, entries: Mapping[str, Entry], cluster: Cluster) -> Plac
                 )
             owner = entries[value[1:]]
             value = owner.available[name]
-        if name not in (*ALWAYS_TEXT, PROPERTIES) and (amount := parse_amount(value)):
+        if name not in texts and (amount := parse_amount(value)):
             place.pools[name] = owner.name, name
             cluster.capacity[owner.name, name] = amount[0]
             cluster.sizes.update([name] * amount[1])
@@ -156,35 +188,47 @@ def _place(entry: Entry, entries: Mapping[str, Entry], cluster: Cluster) -> Plac
     return place
 
 
-def _tenants(
-    entry: Entry,
-    place: Place,
-    cluster: Cluster,
-    jobs_of_host: tuple[str, ...],
-    seconds_left: Mapping[str, float],
-) -> list[Tenant]:
-    """pbsnodes says whose the CPUs are. All else counts as held until the last job has ended."""
+def _held(
+    entry: Entry, place: Place, cluster: Cluster, shared: Container[Pool]
+) -> dict[Pool, Amount]:
+    """How much of the vnode's own resources is not to be had."""
+    # With no CPUs to spare, job-exclusive means only that: the first job to end frees its own.
+    is_full = entry.slots.total() >= cluster.capacity.get((entry.name, "ncpus"), 0) > 0
+    is_closed = entry.states & WHOLLY_HELD
+    is_reserved = "resv-exclusive" in entry.states
     held: dict[Pool, Amount] = {}
     for name, pool in place.pools.items():
         if pool[0] == entry.name:
             given = entry.assigned.get(name, str(entry.slots.total() if name == "ncpus" else 0))
             if not (amount := parse_amount(given)):
                 raise entry.fault(f"{ASSIGNED}{name} = {given[:40]!r} is not an amount")
-            whole = cluster.capacity[pool] if entry.states & WHOLLY_HELD else 0
-            held[pool] = max(amount[0], whole)
-    tenants = []
+            wholly = is_closed and (is_reserved or name == "ncpus" or not is_full)
+            held[pool] = max(
+                amount[0], cluster.capacity[pool] if wholly and pool not in shared else 0
+            )
+    return held
+
+
+def _tenants(
+    entry: Entry,
+    held: dict[Pool, Amount],
+    shared: Mapping[Pool, tuple[str, ...]],
+    jobs_of_host: tuple[str, ...],
+    seconds_left: Mapping[str, float],
+) -> list[Tenant]:
+    """pbsnodes says whose the CPUs are. All else counts as held until the last job has ended."""
     cpus = entry.name, "ncpus"
-    # With no CPUs to spare, job-exclusive means only that: the first job to end frees its own.
-    is_full = entry.slots.total() >= cluster.capacity.get(cpus, 0) > 0
-    if is_full and "resv-exclusive" not in entry.states:
-        for pool in held.keys() - {cpus}:
-            held[pool] = (parse_amount(entry.assigned.get(pool[1], "0")) or (0,))[0]
+    holds: dict[tuple[str, ...], dict[Pool, Amount]] = {}
+    tenants = []
     for jobid, slots in entry.slots.items():
         if share := min(slots, held.get(cpus, 0)):
             held[cpus] -= share
             tenants.append(Tenant((jobid,), seconds_left.get(_sequence(jobid)), {cpus: share}))
-    if rest := {pool: amount for pool, amount in held.items() if amount}:
-        jobids = () if "resv-exclusive" in entry.states else tuple(entry.slots) or jobs_of_host
+    own = () if "resv-exclusive" in entry.states else tuple(entry.slots) or jobs_of_host
+    for pool, amount in held.items():
+        if amount:
+            holds.setdefault(shared.get(pool, own), {})[pool] = amount
+    for jobids, rest in holds.items():
         times = [seconds_left[n] for n in map(_sequence, jobids) if n in seconds_left]
         tenants.append(Tenant(jobids, max(times) if 0 < len(times) == len(jobids) else None, rest))
     return tenants

@@ -18,7 +18,8 @@ ALWAYS_TEXT = ("host", "vnode")
 FOR_THE_LAUNCHER = ("mpiprocs", "ompthreads")  # no node is asked for these
 FORMS = "write select=1:ncpus=8:mem=4gb, or nodes=1:ppn=8"
 _NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
-_FLAGS = {"t": "true", "y": "true", "f": "false", "n": "false"}
+_FLAGS = dict.fromkeys("ty1", "true") | dict.fromkeys("fn0", "false")
+_GPU_MODES = ("default", "shared", "exclusive", "exclusive_process", "exclusive_thread", "reseterr")
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Chunk:
     count: int
     amounts: dict[str, Amount] = field(default_factory=lambda: {"ncpus": 1})
     labels: list[tuple[str, str]] = field(default_factory=list)
+    written: dict[str, str] = field(default_factory=dict)  # the amounts, as they were given
 
 
 @dataclass
@@ -57,11 +59,11 @@ def parse_request(text: str) -> Request:
         raise ValueError(f"{count} chunks are more than the limit of {MAX_CHUNKS}")
     if "walltime" in parts:  # a request's own length does not change when it can start
         parse_duration(parts.pop("walltime"))
-    if torque and "mem" in parts:  # Torque's is for the whole job
-        whole = Chunk(count)
-        _add(whole, "mem", parts.pop("mem"), request)
+    if torque and parts.keys() & {"mem", "pmem"}:  # for the whole job, and for each process
+        whole, each = (_memory(name, parts.pop(name, "0")) for name in ("mem", "pmem"))
+        request.sizes.add("mem")
         for chunk in request.chunks:
-            chunk.amounts["mem"] = -(-whole.amounts["mem"] // count)
+            chunk.amounts["mem"] = max(-(-whole // count), each * chunk.amounts["ncpus"])
     place = parts.pop("place", "scatter" if torque else "free").removesuffix(":shared")
     if place not in ARRANGEMENTS:
         raise ValueError(
@@ -69,9 +71,21 @@ def parse_request(text: str) -> Request:
             "whole node ask for all its CPUs"
         )
     request.arrangement = place
+    if parts and torque:
+        raise ValueError(f"{next(iter(parts))} is not modelled; leave it out")
     if parts:
-        raise ValueError(f"{next(iter(parts))} belongs in a chunk, after a colon; {FORMS}")
+        raise ValueError(
+            f"{next(iter(parts))} belongs in a chunk, after a colon, if vnodes have it. If not, "
+            f"leave it out; {FORMS}"
+        )
     return request
+
+
+def _memory(name: str, value: str) -> Amount:
+    parsed = parse_amount(value)
+    if not parsed or (parsed[0] and not parsed[1]):
+        raise ValueError(f"{name}={value} needs a number and a unit, as in {name}=4gb")
+    return parsed[0]
 
 
 def _parts(text: str) -> dict[str, str]:
@@ -114,6 +128,8 @@ def _torque_chunk(spec: str, request: Request) -> Chunk:
     is_host = "=" not in first and re.search("[A-Za-z]", first)
     chunk = Chunk(1, labels=[("host", first)]) if is_host else Chunk(_count(first))
     for name, equals, value in (word.partition("=") for word in words):
+        if name in _GPU_MODES and not equals and "ngpus" in chunk.amounts:
+            continue
         if name and not equals:
             chunk.labels.append((PROPERTIES, name))
         else:
@@ -128,12 +144,12 @@ def _add(chunk: Chunk, name: str, value: str, request: Request) -> None:
     amount, is_size = parsed or (None, False)
     if name == "ncpus" and (is_size or not isinstance(amount, int)):
         raise ValueError(f"{value!r} is not a whole number of CPUs")
-    if name == "mem" and not is_size and amount != 0:
-        raise ValueError(f"mem={value} needs a number and a unit, as in mem=4gb")
+    if name == "mem":
+        amount, is_size = _memory(name, value), True
     if name in FOR_THE_LAUNCHER:
         return
     if amount is None:
         chunk.labels.append((name, value))
     else:
-        chunk.amounts[name] = amount
+        chunk.amounts[name], chunk.written[name] = amount, value
         request.sizes.update([name] * is_size)
