@@ -66,6 +66,7 @@ def test_filters_totals_and_end_records(tmp_path):
             "cpupercent",
         ),
         ({"ncpus": 16, "average_cpus": 1, "gpus": ["0"]}, "holds GPUs", "idle"),
+        ({"ncpus": 16, "average_cpus": 1, "exec_vnode": "(n:ngpus=1)"}, "holds GPUs", "idle"),
         ({"ncpus": 16, "average_cpus": 1, "peak_cpus": 16}, "1 of 16 CPUs", "idle"),
         ({"oom_kills": 1, "memory_limit_bytes": 1 << 30}, "ran out of memory of 1.0 GiB", "CPUs"),
         ({"exact": False}, "lower bound", "CPUs"),

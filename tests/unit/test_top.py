@@ -48,6 +48,8 @@ def test_a_filter_wants_every_word_in_any_case():
 def test_neither_a_gpu_job_nor_a_job_on_its_threads_is_marked():
     assert figures.fit(job(1, ncpus=8, usage_cpus=0.1)) == "under"
     assert figures.fit(job(1, ncpus=8, usage_cpus=0.1, gpus=("0",))) == "fits"
+    under_pbs = job(1, ncpus=8, usage_cpus=0.1, exec_vnode="(n1:ncpus=8:ngpus=1)")
+    assert (figures.fit(under_pbs), figures.remarks(under_pbs)) == ("fits", ["gpu"])
     assert figures.fit(job(1, ncpus=8, usage_cpus=16)) == "over"
     assert figures.fit(job(1, ncpus=8, usage_cpus=16, threads=16)) == "fits"
 

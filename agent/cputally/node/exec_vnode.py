@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
+from cputally.model.job import Job
 from cputally.node.view import Amount, Holdings
 from cputally.units import format_kb, format_number, parse_size, whole_if_possible
 
@@ -36,6 +37,11 @@ def parse_exec_vnode(text: str) -> Holdings:
 def has_gpus(exec_vnode: str | None) -> bool:
     """PBS says how many GPUs a job has, but not which."""
     return bool(exec_vnode and re.search(r":ngpus=0*[1-9]", exec_vnode))
+
+
+def holds_gpus(job: Job) -> bool:
+    """Such a job's CPUs often wait for its GPUs, and are not wasted."""
+    return bool(job.gpus) or has_gpus(job.exec_vnode)
 
 
 def format_chunk(holdings: Holdings, sizes: Container[str]) -> str:

@@ -9,7 +9,7 @@ from cputally.host.numa import NumaNode
 from cputally.machine import Machine
 from cputally.model.job import Job
 from cputally.node.allotment import Allotment
-from cputally.node.exec_vnode import format_chunk, has_gpus, parse_exec_vnode
+from cputally.node.exec_vnode import format_chunk, holds_gpus, parse_exec_vnode
 from cputally.node.view import Amount, Holdings, PlacedBy
 from cputally.units import whole_if_possible
 
@@ -69,8 +69,7 @@ def _place(jobs: Sequence[Job], allotment: Allotment, settings: Node) -> list[Pl
         exec_vnode = job.exec_vnode or (format_chunk(holds, ("mem",)) if holds else None)
         if shared := _host_level(job, settings):
             holds[allotment.host] = shared
-        with_gpus = bool(job.gpus or has_gpus(job.exec_vnode))
-        places.append(Place(position, ncpus, exec_vnode, placed_by, holds, with_gpus))
+        places.append(Place(position, ncpus, exec_vnode, placed_by, holds, holds_gpus(job)))
     return places
 
 

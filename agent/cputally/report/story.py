@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cputally.model.job import Job, Violation
 from cputally.model.profile import Row, cput_at
+from cputally.node.exec_vnode import holds_gpus
 from cputally.report.jobs import shown
 from cputally.report.output import format_date
 from cputally.text import printable
@@ -148,7 +149,7 @@ def _use(job: Job) -> Iterator[str]:
     yield f"It used {used} of {_cpus(job.ncpus)} on average."
     if job.average_cpus > OVERUSE * (job.threads or job.ncpus):
         yield "Ask for more CPUs, or have the program start fewer threads (OMP_NUM_THREADS)."
-    elif job.gpus:
+    elif holds_gpus(job):
         yield "It holds GPUs, and such a job's CPUs often wait for them."
     elif job.ncpus > 1 and max(job.peak_cpus or 0, job.average_cpus) < UNDERUSE * job.ncpus:
         yield "The rest stood idle; asking for fewer would leave them to other jobs."

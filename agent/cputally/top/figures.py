@@ -3,6 +3,7 @@
 from typing import Literal
 
 from cputally.model.job import Action, Job
+from cputally.node.exec_vnode import holds_gpus
 from cputally.report.story import OVERUSE, UNDERUSE
 
 Fit = Literal["over", "fits", "under", "unknown"]
@@ -29,8 +30,7 @@ def fit(job: Job) -> Fit:
         return "unknown"
     if used > OVERUSE * (job.threads or job.ncpus):
         return "over"
-    # A GPU job's CPUs often wait for its GPUs, and are not wasted.
-    return "under" if used < UNDERUSE * job.ncpus and not job.gpus else "fits"
+    return "under" if used < UNDERUSE * job.ncpus and not holds_gpus(job) else "fits"
 
 
 def verdicts(job: Job, with_rules: bool = True) -> list[str]:
@@ -39,4 +39,4 @@ def verdicts(job: Job, with_rules: bool = True) -> list[str]:
 
 
 def remarks(job: Job) -> list[str]:
-    return [job.state] * (job.state != "running") + ["gpu"] * bool(job.gpus)
+    return [job.state] * (job.state != "running") + ["gpu"] * holds_gpus(job)
