@@ -159,3 +159,38 @@ def test_bad_usage_is_refused_before_anything_is_sent(server, capsys, flags, cau
     flags = flags.replace("127.0.0.1", f"127.0.0.1:{server.server_port}")
     assert main(["job", "7", *flags.split()]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_host_whose_cgroup_goes_between_steps_has_not_been_requeued():
+    steps = [run("b", 400, 100, 200), run("b", 0, 300, 400, number=2)]
+    job = add_up("7", {"scheduler": "slurm"}, [run("a", 2000, 100), *steps], [])
+    assert (job.state, job.attempts, job.walltime, job.ncpus) == ("running", 1, 1000, 8)
+    assert job.imbalance == 1
+    ended = add_up("7", {"scheduler": "slurm"}, [run("a", 598, 100, 399), *steps], [])
+    assert (ended.state, ended.attempts, ended.walltime) == ("finished", 1, 299)
+
+
+def test_a_requeue_is_seen_although_the_first_attempt_ends_late_on_one_host():
+    runs = [run("a", 1, 100, 203), run("b", 1, 100, 200), run("b", 1, 201, 400, number=2)]
+    assert add_up("7", {"scheduler": "slurm"}, runs, []).attempts == 2
+    runs[-1] = run("b", 1, 201, number=2)
+    assert add_up("7", {"scheduler": "slurm"}, runs, []).attempts == 2
+
+
+def test_a_short_lookback_is_named_as_a_time(ask):
+    assert "no job 7 in the last 02:00:00;" in ask(lambda _: vector(), "--lookback", "2h")
+
+
+def test_series_that_lost_a_label_are_refused(ask):
+    assert "lack the label" in ask(lambda _: vector(({"instance": "a", "run": "1"}, 1)))
+
+
+def test_a_replica_that_lags_makes_no_host_stale(ask):
+    labels = {"instance": "a", "run": "1", "scheduler": "slurm"}
+
+    def answer(query):
+        if "sample_age" in query:
+            return vector((labels | {"replica": "1"}, 1), (labels | {"replica": "2"}, 200))
+        return vector() if "end_time" in query else vector((labels, 1))
+
+    assert json.loads(ask(answer, "--format", "json", status=0))["complete"]

@@ -44,9 +44,11 @@ class Gatherer:
     def spread(self) -> Spread:
         question = self._question
         if not (known := self._ask(self._last("running"))):
+            days = question.lookback / 86400
+            span = f"{days:g} days" if days >= 2 else format_duration(question.lookback)
             raise CputallyError(
-                f"{self._server.url} has no job {question.jobid} in the last "
-                f"{question.lookback / 86400:g} days; --lookback reaches further"
+                f"{self._server.url} has no job {question.jobid} in the last {span}; "
+                "--lookback reaches further"
             )
         for label in ("cluster", "scheduler"):
             if len(names := sorted({series.labels.get(label, "") for series in known})) > 1:
@@ -58,9 +60,9 @@ class Gatherer:
         for series in self._ask(f"group by (user, account) ({self._last('info')})"):
             labels |= series.labels
         runs = list(self._runs())
-        if not runs:
+        if not runs or "scheduler" not in labels:
             raise CputallyError(
-                f"the series of job {question.jobid} lack the label instance or run"
+                f"the series of job {question.jobid} lack the label instance, run or scheduler"
             )
         warnings = [f"The server warns: {text}" for text in dict.fromkeys(self._server.warnings)]
         return add_up(question.jobid, labels, runs, [*warnings, *_missing_runs(runs)])
@@ -91,6 +93,7 @@ class Gatherer:
             "(cputally_sample_age_seconds + time() - timestamp(cputally_sample_age_seconds)) "
             f"and on (cluster, instance) {self._last('running')}"
         )
+        heard.sort(key=lambda series: -series.value)  # of a pair of replicas, the fresher counts
         agent_ages = {series.labels.get("instance"): series.value for series in heard}
         for key, running in last["running"].items():
             end = None if running else ends.get(key)

@@ -1,6 +1,7 @@
 """A job on several hosts: each run's share, and their total."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -48,35 +49,57 @@ class Spread:
     warnings: list[str]
 
 
+def _reach(run: HostRun) -> float:
+    if run.state in ("running", "suspended"):
+        return math.inf
+    return run.end or (run.start or 0) + (run.walltime or 0)
+
+
 def attempts(runs: Sequence[HostRun]) -> list[list[HostRun]]:
     """Run numbers are each host's own, so runs that overlap in time are taken as one attempt."""
     groups: list[list[HostRun]] = []
     reach = -math.inf
-    hosts: set[str] = set()
+    reach_of: dict[str, float] = {}  # by host, in the latest attempt
     for run in sorted(runs, key=lambda run: run.start or 0):
         start = run.start or 0
-        if start > reach or run.host in hosts:
+        # Slurm may remove a host's cgroup between steps. Then, unlike after a requeue, another
+        # host's run goes on through most of this one.
+        middle = (start + _reach(run)) / 2
+        is_again = run.host in reach_of and not any(
+            until >= middle for host, until in reach_of.items() if host != run.host
+        )
+        if start > reach or is_again:
             groups.append([])
-            hosts.clear()
+            reach_of.clear()
         groups[-1].append(run)
-        hosts.add(run.host)
-        if run.state in ("running", "suspended"):
-            reach = math.inf
-        else:
-            reach = max(reach, run.end or start + (run.walltime or 0))
+        reach_of[run.host] = _reach(run)
+        reach = max(reach, _reach(run))
     return groups
+
+
+def _ncpus_by_host(runs: Sequence[HostRun]) -> dict[str, int | float]:
+    """0 is unknown. A host's later steps are not registered, so they may know less."""
+    ncpus: dict[str, int | float] = {}
+    for run in runs:
+        ncpus[run.host] = max(ncpus.get(run.host, 0), run.ncpus or 0)
+    return ncpus
 
 
 def _imbalance(runs: Sequence[HostRun]) -> tuple[float | None, str | None]:
     """The busiest host's efficiency over that of all. Without ncpus, hosts count alike."""
-    timed = [
-        (run, run.cput / run.walltime) for run in runs if run.walltime and run.cput is not None
-    ]
-    sized = all(run.ncpus for run, _ in timed)
-    weights = [(run.ncpus or 1) if sized else 1 for run, _ in timed]
-    if len(timed) < 2 or not (overall := sum(cpus for _, cpus in timed) / sum(weights)):
+    cput: dict[str, float] = defaultdict(float)
+    walltime: dict[str, float] = defaultdict(float)
+    for run in runs:
+        if run.walltime and run.cput is not None:
+            cput[run.host] += run.cput
+            walltime[run.host] += run.walltime
+    cpus = {host: cput[host] / walltime[host] for host in cput}
+    ncpus = _ncpus_by_host(runs)
+    sized = all(ncpus[host] for host in cpus)
+    weights = {host: ncpus[host] if sized else 1 for host in cpus}
+    if len(cpus) < 2 or not (overall := sum(cpus.values()) / sum(weights.values())):
         return None, None
-    most, host = max((cpus / n, run.host) for (run, cpus), n in zip(timed, weights, strict=True))
+    most, host = max((cpus[host] / weights[host], host) for host in cpus)
     return most / overall, host
 
 
@@ -98,6 +121,7 @@ def add_up(
     states = {run.state for run in latest}
     by_rank: tuple[RunState, ...] = ("running", "suspended", "unknown", "finished")
     imbalance, busiest = _imbalance(latest)
+    ncpus = _ncpus_by_host(latest).values()
     return Spread(
         jobid=jobid,
         scheduler=labels["scheduler"],
@@ -109,7 +133,7 @@ def add_up(
         attempts=len(groups),
         cput=cput,
         walltime=sum(max(run.walltime or 0.0 for run in group) for group in groups),
-        ncpus=sum(run.ncpus or 0 for run in latest) if all(run.ncpus for run in latest) else None,
+        ncpus=sum(ncpus) if all(ncpus) else None,
         efficiency=used / allocated if allocated else None,
         imbalance=imbalance,
         busiest_host=busiest,
