@@ -14,6 +14,8 @@ from cputally.errors import UsageError
     ("flags", "expected"),
     [
         ("--agent-ca ca.crt", "add --agent URL"),
+        ("--agent http://127..1", "is not a URL"),
+        ("--agent http://localhost/é", "is not a URL"),
         ("--agent https://localhost --agent-user ann", "both --agent-user and"),
         ("--agent https://localhost --agent-key k", "add --agent-cert"),
         ("--agent https://ann:hunter2@localhost", "could see a password"),

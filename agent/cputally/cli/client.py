@@ -72,8 +72,9 @@ class AgentClient:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             host, port = parts.hostname, parts.port
-            if parts.scheme not in ("http", "https") or not host:
+            if parts.scheme not in ("http", "https") or not host or not parts.path.isascii():
                 raise ValueError
+            host.encode("idna")
         except ValueError:
             raise UsageError(f"--agent: {url!r} is not a URL like http://node1:19306") from None
         kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
