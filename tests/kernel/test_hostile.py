@@ -151,6 +151,28 @@ def test_a_name_service_that_hangs_delays_no_figure(sandbox, serve, tmp_path):
     agent.job("1.s", user="nobody", when=lambda seen: seen["violations"])
 
 
+def test_an_environment_that_hangs_its_reader_delays_no_other_job(sandbox, serve, tmp_path):
+    """In the agent's own mount namespace, that file becomes a pipe that nobody writes to."""
+    agent = serve(prefix=["unshare", "--mount"])
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    stuck = sandbox.make("outside").sleep(uid=NOBODY)
+    inside = ["nsenter", "--mount", "--target", str(agent.process.pid)]
+    subprocess.run([*inside, "mount", "--bind", pipe, f"/proc/{stuck.pid}/environ"], check=True)
+    job = sandbox.pbs_job("1.s")
+    job.write("cgroup.procs", str(stuck.pid))
+    agent.job("1.s", user="nobody", queue=None)
+    sandbox.pbs_job("2.s").sleep(uid=1, env={"PBS_QUEUE": "q"})
+    agent.job("2.s", uid=1, queue="q")
+    job.burn(0.1)
+    agent.job("1.s", when=lambda seen: seen["cput"] == job.cput)
+
+    # This open fails unless the agent has been waiting at the other end.
+    with open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb") as late:
+        late.write(b"PBS_QUEUE=late\0")
+    agent.job("1.s", queue="late")
+
+
 def test_a_fork_storm_is_accounted_for_exactly(sandbox, serve):
     agent = serve('[sampling]\ninterval = "10ms"')
     job = sandbox.pbs_job("1.s")
