@@ -18,6 +18,9 @@ ffi.cdef("""
     int inotify_rm_watch(int fd, int wd);
 
     #define M_ARENA_MAX ...
+    #define M_MMAP_THRESHOLD ...
+    #define M_TRIM_THRESHOLD ...
     int mallopt(int parameter, int value);
+    int malloc_trim(size_t pad);
 """)
 ffi.set_source("cputally._linux", "#include <malloc.h>\n#include <sys/inotify.h>")

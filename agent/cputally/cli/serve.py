@@ -11,7 +11,7 @@ from cputally.cli import options
 from cputally.config.load import load
 from cputally.daemon.agent import HANDLED_SIGNALS, Agent
 from cputally.daemon.logs import log_in_background
-from cputally.daemon.resources import share_one_heap
+from cputally.host import heap
 
 EXAMPLES = """  cputally serve
   cputally serve --listen 0.0.0.0:19306 --interval 1s"""
@@ -29,7 +29,7 @@ def execute(arguments: argparse.Namespace) -> int:
     load_config = partial(load, arguments.config, options.config_flags(arguments))
     loaded = load_config()
     signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
-    share_one_heap()
+    heap.tune()
     log_in_background()
     try:
         Agent(loaded, load_config).run()

@@ -4,8 +4,6 @@ import gc
 import resource
 from typing import NamedTuple
 
-from cputally._linux import lib
-
 MOST_FILES = 1 << 20
 OWN_FILES = 128  # the ledger, look-ups, pidfds and the like
 
@@ -29,11 +27,6 @@ def share_descriptors(hard: int, max_connections: int) -> Descriptors:
     limit = MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_FILES)
     own, connections = min(OWN_FILES, limit // 3), min(max_connections, limit // 4)
     return Descriptors(limit, limit - own - connections, connections)
-
-
-def share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and each keeps what one scrape left in it."""
-    lib.mallopt(lib.M_ARENA_MAX, 1)
 
 
 def calm_the_collector() -> None:

@@ -17,6 +17,7 @@ from cputally.exporter.job_metrics import job_metrics, step_metrics
 from cputally.exporter.jobstats import jobstats_metrics
 from cputally.exporter.node_metrics import node_metrics
 from cputally.exporter.source import Source
+from cputally.host import heap
 
 GZIP_LEVEL = 1  # level 9 costs ten times as much, for a sixth fewer bytes
 
@@ -69,6 +70,7 @@ class Scraper:
                 scrape = self._latest.get(form)
                 if not scrape or scrape.began < asked:
                     began, body = time.monotonic(), encode(self._collector)
+                    heap.trim_after(body)
                     body = gzip.compress(body, GZIP_LEVEL) if compress else body
                     scrape = self._latest[form] = Scrape(began, body)
                 return content_type, scrape.body

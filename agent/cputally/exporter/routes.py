@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from cputally.errors import CputallyError
 from cputally.exporter.collector import GZIP_LEVEL, Scraper
 from cputally.exporter.source import Source
+from cputally.host import heap
 from cputally.model.job import JOB_LIST
 from cputally.model.records import RecordQuery
 
@@ -95,7 +96,9 @@ class Routes:
         return _verdict(status.stalled if status.ready else "still finding jobs", "ready")
 
     def _jobs(self, request: Request) -> Response:
-        return _json(JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True))
+        body = JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True)
+        heap.trim_after(body)
+        return _json(body)
 
     def _node(self, request: Request) -> Response:
         if not (node := self._source.node(self._source.jobs())):
