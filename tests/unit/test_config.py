@@ -95,11 +95,11 @@ def test_a_host_without_cgroup2_is_told_how_to_get_it(tmp_path):
     mounts = tmp_path / "mounts"
     mounts.write_text("cgroup /sys/fs/cgroup/cpu cgroup rw,cpu 0 0\n")
     with pytest.raises(Exception, match=r"no cgroup2 mount.*unified_cgroup_hierarchy=1"):
-        find_mount(mounts)
+        find_mount(tmp_path)
     (tmp_path / "a b").mkdir()
     (tmp_path / "a b/cgroup.controllers").touch()
     mounts.write_bytes(b"none %s/a\\040b cgroup2 rw 0 0\n" % os.fsencode(tmp_path))
-    assert find_mount(mounts) == tmp_path / "a b"
+    assert find_mount(tmp_path) == tmp_path / "a b"
     assert (
         "not a cgroup v2 directory" in cputally("serve", "--cgroup-root", tmp_path, status=2).stderr
     )

@@ -12,12 +12,12 @@ from cputally.doctor.agent import AgentState
 from cputally.doctor.examine import examine
 from cputally.doctor.limits import check_limits
 from cputally.doctor.mom import check_mom
-from cputally.doctor.mounts import Mount, is_read_only, read_mounts
 from cputally.doctor.patterns import check_patterns, shape
 from cputally.doctor.privileges import Privileges
 from cputally.doctor.survey import Survey
 from cputally.errors import CputallyError
 from cputally.host import cgroupfs
+from cputally.host.mounts import Mount, is_read_only, read_mounts
 
 
 def no_agent(state_dir):
@@ -26,7 +26,7 @@ def no_agent(state_dir):
 
 def test_a_host_without_cgroup2_is_a_fault(tmp_path, monkeypatch):
     (tmp_path / "mounts").write_text("cgroup /sys/fs/cgroup/cpu cgroup rw,cpu 0 0\n")
-    monkeypatch.setattr(cgroupfs.find_mount, "__defaults__", (tmp_path / "mounts",))
+    monkeypatch.setattr(cgroupfs.find_mount, "__defaults__", (tmp_path,))
     finding, _ = examine(Config(), lambda: no_agent(tmp_path))
     assert (finding.check, finding.status) == ("cgroup", "fault")
     assert "systemd.unified_cgroup_hierarchy=1" in finding.advice

@@ -12,7 +12,6 @@ from cputally.doctor.finding import Finding
 from cputally.doctor.limits import check_limits
 from cputally.doctor.lookalikes import check_lookalikes
 from cputally.doctor.mom import check_mom
-from cputally.doctor.mounts import read_mounts
 from cputally.doctor.ncpus import check_ncpus
 from cputally.doctor.patterns import check_patterns
 from cputally.doctor.permissions import check_permissions
@@ -21,6 +20,7 @@ from cputally.doctor.survey import take_survey
 from cputally.errors import CputallyError, UsageError
 from cputally.host import cgroupfs
 from cputally.host.facts import read_machine
+from cputally.host.mounts import read_mounts
 
 TIME_TO_NOTICE_A_JOB = 0.5
 

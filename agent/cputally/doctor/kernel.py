@@ -7,9 +7,9 @@ from pathlib import Path
 from cputally.config.schema import Config
 from cputally.cpulist import format_cpu_list
 from cputally.doctor.finding import Check, Finding, count, some_of
-from cputally.doctor.mounts import Mount
 from cputally.doctor.survey import Survey, label, read
 from cputally.host import cgroupfs, facts
+from cputally.host.mounts import Mount
 from cputally.units import format_duration
 
 CGROUP, CONTROLLERS, PSI, TICK = map(Check, ("cgroup", "controllers", "psi", "tick"))

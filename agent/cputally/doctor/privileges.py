@@ -7,8 +7,8 @@ from enum import IntEnum
 from pathlib import Path
 
 from cputally.doctor.finding import Status
-from cputally.doctor.mounts import Mount, is_read_only, read_mounts
 from cputally.doctor.survey import read
+from cputally.host.mounts import Mount, is_read_only, read_mounts
 
 
 class Capability(IntEnum):

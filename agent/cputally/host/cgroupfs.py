@@ -1,15 +1,13 @@
 """Finding cgroup2, and walking a cgroup's subtree."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from cputally.errors import CputallyError, UsageError
-
-MOUNTS = Path("/proc/self/mounts")
+from cputally.host.mounts import OWN_PROCESS, read_mounts
 
 NO_CGROUP2 = (
     "this host has no cgroup2 mount, and cputally reads only cgroup v2. Boot with "
@@ -18,15 +16,12 @@ NO_CGROUP2 = (
 )
 
 
-def find_mount(mounts: Path = MOUNTS) -> Path:
+def find_mount(process: Path = OWN_PROCESS) -> Path:
     """The cgroup2 mount, on hybrid hosts too."""
-    for line in mounts.read_bytes().splitlines():
-        _, escaped, kind, *_ = line.split(b" ")
-        if kind == b"cgroup2":
-            point = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), escaped)
-            # A later mount may hide this one.
-            if os.path.exists(point + b"/cgroup.controllers"):
-                return Path(os.fsdecode(point))
+    for mount in read_mounts(process):
+        # A later mount may hide this one.
+        if mount.kind == "cgroup2" and os.path.exists(mount.point / "cgroup.controllers"):
+            return mount.point
     raise CputallyError(NO_CGROUP2)
 
 

@@ -1,10 +1,11 @@
 """A process's view of the mounts."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cputally.doctor.survey import read
+OWN_PROCESS = Path("/proc/self")
 
 
 class Mount(NamedTuple):
@@ -13,8 +14,13 @@ class Mount(NamedTuple):
     options: frozenset[str]
 
 
-def read_mounts(process: Path = Path("/proc/self")) -> list[Mount]:
-    lines = (line.split(" ") for line in (read(process / "mounts") or "").split("\n") if line)
+def read_mounts(process: Path = OWN_PROCESS) -> list[Mount]:
+    """None are known of a process that has ended or is hidden."""
+    try:
+        table = os.fsdecode((process / "mounts").read_bytes())
+    except OSError:
+        return []
+    lines = (line.split(" ") for line in table.split("\n") if line)
     return [
         Mount(Path(_unescape(point)), kind, frozenset(options.split(",")))
         for _, point, kind, options, *_ in lines
