@@ -12,6 +12,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Optional, Set
 
@@ -198,16 +199,20 @@ def session_of(pid: int) -> Set[int]:
     return {int(process) for process in processes if identify(process) == identity}
 
 
+def become(user: str) -> None:
+    owner = pwd.getpwnam(user)
+    os.initgroups(user, owner.pw_gid)
+    os.setgid(owner.pw_gid)
+    os.setuid(owner.pw_uid)
+
+
 def append_as_owner(job: Any, path: str, text: str, deadline: float) -> None:
     """The owner may have made the path a link, and its file system may hang."""
     user, line = str(job.euser), text.encode("utf-8") + b"\n"
     child = os.fork()
     if not child:
         try:
-            owner = pwd.getpwnam(user)
-            os.initgroups(user, owner.pw_gid)
-            os.setgid(owner.pw_gid)
-            os.setuid(owner.pw_uid)
+            become(user)
             os.write(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY), line)
             os._exit(0)
         finally:
@@ -250,21 +255,28 @@ class Hook:
         command = [self.settings["cputally"], *arguments]
         if self.settings["config"]:
             command.append("--config=" + self.settings["config"])
+        return self.run(f"cputally {arguments[0]}", command)
+
+    def run(self, name: str, command: List[str], user: Optional[str] = None) -> bytes:
+        environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"}  # without PBS's PYTHONHOME
+        if "PBS_CONF_FILE" in os.environ:
+            environment["PBS_CONF_FILE"] = os.environ["PBS_CONF_FILE"]
         process = subprocess.Popen(
             [word.encode("utf-8", "surrogateescape") for word in command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"},  # without PBS's PYTHONHOME
+            env=environment,
+            preexec_fn=partial(become, user) if user else None,
         )
         try:
             output, errors = process.communicate(timeout=max(self.deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             process.kill()  # and no wait, for it may be stuck in the kernel
-            raise Fault(f"cputally {arguments[0]} did not finish by the deadline") from None
+            raise Fault(f"{name} did not finish by the deadline") from None
         if process.returncode:
             reason = errors.decode("utf-8", "replace").strip()[-500:]
-            raise Fault(f"cputally {arguments[0]} ended with status {process.returncode}: {reason}")
+            raise Fault(f"{name} ended with status {process.returncode}: {reason}")
         return output
 
     def register(self, *flags: str) -> None:
@@ -346,11 +358,11 @@ class Hook:
             if cgroup.jobid not in jobs:
                 attempt(f"remove the cgroup of ended job {cgroup.jobid}", self.sweep, cgroup)
         running = [cgroup for cgroup in cgroups if cgroup.jobid in jobs]
-        if running:
-            listed = attempt("get the jobs' figures", self.ask, "jobs") or []
-            for cgroup in running:
-                with suppress(FileNotFoundError):  # it has just ended
-                    self.report(jobs[cgroup.jobid], cgroup, self.pick_run(listed, cgroup))
+        needs_agent = running and set(self.settings["resources_used"]) - {"cput"}
+        listed = attempt("get the jobs' figures", self.ask, "jobs") if needs_agent else None
+        for cgroup in running:
+            with suppress(FileNotFoundError):  # it has just ended
+                self.report(jobs[cgroup.jobid], cgroup, self.pick_run(listed or [], cgroup))
 
     def sweep(self, cgroup: Cgroup) -> None:
         """MoM's list may be older than a job, so this never kills, and spares a young cgroup."""
@@ -381,14 +393,17 @@ class Hook:
             used["cpupercent"] = int(figures["cpupercent"])
         if "mem" in wanted and figures.get("memory_resident_peak_bytes") is not None:
             used["mem"] = pbs.size(f"{figures['memory_resident_peak_bytes'] // 1024}kb")
-        reason = kill_reason(figures)
-        if reason:
-            job.comment = f"Job killed on {pbs.get_local_nodename()}: {reason}"
 
     def tell_owner(self, job: Any, reason: str) -> None:
-        if job.in_ms_mom():  # only the primary host has the job's output
-            path = job.stdout_file() if str(job.Join_Path) == "oe" else job.stderr_file()
+        joined, host = str(job.Join_Path) == "oe", pbs.get_local_nodename()
+        if job.in_ms_mom():
+            job.comment = f"Job killed on {host}: {reason}"
+            path = job.stdout_file() if joined else job.stderr_file()
             append_as_owner(job, path, "=>> PBS: job killed: " + reason, self.deadline)
+        else:  # only the primary host has the job's output, and a say in its comment
+            qmsg = os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin", "qmsg")
+            message = f"=>> PBS: job killed on {host}: {reason}"
+            self.run("qmsg", [qmsg, "-O" if joined else "-E", message, job.id], str(job.euser))
 
 
 def handle(event: Any) -> None:

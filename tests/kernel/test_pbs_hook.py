@@ -163,10 +163,8 @@ def test_a_killed_job_is_told_why_and_its_next_run_is_not(mom, agent, spool):
     job = pbs_job(stdout="out", stderr="err")
     assert mom.start(job, SPIN).wait() == -signal.SIGTERM
     agent.job(job["id"], lambda run: run["violations"])
-    comment = mom.event("exechost_periodic", job).comments[job["id"]]
-    assert re.fullmatch(f"Job killed on node1: {REASON}", comment)
     outcome = mom.event("execjob_epilogue", job)
-    assert outcome.comments[job["id"]] == comment
+    assert re.fullmatch(f"Job killed on node1: {REASON}", outcome.comments[job["id"]])
     assert re.fullmatch(f"cputally: job killed: {REASON}", *outcome.job_log)
     told = (spool / "err").read_text()
     assert re.fullmatch(f"before\n=>> PBS: job killed: {REASON}\n", told)
@@ -187,11 +185,18 @@ def answer_with(mom, directory, script):
     mom.settings["cputally"] = str(program)
 
 
+def killed(mom, sandbox, directory, job):
+    cgroup = sandbox.pbs_job(job["id"])
+    key = f"node1:$(cat /proc/sys/kernel/random/boot_id):{cgroup.path.stat().st_ino}:7.server"
+    figures = {"key": key, "violations": [{"action": "kill", "message": "why"}]}
+    answer_with(mom, directory, f"cat <<END\n{json.dumps(figures)}\nEND")
+    return cgroup
+
+
 @pytest.mark.parametrize(
     ("attributes", "written", "faulty"),
     [
         ({"Join_Path": "oe", "stdout": "owners", "stderr": "roots"}, True, False),
-        ({"primary": False, "stderr": "owners"}, False, False),
         ({"stderr": "link"}, False, True),
         ({"stderr": "fifo"}, False, True),
     ],
@@ -206,15 +211,38 @@ def test_the_reason_goes_only_where_the_owner_may_write(
         os.chown(spool / name, NOBODY, NOBODY)
     (spool / "link").symlink_to("roots")
     job = pbs_job(**attributes)
-    cgroup = sandbox.pbs_job(job["id"])
-    key = f"node1:$(cat /proc/sys/kernel/random/boot_id):{cgroup.path.stat().st_ino}:7.server"
-    figures = {"key": key, "violations": [{"action": "kill", "message": "why"}]}
-    answer_with(mom, spool, f"cat <<END\n{json.dumps(figures)}\nEND")
+    cgroup = killed(mom, sandbox, spool, job)
     outcome = mom.event("execjob_epilogue", job, faulty=faulty)
     assert outcome.comments[job["id"]] == "Job killed on node1: why"
     assert (spool / "owners").read_text() == "=>> PBS: job killed: why\n" * written
     assert (spool / "roots").read_text() == ""
     assert not cgroup.path.exists()
+
+
+@pytest.mark.parametrize(("join", "flag", "status"), [("n", "-E", 0), ("oe", "-O", 1)])
+def test_another_host_sends_the_reason_with_qmsg_as_the_owner(
+    mom, sandbox, public_dir, join, flag, status
+):
+    public_dir.chmod(0o777)
+    qmsg, sent = public_dir / "bin/qmsg", public_dir / "sent"
+    qmsg.parent.mkdir()
+    qmsg.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >{sent}; echo refused >&2; exit {status}')
+    qmsg.chmod(0o755)
+    job = pbs_job(primary=False, Join_Path=join)
+    cgroup = killed(mom, sandbox, public_dir, job)
+    outcome = mom.event("execjob_epilogue", job, faulty=bool(status), pbs_exec=str(public_dir))
+    assert all("qmsg ended with status 1: refused" in line for line in outcome.log)
+    assert sent.read_text().splitlines() == [flag, "=>> PBS: job killed on node1: why", job["id"]]
+    assert sent.stat().st_uid == NOBODY
+    assert not cgroup.path.exists()
+
+
+def test_the_periodic_event_starts_no_program_that_it_does_not_need(mom, sandbox, tmp_path):
+    job = pbs_job()
+    sandbox.pbs_job(job["id"])
+    answer_with(mom, tmp_path, "exit 1")
+    mom.settings["resources_used"] = ["cput"]
+    assert mom.event("exechost_periodic", job).used[job["id"]] == {"cput": 0}
 
 
 def test_resources_used_is_written_on_request_and_cput_needs_no_agent(mom, agent):
