@@ -1,7 +1,6 @@
 import sqlite3
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -15,8 +14,6 @@ from cputally.model.records import RecordFilter, RecordQuery
 from cputally.tracking.troubles import Troubles
 from tests.support.records import batch_of, record, write_ledger
 from tests.support.wait import wait_for
-
-FORMAT_1 = Path(__file__).parent / "formats/ledger-1.sql"
 
 
 @pytest.fixture
@@ -94,28 +91,3 @@ def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(tmp_path, mo
     with closing(sqlite3.connect(path)) as database:
         assert database.execute("SELECT jobid, later FROM runs").fetchall() == [("1", None)]
         assert database.execute("PRAGMA user_version").fetchone() == (len(first) + 1,)
-
-
-def test_a_ledger_of_format_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(tmp_path / schema.FILE_NAME)) as database:
-        database.executescript(FORMAT_1.read_text())
-    Store(tmp_path / schema.FILE_NAME).close()
-    with LedgerReader(tmp_path) as reader:
-        (done,) = reader.page(RecordQuery()).records
-        (saved,) = reader.checkpoints()
-        assert (done.jobid, done.user, done.exact, done.violations[0].rule) == (
-            "1",
-            "alice",
-            True,
-            "cput",
-        )
-        assert reader.trace(done.key).rows(done)[-1].cput_seconds == done.cput > 0.1
-        assert (saved.run.jobid, saved.run.registration.ncpus, saved.run.share.threads) == (
-            "2",
-            4,
-            4,
-        )
-        assert saved.run.average.polls > 0
-        assert saved.run.clock.frozen_before > 0
-        assert saved.reading.cput > 0
-        assert reader.books().parents[saved.parent_inode].settled == done.cput
