@@ -39,7 +39,7 @@ def test_certificates_can_be_inline(site):
     tls["client_auth_type"] = "RequireAndVerifyClientCert"
     site.web_config.write_text(json.dumps({"tls_server_config": tls}))
     config = load_web_config(site.web_config)
-    assert config.authenticates
+    assert config.tls.context.verify_mode == ssl.CERT_REQUIRED
     assert len(config.tls.context.get_ca_certs()) == 1
 
 

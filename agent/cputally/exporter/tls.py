@@ -71,10 +71,6 @@ class Tls:
     allowed_names: frozenset[str]
 
     @property
-    def needs_client_certificate(self) -> bool:
-        return self.context.verify_mode == ssl.CERT_REQUIRED or bool(self.allowed_names)
-
-    @property
     def terms(self) -> object:
         """What decides who may connect. A renewed server certificate leaves it the same."""
         context = self.context

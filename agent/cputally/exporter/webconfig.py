@@ -36,10 +36,6 @@ class WebConfig:
     users: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def authenticates(self) -> bool:
-        return bool(self.users or (self.tls and self.tls.needs_client_certificate))
-
 
 def load_web_config(path: Path) -> WebConfig:
     """Reads the certificates too. Raises UsageError."""
