@@ -395,14 +395,13 @@ class Hook:
             used["mem"] = pbs.size(f"{figures['memory_resident_peak_bytes'] // 1024}kb")
 
     def tell_owner(self, job: Any, reason: str) -> None:
-        joined, host = str(job.Join_Path) == "oe", pbs.get_local_nodename()
+        joined = str(job.Join_Path) == "oe"
         if job.in_ms_mom():
-            job.comment = f"Job killed on {host}: {reason}"
             path = job.stdout_file() if joined else job.stderr_file()
             append_as_owner(job, path, "=>> PBS: job killed: " + reason, self.deadline)
-        else:  # only the primary host has the job's output, and a say in its comment
+        else:  # only the primary host has the job's output
             qmsg = os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin", "qmsg")
-            message = f"=>> PBS: job killed on {host}: {reason}"
+            message = f"=>> PBS: job killed on {pbs.get_local_nodename()}: {reason}"
             self.run("qmsg", [qmsg, "-O" if joined else "-E", message, job.id], str(job.euser))
 
 

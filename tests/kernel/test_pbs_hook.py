@@ -96,7 +96,7 @@ def test_a_jobs_life(mom, agent):
     used = cgroup.cput
     outcome = mom.event("execjob_epilogue", job)
     assert outcome.used == {job["id"]: {}}, "writing back is opt-in"
-    assert outcome.comments == {job["id"]: None}
+    assert outcome.job_log == []
     assert stray.wait() == task.wait() == -signal.SIGKILL
     assert not cgroup.path.exists()
     mom.event("execjob_end", job)
@@ -164,7 +164,6 @@ def test_a_killed_job_is_told_why_and_its_next_run_is_not(mom, agent, spool):
     assert mom.start(job, SPIN).wait() == -signal.SIGTERM
     agent.job(job["id"], lambda run: run["violations"])
     outcome = mom.event("execjob_epilogue", job)
-    assert re.fullmatch(f"Job killed on node1: {REASON}", outcome.comments[job["id"]])
     assert re.fullmatch(f"cputally: job killed: {REASON}", *outcome.job_log)
     told = (spool / "err").read_text()
     assert re.fullmatch(f"before\n=>> PBS: job killed: {REASON}\n", told)
@@ -174,7 +173,7 @@ def test_a_killed_job_is_told_why_and_its_next_run_is_not(mom, agent, spool):
     agent.record(job["id"])
     agent.stop()
     mom.event("execjob_begin", job)
-    assert mom.event("execjob_epilogue", job).comments == {job["id"]: None}
+    assert mom.event("execjob_epilogue", job).job_log == []
     assert (spool / "err").read_text() == told
 
 
@@ -213,7 +212,7 @@ def test_the_reason_goes_only_where_the_owner_may_write(
     job = pbs_job(**attributes)
     cgroup = killed(mom, sandbox, spool, job)
     outcome = mom.event("execjob_epilogue", job, faulty=faulty)
-    assert outcome.comments[job["id"]] == "Job killed on node1: why"
+    assert outcome.job_log == ["cputally: job killed: why"]
     assert (spool / "owners").read_text() == "=>> PBS: job killed: why\n" * written
     assert (spool / "roots").read_text() == ""
     assert not cgroup.path.exists()

@@ -62,7 +62,6 @@ class Job:
         self.Job_Name = given.get("Job_Name", "STDIN")
         self.Resource_List = Resources(given.get("Resource_List", {}))
         self.resources_used = Resources()
-        self.comment = None
 
     def in_ms_mom(self):
         return self._given.get("primary", True)
@@ -122,7 +121,6 @@ def main(hook, event_file):
             "log": log,
             "job_log": job_log,
             "used": {jobid: job.resources_used for jobid, job in event.jobs.items()},
-            "comments": {jobid: job.comment for jobid, job in event.jobs.items()},
         }
         print(json.dumps(outcome, default=str), flush=True)
 
