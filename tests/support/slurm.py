@@ -38,7 +38,8 @@ class Slurm:
         wait_for(lambda: self.show(jobid)["JobState"] == state)
 
     def cgroup(self, jobid):
-        pattern = f"*.slice/*slurmstepd.scope/job_{jobid}"
+        name = self.show(jobid).get("SLUID", f"job_{jobid}")
+        pattern = f"*.slice/*slurmstepd.scope/{name}"
         return Cgroup(None, wait_for(lambda: list(Path("/sys/fs/cgroup").glob(pattern)))[0])
 
     def clear(self):
