@@ -75,13 +75,18 @@ def test_short_of_a_kill_it_only_tells_the_owner(deliver, action, outcome):
         (ON_TWO_HOSTS, ["scancel|7"]),
         ("7 7 RUNNING 1 1000 4999", []),
         ("8 7_1 RUNNING 2 1000 4999\n7 7_2 RUNNING 2 1000 4999", ["scancel|7_2"]),
-        ("6 6+0 RUNNING 1 1000 4999\n7 6+1 RUNNING 1 1000 4999", ["scancel|6"]),
     ],
-    ids=["two hosts", "one host", "the task with the array's id", "heterogeneous"],
+    ids=["two hosts", "one host", "the task with the array's id"],
 )
 def test_a_kill_cancels_that_job_alone_on_its_other_hosts(deliver, listing, cancelled):
     done, calls = deliver(listing)
     assert calls == [KILLED, *cancelled]
+    assert done.returncode == 0
+
+
+def test_a_heterogeneous_job_is_told_and_cancelled_by_its_first_component(deliver):
+    done, calls = deliver("6 6+0 RUNNING 1 1000 4999\n7 6+1 RUNNING 1 1000 4999")
+    assert calls == [KILLED.replace("|7|", "|6|"), "scancel|6"]
     assert done.returncode == 0
 
 
