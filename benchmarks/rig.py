@@ -12,6 +12,8 @@ from tests.support.agent import AgentProcess
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 BUILD = Path(__file__).parent.parent / "build/benchmarks"
+# At exactly the agent's rate, one of the two could find the CPU warmed by the other all run long.
+DRIFT = 1.013
 
 # The complete agent: the ledger is on by default, and every job is judged.
 CONFIG = """
@@ -79,7 +81,11 @@ class Floor:
     def __init__(self, sandbox: Sandbox, jobs: list[Cgroup], hz: float) -> None:
         self.cgroup = sandbox.make("measured/floor")
         self._process = self.cgroup.spawn(
-            compile_c("floor"), str(hz), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            compile_c("floor"),
+            str(hz * DRIFT),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         self._process.stdin.write("".join(f"{job.path}/cpu.stat\n" for job in jobs))
         self._process.stdin.close()
