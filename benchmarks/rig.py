@@ -1,9 +1,12 @@
 """What the benchmarks share: real jobs, a complete agent, and exact counts of CPU time."""
 
+import os
 import re
 import signal
 import subprocess
 import urllib.error
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cputally.host.registry import Registry
@@ -49,6 +52,22 @@ def make_jobs(root: Cgroup, count: int) -> list[Cgroup]:
 
 def in_cgroup(cgroup: Cgroup) -> list[str]:
     return ["sh", "-c", 'echo 0 > "$0/cgroup.procs" && exec "$@"', str(cgroup.path)]
+
+
+@contextmanager
+def on_one_cpu(cgroups: list[Cgroup]) -> Iterator[None]:
+    """Two virtual CPUs can differ in speed by more than the programs that are compared."""
+
+    def move(cpus: set[int]) -> None:
+        for cgroup in cgroups:
+            for thread in cgroup.read("cgroup.threads").split():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), cpus)
+
+    allowed = os.sched_getaffinity(0)
+    move({max(allowed)})
+    yield
+    move(allowed)
 
 
 class MeasuredAgent(AgentProcess):

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import netdata
-from benchmarks.rig import Floor, MeasuredAgent, make_jobs, report
+from benchmarks.rig import Floor, MeasuredAgent, make_jobs, on_one_cpu, report
 from tests.support.cgroups import Sandbox
 
 SCRAPES = 15
@@ -68,10 +68,11 @@ def _samples(
     # A scrape takes the count before it renders, so that is when the count is dated.
     counted_at = time.monotonic()
     samples = agent.counter("samples_total")
-    reads, began, before = floor.reads(), time.monotonic(), [cgroup.cput for cgroup in cgroups]
-    time.sleep(window)
-    used = [cgroup.cput - earlier for cgroup, earlier in zip(cgroups, before, strict=True)]
-    reads, ended = floor.reads() - reads, time.monotonic()
+    with on_one_cpu(cgroups):
+        reads, began, before = floor.reads(), time.monotonic(), [each.cput for each in cgroups]
+        time.sleep(window)
+        used = [each.cput - earlier for each, earlier in zip(cgroups, before, strict=True)]
+        reads, ended = floor.reads() - reads, time.monotonic()
     achieved = (agent.counter("samples_total") - samples) / (ended - counted_at)
     cost, floor_cost = used[0] / (achieved * (ended - began)), used[1] / reads
     report("share of the set rate", f"{achieved / rate:.1%}", "98%", achieved >= 0.98 * rate)
