@@ -15,6 +15,7 @@ cimport cython
 include "system.pxi"
 include "parse.pxi"
 include "state.pxi"
+include "slots.pxi"
 include "counters.pxi"
 include "slow.pxi"
 include "thread.pxi"
@@ -70,7 +71,7 @@ cdef class Sampler:
         close(self.state.notice_fd)
         close(self.state.wake_fd)
         close(self.state.inotify_fd)
-        free(self.state.probes)
+        free_shelves(self.state)
         free(self.state)
 
     cdef void wake(self) noexcept:
@@ -134,17 +135,10 @@ cdef class Probe:
 
     def __cinit__(self, Sampler sampler not None, bytes path not None, int64_t token):
         cdef struct_stat status
-        cdef probe_t *probe = <probe_t *>calloc(1, sizeof(probe_t))
-        if probe == NULL:
-            raise MemoryError
+        cdef probe_t *probe = take_slot(sampler.state)
         self.sampler, self.state = sampler, probe
-        pthread_mutex_init(&probe.lock, NULL)
-        probe.fd = probe.index = -1
+        # While the probe is marked gone, a sweep looks at nothing else in it.
         probe.token = token
-        probe.quota_period = [ABSENT, ABSENT]
-        probe.figures = figures_t(
-            0, [ABSENT, ABSENT, ABSENT, ABSENT], -1, -1, False, ABSENT, ABSENT, ABSENT, ABSENT,
-            ABSENT, ABSENT, [ABSENT, ABSENT, ABSENT, ABSENT])
         probe.path = strdup(path)
         if probe.path == NULL:
             raise MemoryError
@@ -170,35 +164,19 @@ cdef class Probe:
             probe.trace = <point_t *>calloc(probe.trace_capacity, sizeof(point_t))
             if probe.trace == NULL:
                 raise MemoryError
+        pthread_mutex_lock(&probe.lock)
+        probe.gone = False
         read_counters(probe, pace.window, &clock)
         read_slow_files(sampler, probe, directory)
         plan_slow_read(probe, clock, pace.slow_interval)
         add_point(sampler, probe)
         probe.trace_due = clock + pace.trace_interval
-
-        cdef probe_t **grown
-        pthread_mutex_lock(&sampler.lock)
-        if sampler.count == sampler.capacity:
-            grown = <probe_t **>realloc(sampler.probes, (sampler.count * 2 + 64) * sizeof(void *))
-            if grown != NULL:
-                sampler.probes, sampler.capacity = grown, sampler.count * 2 + 64
-        if sampler.count < sampler.capacity:
-            probe.index = sampler.count
-            sampler.probes[probe.index] = probe
-            sampler.count += 1
-        pthread_mutex_unlock(&sampler.lock)
-        if probe.index < 0:
-            raise MemoryError
+        pthread_mutex_unlock(&probe.lock)
 
     def __dealloc__(self):
-        if self.state == NULL:
-            return
-        self.detach()
-        free(self.state.path)
-        free(self.state.own_cpus)
-        free(self.state.effective_cpus)
-        free(self.state.trace)
-        free(self.state)
+        if self.state != NULL:
+            self.detach()
+            free_slot(self.sampler.state, self.state)
 
     cdef void lock_both(self) noexcept:
         pthread_mutex_lock(&self.sampler.state.lock)
@@ -223,17 +201,11 @@ cdef class Probe:
         free(gate)
 
     cdef void detach(self) noexcept:
-        cdef sampler_t *sampler = self.sampler.state
         cdef probe_t *probe = self.state
         self.lock_both()
-        if probe.index >= 0:
-            sampler.count -= 1
-            sampler.probes[probe.index] = sampler.probes[sampler.count]
-            sampler.probes[probe.index].index = probe.index
-            probe.index = -1
         while probe.gates != NULL:
             self.drop_gate(&probe.gates)
-        probe.gone = True
+        probe.gone = probe.closed = True
         self.unlock_both()
         if probe.fd >= 0:
             close(probe.fd)
@@ -250,7 +222,7 @@ cdef class Probe:
         cdef sampler_t *sampler = self.sampler.state
         cdef probe_t *probe = self.state
         cdef bytes full_path = probe.path + b"/" + events_file
-        if probe.index < 0:
+        if probe.closed:
             raise ValueError("the probe is closed")
         self.unwatch(number)
         cdef gate_t *gate = <gate_t *>calloc(1, sizeof(gate_t))
@@ -363,15 +335,15 @@ def parse(str file_name not None, const unsigned char[::1] content not None):
     cdef int count = 1
     if file_name == "cpu.stat":
         count = CPU_KEY_COUNT
-        parse_keyed(text, length, CPU_KEYS, count, values)
+        parse_keyed(text, length, cpu_keys, count, values)
     elif file_name == "memory.stat":
         count = MEMORY_KEY_COUNT
-        parse_keyed(text, length, MEMORY_KEYS, count, values)
+        parse_keyed(text, length, memory_keys, count, values)
     elif file_name == "cgroup.events":
         count = 2
-        parse_keyed(text, length, EVENT_KEYS, count, values)
+        parse_keyed(text, length, event_keys, count, values)
     elif file_name == "memory.events":
-        parse_keyed(text, length, OOM_KEYS, count, values)
+        parse_keyed(text, length, oom_keys, count, values)
     elif file_name == "cpu.max":
         count = 2
         parse_quota(text, length, values)

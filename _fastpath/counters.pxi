@@ -11,26 +11,34 @@ cdef inline void doubt(probe_t *probe) noexcept nogil:
     probe.doubt_gates, probe.slow_due = True, 0
 
 
+cdef void drop_entries(probe_t *probe, int64_t old_enough) noexcept nogil:
+    """Keeps the newest entry that is old enough, and copies out what each sample needs."""
+    while (probe.ring_tail + 1 < probe.ring_head
+           and probe.ring[(probe.ring_tail + 1) % RING_SIZE].at <= old_enough):
+        probe.ring_tail += 1
+    probe.base = probe.ring[probe.ring_tail % RING_SIZE]
+    probe.next_base_at = (probe.ring[(probe.ring_tail + 1) % RING_SIZE].at
+                          if probe.ring_tail + 1 < probe.ring_head else INT64_MAX)
+
+
 cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
     cdef figures_t *figures = &probe.figures
     cdef int64_t at = figures.at
     # Without the allowance, jitter would add a whole interval to every other window.
     cdef int64_t old_enough = at - window + window // 50
-    cdef sample_t *base
-    while (probe.ring_tail + 1 < probe.ring_head
-           and probe.ring[(probe.ring_tail + 1) % RING_SIZE].at <= old_enough):
-        probe.ring_tail += 1
-    base = &probe.ring[probe.ring_tail % RING_SIZE]
-    if probe.ring_head and base.at <= old_enough:
-        figures.usage_cpus = (figures.cpu[USAGE] - base.usage) * 1000.0 / (at - base.at)
+    if probe.next_base_at <= old_enough:
+        drop_entries(probe, old_enough)
+    if probe.ring_at and probe.base.at <= old_enough:
+        figures.usage_cpus = (figures.cpu[USAGE] - probe.base.usage) * 1000.0 / (at - probe.base.at)
         if figures.usage_cpus > figures.peak_cpus:
             figures.peak_cpus = figures.usage_cpus
-    if not probe.ring_head or at - probe.ring_at >= window // RING_STEPS:
+    if not probe.ring_at or at - probe.ring_at >= window // RING_STEPS:
         probe.ring_at = at
         if probe.ring_head - probe.ring_tail == RING_SIZE:
             probe.ring_tail += 1
         probe.ring[probe.ring_head % RING_SIZE] = sample_t(at, figures.cpu[USAGE])
         probe.ring_head += 1
+        drop_entries(probe, old_enough)
 
 
 cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) noexcept nogil:
@@ -44,7 +52,7 @@ cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) n
         return False
     for _attempt in range(READ_ATTEMPTS):
         before = clock[0]
-        length = pread(probe.fd, text, sizeof(text), 0)
+        length = reread(probe.fd, text, sizeof(text))
         if length < 0 and errno == ENODEV:
             probe.gone = True
             return False
@@ -53,7 +61,7 @@ cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) n
             break
     # A full buffer may have cut a number short.
     parse_keyed(text, length if 0 < length < <Py_ssize_t>sizeof(text) else 0,
-                CPU_KEYS, CPU_KEY_COUNT, values)
+                cpu_keys, CPU_KEY_COUNT, values)
     if values[USAGE] == ABSENT or values[USAGE] < probe.figures.cpu[USAGE]:
         probe.figures.read_while_empty = False
         return False

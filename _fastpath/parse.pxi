@@ -3,24 +3,44 @@
 cdef enum:
     ABSENT = -1
 
-cdef struct key_t:
-    const char *name
-    size_t length
-
 cdef enum:
     USAGE, USER, SYSTEM, THROTTLED, CPU_KEY_COUNT
 cdef enum:
     ANON, FILE_CACHE, SHMEM, SWAP_CACHED, MEMORY_KEY_COUNT
 
-cdef key_t[4] CPU_KEYS = [
-    key_t(b"usage_usec", 10), key_t(b"user_usec", 9),
-    key_t(b"system_usec", 11), key_t(b"throttled_usec", 14),
-]
-cdef key_t[4] MEMORY_KEYS = [
-    key_t(b"anon", 4), key_t(b"file", 4), key_t(b"shmem", 5), key_t(b"swapcached", 10),
-]
-cdef key_t[2] EVENT_KEYS = [key_t(b"populated", 9), key_t(b"frozen", 6)]
-cdef key_t[1] OOM_KEYS = [key_t(b"oom_kill", 8)]
+# Each gives the place of a line's value among the wanted ones, or -1, and moves on to the value.
+ctypedef int (*keys_t)(const char **line, const char *end) noexcept nogil
+
+
+cdef inline bint skip(const char **text, const char *end, const char *key) noexcept nogil:
+    """The key is a literal, so the compiler makes this a comparison or two."""
+    cdef size_t length = strlen(key)
+    if <size_t>(end - text[0]) < length or memcmp(text[0], key, length) != 0:
+        return False
+    text[0] += length
+    return True
+
+
+cdef inline int cpu_keys(const char **line, const char *end) noexcept nogil:
+    return (USAGE if skip(line, end, b"usage_usec ") else
+            USER if skip(line, end, b"user_usec ") else
+            SYSTEM if skip(line, end, b"system_usec ") else
+            THROTTLED if skip(line, end, b"throttled_usec ") else -1)
+
+
+cdef int memory_keys(const char **line, const char *end) noexcept nogil:
+    return (ANON if skip(line, end, b"anon ") else
+            FILE_CACHE if skip(line, end, b"file ") else
+            SHMEM if skip(line, end, b"shmem ") else
+            SWAP_CACHED if skip(line, end, b"swapcached ") else -1)
+
+
+cdef int event_keys(const char **line, const char *end) noexcept nogil:
+    return 0 if skip(line, end, b"populated ") else 1 if skip(line, end, b"frozen ") else -1
+
+
+cdef int oom_keys(const char **line, const char *end) noexcept nogil:
+    return 0 if skip(line, end, b"oom_kill ") else -1
 
 
 cdef inline const char *find(const char *text, const char *end, char wanted) noexcept nogil:
@@ -44,7 +64,7 @@ cdef inline int64_t parse_number(const char *text, const char *end) noexcept nog
     return value
 
 
-cdef inline void parse_keyed(const char *text, size_t length, const key_t *keys, int count,
+cdef inline void parse_keyed(const char *text, size_t length, keys_t keys, int count,
                              int64_t *values) noexcept nogil:
     """Lines of `key value`, in any order. The first sound value of a key wins."""
     cdef const char *end = text + length
@@ -53,14 +73,11 @@ cdef inline void parse_keyed(const char *text, size_t length, const key_t *keys,
     for index in range(count):
         values[index] = ABSENT
     while text < end and missing:
+        index = keys(&text, end)
         line_end = find(text, end, c'\n')
-        for index in range(count):
-            if (values[index] == ABSENT and <size_t>(line_end - text) > keys[index].length
-                    and text[keys[index].length] == c' '
-                    and memcmp(text, keys[index].name, keys[index].length) == 0):
-                values[index] = parse_number(text + keys[index].length + 1, line_end)
-                missing -= values[index] != ABSENT
-                break
+        if index >= 0 and values[index] == ABSENT:
+            values[index] = parse_number(text, line_end)
+            missing -= values[index] != ABSENT
         if line_end == end:
             break
         text = line_end + 1

@@ -40,7 +40,7 @@ cdef bint read_memory_use(figures_t *figures, int directory) noexcept nogil:
     figures.memory = current
     cdef Py_ssize_t length = read_file(directory, b"memory.stat", text, sizeof(text))
     if length > 0:
-        parse_keyed(text, length, MEMORY_KEYS, MEMORY_KEY_COUNT, figures.memory_stat)
+        parse_keyed(text, length, memory_keys, MEMORY_KEY_COUNT, figures.memory_stat)
         figures.resident_peak = max(figures.resident_peak, resident_of(figures))
     return True
 
@@ -56,7 +56,7 @@ cdef void read_memory(figures_t *figures, int directory) noexcept nogil:
         figures.memory_limit = parse_single(text, length)
     length = read_file(directory, b"memory.events", text, sizeof(text))
     if length > 0:
-        parse_keyed(text, length, OOM_KEYS, 1, &oom_kills)
+        parse_keyed(text, length, oom_keys, 1, &oom_kills)
         keep(&figures.oom_kills, oom_kills)
 
 
@@ -103,7 +103,7 @@ cdef bint read_gate(gate_t *gate, int directory) noexcept nogil:
     cdef Py_ssize_t length = read_file(directory, gate.path, text, sizeof(text))
     if length <= 0:
         return False
-    parse_keyed(text, length, EVENT_KEYS, 2, values)
+    parse_keyed(text, length, event_keys, 2, values)
     if values[0] == ABSENT:
         return False
     gate.state = (POPULATED if values[0] > 0 else 0) | (FROZEN if values[1] > 0 else 0)

@@ -1,11 +1,14 @@
 # What the sampling thread and Python share.
 #
-# `sampler_t.lock` guards the list of probes and the table of gates. `probe_t.lock` guards one
+# `sampler_t.lock` guards the shelves of probes and the table of gates. `probe_t.lock` guards one
 # probe. They are taken in that order, and the first is never held across a read of a file.
 
 cdef enum:
     RING_SIZE = 32
     RING_STEPS = 24  # entries to a window, at most; the rest of the ring is slack
+    SHELF_SLOTS = 64  # one for each bit of `taken`
+    CACHE_LINE = 64
+    SLOT_SIZE = 14 * CACHE_LINE
     GATE_BUCKETS = 4096
     SETTLE_SLOTS = 256
 
@@ -60,21 +63,24 @@ cdef struct gate_t:
     int reported
 
 cdef struct probe_t:
+    # Most samples touch only what lies between here and `figures.read_while_empty`.
     pthread_mutex_t lock
-    int fd
+    int fd  # from here to `shelf`, wiped between probes
     bint gone
     bint empty
+    int trace_capacity
     int64_t slow_due
     int64_t trace_due
-    int trace_capacity
     int64_t ring_at  # of the newest entry
+    sample_t base  # the oldest entry, where the window starts
+    int64_t next_base_at  # of the entry after that; INT64_MAX if there is none
     uint64_t ring_head
     uint64_t ring_tail
     figures_t figures
     sample_t[RING_SIZE] ring
     int64_t token
     uint64_t inode
-    Py_ssize_t index
+    bint closed
     char *path
     gate_t *gates
     int slow_reads
@@ -85,6 +91,16 @@ cdef struct probe_t:
     bint doubt_gates
     point_t *trace
     int trace_length
+    shelf_t *shelf
+
+cdef union slot_t:
+    probe_t probe
+    char[SLOT_SIZE] whole_cache_lines
+
+cdef struct shelf_t:
+    slot_t[SHELF_SLOTS] slots
+    shelf_t *next
+    uint64_t taken
 
 cdef struct settle_t:
     int64_t due
@@ -108,9 +124,7 @@ cdef struct sampler_t:
     pace_t pace
     tally_t tally
     bint stopping
-    probe_t **probes
-    Py_ssize_t count
-    Py_ssize_t capacity
+    shelf_t *shelves
     int inotify_fd
     int64_t quiet_at  # events carry no time, but none that waits is older than this
     int wake_fd

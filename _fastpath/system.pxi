@@ -1,12 +1,13 @@
 # The C library, as far as the sampler needs it.
 
 from libc.errno cimport ENODEV, ENOENT, errno
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memchr, memcmp, memcpy, strcmp, strdup
+from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memchr, memcmp, memcpy, memset, strcmp, strdup, strlen
 from posix.stat cimport fstat, struct_stat
+from posix.stdlib cimport posix_memalign
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
-from posix.unistd cimport close, pread, read, write
+from posix.unistd cimport close, read, write
 
 cdef extern from "<fcntl.h>" nogil:
     enum:
@@ -45,7 +46,13 @@ cdef extern from "<sys/inotify.h>" nogil:
     int inotify_add_watch(int fd, const char *path, uint32_t mask)
     int inotify_rm_watch(int fd, int wd)
 
+cdef extern from "<sys/syscall.h>" nogil:
+    enum:
+        SYS_pread64
+    long syscall(long number, ...)
+
 cdef extern from * nogil:
+    int __builtin_ctzll(uint64_t bits)
     void __builtin_prefetch(const void *address, int for_writing)
 
 cdef enum:
@@ -61,6 +68,11 @@ cdef inline int64_t clock_ns(int clock) noexcept nogil:
 
 cdef inline int64_t monotonic_ns() noexcept nogil:
     return clock_ns(CLOCK_MONOTONIC)
+
+
+cdef inline Py_ssize_t reread(int fd, char *text, size_t size) noexcept nogil:
+    """pread from the start, less the C library's preparations for a cancelled thread."""
+    return syscall(SYS_pread64, <long>fd, text, size, 0L, 0L, 0L)
 
 
 cdef Py_ssize_t read_file(int directory, const char *name, char *text, size_t size) noexcept nogil:

@@ -4,9 +4,8 @@ cdef enum:
     # A cgroup can be reported empty before its last task's last slice is charged.
     SETTLE_DELAY = 3 * MILLISECOND
     # A long sweep looks for ending jobs this often, for their cgroups are about to go.
-    PROBES_BETWEEN_EVENTS = 512
+    SHELVES_BETWEEN_EVENTS = 8
     EVENT_READS = 64  # a whole default queue; a flood cannot hold up sweeps for longer
-    CACHE_LINE = 64
 
 
 cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
@@ -46,13 +45,17 @@ cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept 
 
 
 cdef void recover_from_overflow(sampler_t *sampler) noexcept nogil:
-    cdef Py_ssize_t index
+    cdef uint64_t taken
+    cdef int slot
+    cdef shelf_t *shelf = next_shelf(sampler, NULL, &taken)
+    while shelf != NULL:
+        for slot in range(SHELF_SLOTS):
+            pthread_mutex_lock(&shelf.slots[slot].probe.lock)
+            doubt(&shelf.slots[slot].probe)
+            pthread_mutex_unlock(&shelf.slots[slot].probe.lock)
+        shelf = next_shelf(sampler, shelf, &taken)
     pthread_mutex_lock(&sampler.lock)
     sampler.tally.overflows += 1
-    for index in range(sampler.count):
-        pthread_mutex_lock(&sampler.probes[index].lock)
-        doubt(sampler.probes[index])
-        pthread_mutex_unlock(&sampler.probes[index].lock)
     pthread_mutex_unlock(&sampler.lock)
 
 
@@ -107,40 +110,50 @@ cdef inline void prefetch(probe_t *probe) noexcept nogil:
     __builtin_prefetch(probe, 1)
     __builtin_prefetch(<char *>probe + CACHE_LINE, 1)
     __builtin_prefetch(<char *>probe + 2 * CACHE_LINE, 1)
-    __builtin_prefetch(&probe.figures.read_while_empty, 1)
+
+
+cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
+                       int64_t *clock) noexcept nogil:
+    """1 for a read that worked, and -1 for one that failed. The probe is locked."""
+    if probe.gone:
+        return 0
+    if clock[0] - probe.ring_at >= pace.window // RING_STEPS:
+        __builtin_prefetch(&probe.ring[(probe.ring_tail + 2) % RING_SIZE], 0)
+        __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
+    cdef bint fresh = read_counters(probe, pace.window, clock)
+    if probe.gone:
+        return 0
+    if fresh and probe.trace_capacity and clock[0] + pace.interval // 2 >= probe.trace_due:
+        trace(sampler, probe, pace)
+    if clock[0] >= probe.slow_due:
+        refresh(sampler, probe)
+        plan_slow_read(probe, clock[0], pace.slow_interval)
+    return 1 if fresh else -1
 
 
 cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
-    cdef uint64_t samples = 0, errors = 0
+    cdef uint64_t taken, samples = 0, errors = 0, shelves = 0
     cdef int64_t clock = monotonic_ns()
+    cdef int outcome
     cdef probe_t *probe
-    pthread_mutex_lock(&sampler.lock)
-    # Downwards: a removal moves the last probe into the gap, and that one has been read.
-    cdef Py_ssize_t index = sampler.count - 1
-    while index >= 0:
-        probe = sampler.probes[index]
-        if index:
-            prefetch(sampler.probes[index - 1])
-        pthread_mutex_lock(&probe.lock)
-        pthread_mutex_unlock(&sampler.lock)
-        __builtin_prefetch(&probe.ring[probe.ring_tail % RING_SIZE], 0)
-        __builtin_prefetch(&probe.ring[(probe.ring_tail + 1) % RING_SIZE], 0)
-        __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
-        if read_counters(probe, pace.window, &clock):
-            samples += 1
-            if probe.trace_capacity and clock + pace.interval // 2 >= probe.trace_due:
-                trace(sampler, probe, pace)
-        elif not probe.gone:
-            errors += 1
-        if clock >= probe.slow_due and not probe.gone:
-            refresh(sampler, probe)
-            plan_slow_read(probe, clock, pace.slow_interval)
-        pthread_mutex_unlock(&probe.lock)
-        if index and index % PROBES_BETWEEN_EVENTS == 0:
+    cdef shelf_t *shelf = next_shelf(sampler, NULL, &taken)
+    while shelf != NULL:
+        while taken:
+            probe = &shelf.slots[__builtin_ctzll(taken)].probe
+            taken &= taken - 1
+            if taken:
+                prefetch(&shelf.slots[__builtin_ctzll(taken)].probe)
+            pthread_mutex_lock(&probe.lock)
+            outcome = sample(sampler, probe, pace, &clock)
+            pthread_mutex_unlock(&probe.lock)
+            samples += outcome > 0
+            errors += outcome < 0
+        shelves += 1
+        if shelves % SHELVES_BETWEEN_EVENTS == 0:
             handle_events(sampler, pace)
             settle(sampler, pace)
-        pthread_mutex_lock(&sampler.lock)
-        index = min(index, sampler.count) - 1
+        shelf = next_shelf(sampler, shelf, &taken)
+    pthread_mutex_lock(&sampler.lock)
     sampler.tally.samples += samples
     sampler.tally.errors += errors
     sampler.tally.swept_at = clock
