@@ -65,7 +65,7 @@ def is_damage(error: Exception) -> bool:
 
 def connect(path: Path, mode: str, timeout: float = 2.0) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        f"{path.absolute().as_uri()}?{mode}", timeout, isolation_level=None, uri=True
+        f"{path.absolute().as_uri()}?{mode}", timeout=timeout, isolation_level=None, uri=True
     )
     try:
         connection.execute("PRAGMA cache_size = -512")
