@@ -199,34 +199,47 @@ def session_of(pid: int) -> Set[int]:
     return {int(process) for process in processes if identify(process) == identity}
 
 
-def become(user: str) -> None:
-    owner = pwd.getpwnam(user)
-    os.initgroups(user, owner.pw_gid)
-    os.setgid(owner.pw_gid)
-    os.setuid(owner.pw_uid)
-
-
-def append_as_owner(job: Any, path: str, text: str, deadline: float) -> None:
-    """The owner may have made the path a link, and its file system may hang."""
-    user, line = str(job.euser), text.encode("utf-8") + b"\n"
+def as_owner(job: Any, what: str, action: Callable[[], int], deadline: float) -> None:
+    """In a child, for the name service and the owner's file system may hang. 0 is success."""
+    user = str(job.euser)
     child = os.fork()
     if not child:
         try:
-            become(user)
-            os.write(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY), line)
-            os._exit(0)
+            owner = pwd.getpwnam(user)
+            os.initgroups(user, owner.pw_gid)
+            os.setgid(owner.pw_gid)
+            os.setuid(owner.pw_uid)
+            os._exit(action())
         finally:
             os._exit(1)
 
-    def written() -> bool:
+    def done() -> bool:
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended and status:
-            raise Fault(f"{user} cannot append to {path}")
+            raise Fault(f"{user} cannot {what} (status {os.WEXITSTATUS(status)})")
         return bool(ended)
 
-    if not wait_until(written, deadline):
+    if not wait_until(done, deadline):
         os.kill(child, signal.SIGKILL)
-        raise Fault(f"{path} was not written by the deadline")
+        raise Fault(f"{user} could not {what} by the deadline")
+
+
+def append(path: str, text: str) -> int:
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+    os.write(file, text.encode("utf-8") + b"\n")
+    return 0
+
+
+def qmsg(arguments: List[str], timeout: float) -> int:
+    command = [os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin", "qmsg"), *arguments]
+    return subprocess.call(
+        [word.encode("utf-8", "surrogateescape") for word in command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={name: os.environ[name] for name in ("PBS_CONF_FILE",) if name in os.environ},
+        timeout=timeout,
+    )
 
 
 def kill_reason(figures: Figures) -> Optional[str]:
@@ -255,28 +268,21 @@ class Hook:
         command = [self.settings["cputally"], *arguments]
         if self.settings["config"]:
             command.append("--config=" + self.settings["config"])
-        return self.run(f"cputally {arguments[0]}", command)
-
-    def run(self, name: str, command: List[str], user: Optional[str] = None) -> bytes:
-        environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"}  # without PBS's PYTHONHOME
-        if "PBS_CONF_FILE" in os.environ:
-            environment["PBS_CONF_FILE"] = os.environ["PBS_CONF_FILE"]
         process = subprocess.Popen(
             [word.encode("utf-8", "surrogateescape") for word in command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment,
-            preexec_fn=partial(become, user) if user else None,
+            env={"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"},  # without PBS's PYTHONHOME
         )
         try:
             output, errors = process.communicate(timeout=max(self.deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             process.kill()  # and no wait, for it may be stuck in the kernel
-            raise Fault(f"{name} did not finish by the deadline") from None
+            raise Fault(f"cputally {arguments[0]} did not finish by the deadline") from None
         if process.returncode:
             reason = errors.decode("utf-8", "replace").strip()[-500:]
-            raise Fault(f"{name} ended with status {process.returncode}: {reason}")
+            raise Fault(f"cputally {arguments[0]} ended with status {process.returncode}: {reason}")
         return output
 
     def register(self, *flags: str) -> None:
@@ -398,11 +404,14 @@ class Hook:
         joined = str(job.Join_Path) == "oe"
         if job.in_ms_mom():
             path = job.stdout_file() if joined else job.stderr_file()
-            append_as_owner(job, path, "=>> PBS: job killed: " + reason, self.deadline)
+            what = f"append to {path}"  # which the owner may have made a link
+            action = partial(append, path, "=>> PBS: job killed: " + reason)
         else:  # only the primary host has the job's output
-            qmsg = os.path.join(pbs.pbs_conf["PBS_EXEC"], "bin", "qmsg")
+            what = "run qmsg from this host"
             message = f"=>> PBS: job killed on {pbs.get_local_nodename()}: {reason}"
-            self.run("qmsg", [qmsg, "-O" if joined else "-E", message, job.id], str(job.euser))
+            arguments = ["-O" if joined else "-E", message, job.id]
+            action = partial(qmsg, arguments, self.settings["deadline"])
+        as_owner(job, what, action, self.deadline)
 
 
 def handle(event: Any) -> None:

@@ -80,7 +80,8 @@ def test_sigterm_comes_first_and_the_mode_changes_by_reload(sandbox, serve):
     assert spinner.poll() is None
     agent.reload(policy(kill_delay="1h"))
     assert spinner.wait() == -signal.SIGTERM
-    assert verdicts(agent.job("1.s")) == [("cpuburst", "warn"), ("cpuburst", "kill")]
+    seen = agent.job("1.s", when=lambda job: len(job["violations"]) > 1)
+    assert verdicts(seen) == [("cpuburst", "warn"), ("cpuburst", "kill")]
 
 
 def test_without_the_cpu_controller_a_throttle_is_impossible_and_never_a_kill(sandbox, serve):
@@ -199,7 +200,10 @@ def test_only_what_was_seen_is_judged(sandbox, agents):
 
 def told_when_allowed(sandbox, serve, directory):
     """A job under a kill whose verdict command waits until the test lets it end."""
-    script = f"touch {directory}/begun; timeout 60 cat {directory}/go"
+    script = (
+        f"echo $$ >{directory}/begun; timeout --foreground 60 cat {directory}/go; touch "
+        f"{directory}/acted"
+    )
     os.mkfifo(directory / "go")
     command = f'verdict_command = {json.dumps(["sh", "-c", script])}\nverdict_timeout = "10m"'
     agent = serve(policy(kill_delay="1h", more=command))
@@ -217,11 +221,41 @@ def test_sigterm_waits_for_the_verdict_command(sandbox, serve, tmp_path):
     assert offender.wait() == -signal.SIGTERM
 
 
-def test_a_pardon_while_the_verdict_command_runs_spares_the_job(sandbox, serve, tmp_path):
+def test_a_pardon_ends_the_verdict_command_and_spares_the_job(sandbox, serve, tmp_path):
     agent, offender = told_when_allowed(sandbox, serve, tmp_path)
+    command = int((tmp_path / "begun").read_text())
     agent.reload(policy("off"))
+    wait_for(lambda: not os.path.exists(f"/proc/{command}"))
+    assert verdicts(polled_often(agent, "1.s")) == [("cpuburst", "warn")]
+    assert offender.poll() is None
+    assert not (tmp_path / "acted").exists()
+    agent.reload(policy(kill_delay="1h"))
+    assert offender.wait() == -signal.SIGTERM
+    seen = agent.job("1.s", when=lambda job: len(job["violations"]) > 1)
+    assert verdicts(seen) == [("cpuburst", "warn"), ("cpuburst", "kill")]
+
+
+def test_sigterm_waits_while_the_job_is_suspended(sandbox, serve, tmp_path):
+    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
+    agent.register("1.s", SMALL, "--suspended")
+    agent.job("1.s", state="suspended")
     (tmp_path / "go").write_text("")
+    wait_for((tmp_path / "acted").exists)
     polled_often(agent, "1.s")
+    assert offender.poll() is None
+    agent.register("1.s", SMALL)
+    assert offender.wait() == -signal.SIGTERM
+
+
+def test_no_signal_is_sent_for_a_verdict_that_a_crash_kept_out_of_the_record(
+    sandbox, serve, tmp_path
+):
+    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
+    agent.kill()
+    (tmp_path / "go").write_text("")
+    no_new_verdict = policy(more="[ledger]\nenabled = false").replace('"200ms"', '"1h"')
+    agent.configure(no_new_verdict)
+    assert polled_often(agent.start(), "1.s")["violations"] == []
     assert offender.poll() is None
 
 

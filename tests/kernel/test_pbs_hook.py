@@ -225,12 +225,12 @@ def test_another_host_sends_the_reason_with_qmsg_as_the_owner(
     public_dir.chmod(0o777)
     qmsg, sent = public_dir / "bin/qmsg", public_dir / "sent"
     qmsg.parent.mkdir()
-    qmsg.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >{sent}; echo refused >&2; exit {status}')
+    qmsg.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >{sent}; exit {status}')
     qmsg.chmod(0o755)
     job = pbs_job(primary=False, Join_Path=join)
     cgroup = killed(mom, sandbox, public_dir, job)
     outcome = mom.event("execjob_epilogue", job, faulty=bool(status), pbs_exec=str(public_dir))
-    assert all("qmsg ended with status 1: refused" in line for line in outcome.log)
+    assert all("cannot run qmsg from this host (status 1)" in line for line in outcome.log)
     assert sent.read_text().splitlines() == [flag, "=>> PBS: job killed on node1: why", job["id"]]
     assert sent.stat().st_uid == NOBODY
     assert not cgroup.path.exists()

@@ -155,7 +155,8 @@ class Agent:
         )
         policy, hands = self._tracker.config.enforce, self._enforcer.hands
         when_told = partial(self._loop.post, hands.hasten, live.token, hands.kills.get(live.token))
-        self._notifier.send(policy, self._tracker.job(live), violation, when_told)
+        pardoned = hands.pardons.get(live.token)
+        self._notifier.send(policy, self._tracker.job(live), violation, when_told, pardoned)
 
     def _reload(self) -> None:
         self._service_manager.reloading()

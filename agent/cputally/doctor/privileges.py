@@ -64,5 +64,12 @@ def read_privileges(agent_pid: int | None) -> Privileges:
             map(int, status.get("Gid", "").split() + status.get("Groups", "").split())
         ),
         capabilities=int(status.get("CapEff", "0"), 16),
-        mounts=read_mounts(process),
+        mounts=_mounts_of(process),
     )
+
+
+def _mounts_of(process: Path) -> list[Mount]:
+    try:
+        return read_mounts(process)
+    except OSError:  # it has ended, or is hidden
+        return []

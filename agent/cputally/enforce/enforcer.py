@@ -9,7 +9,8 @@ from cputally.enforce import actions, rules
 from cputally.enforce.hands import Hands, Impossible
 from cputally.enforce.intents import Intents
 from cputally.enforce.terms import CpuTerms, HardTerms, cpu_terms, hard_terms, killing_limit
-from cputally.model.job import ACTIONS, CPU_RULES, RULES, Action, Job, Verdict, Violation
+from cputally.model.job import ACTIONS, CPU_RULES, RULES, Action, Job, Rule, Verdict, Violation
+from cputally.model.run import Run
 from cputally.tracking.live import LiveRun, Observer, Read
 from cputally.tracking.tracker import Tracker
 from cputally.tracking.troubles import Troubles
@@ -112,7 +113,9 @@ class Enforcer(Observer):
                 log.info(
                     "%s: its %s limit is lifted or raised, so no SIGKILL", live.label, kill.rule
                 )
-                self.hands.call_off_kill(live)
+                self.hands.pardon(live)
+                if not kill.sigterm_sent:
+                    _record_pardon(live.run, kill.rule)
 
     def _keep_judging(self, live: LiveRun, case: Case, terms: CpuTerms) -> None:
         if terms.acting and terms.confine and not live.cap and not case.confined:
@@ -229,7 +232,7 @@ class Enforcer(Observer):
         is_retry = action == "impossible" and meant in case.failed
         case.failed |= {meant} if action == "impossible" else set()
         run = live.run
-        if is_retry or _was_told(live, verdict, action):
+        if is_retry or run.has_violation(verdict.rule, action):
             if action in ("throttle", "kill"):
                 log.info("%s: %s", live.label, detail)
             return
@@ -247,10 +250,16 @@ class Enforcer(Observer):
     def _notice(self, live: LiveRun, verdict: Verdict) -> float:
         """How long SIGTERM may wait for the verdict command, which cannot tell an ended job."""
         policy = self._tracker.config.enforce
-        if self._own_limits or not policy.verdict_command or _was_told(live, verdict, "kill"):
+        was_told = live.run.has_violation(verdict.rule, "kill")
+        if self._own_limits or not policy.verdict_command or was_told:
             return 0
         return min(policy.verdict_timeout, policy.kill_delay)
 
 
-def _was_told(live: LiveRun, verdict: Verdict, action: Action) -> bool:
-    return any((v.rule, v.action) == (verdict.rule, action) for v in live.run.violations)
+def _record_pardon(run: Run, rule: Rule) -> None:
+    """A job that got no signal was only warned, and a later kill is news."""
+    kills = [each for each in run.violations if (each.rule, each.action) == (rule, "kill")]
+    run.violations = tuple(each for each in run.violations if each not in kills)
+    if kills and not run.has_violation(rule, "warn"):
+        spared = {"action": "warn", "detail": "its kill was called off before any signal"}
+        run.violations += (kills[0].model_copy(update=spared),)

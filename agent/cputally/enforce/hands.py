@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import time
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ class Impossible(Exception):
 class Hands:
     def __init__(self, tracker: Tracker, intents: Intents, troubles: Troubles) -> None:
         self.kills: dict[int, Kill] = {}  # by token
+        self.pardons: dict[int, threading.Event] = {}  # likewise; for the verdict command's thread
         self._tracker = tracker
         self._intents = intents
         self._troubles = troubles
@@ -36,11 +38,13 @@ class Hands:
             return
         if intent.cap and live.probe.limits()[2] == intent.cap.written:
             live.cap = intent.cap
-        if kill := intent.kill:
+        kill = intent.kill
+        # A verdict that the crash kept out of the record is reached again, or not acted on.
+        if kill and (kill.sigterm_sent or live.run.has_violation(kill.rule, "kill")):
+            log.info("%s: taking up its kill for %s", live.label, kill.rule)
             # This agent hears nothing of the verdict command that SIGTERM was waiting for.
             self._follow_up(live, kill if kill.sigterm_sent else kill.model_copy(update={"due": 0}))
-        with suppress(OSError):
-            self._save(live)
+        self._try_to_save(live)
 
     def lift_orphans(self) -> None:
         """Caps of a crashed agent on cgroups that this one does not follow."""
@@ -67,8 +71,7 @@ class Hands:
                 actions.write_quota(job, quota)
         except OSError as error:
             live.cap = None
-            with suppress(OSError):
-                self._save(live)
+            self._try_to_save(live)
             raise Impossible(_reason(error)) from error
         live.read_now(slow_files=True)
         return f"cpu.max is now {quota[0]} {quota[1]}"
@@ -91,8 +94,7 @@ class Hands:
             return
         live.read_now(slow_files=True)
         live.cap = None
-        with suppress(OSError):
-            self._save(live)
+        self._try_to_save(live)
 
     def kill(self, live: LiveRun, verdict: Verdict, notice: float) -> str:
         """Returns what was done, or raises Impossible. `hasten` cuts the notice short."""
@@ -100,10 +102,11 @@ class Hands:
             raise Impossible("no process is in the job's payload, and nothing else is signalled")
         due = time.monotonic() + notice
         kill = Kill(rule=verdict.rule, limit=verdict.limit, due=due, sigterm_sent=False)
+        self.kills[live.token], self.pardons[live.token] = kill, threading.Event()
         try:
+            self._save(live)
             if notice:
                 self._follow_up(live, kill)
-                self._save(live)
             else:
                 self._terminate(live, kill)
         except OSError as error:
@@ -116,13 +119,19 @@ class Hands:
         if kill and not kill.sigterm_sent:
             self._finish(token, kill)
 
+    def pardon(self, live: LiveRun) -> None:
+        if pardoned := self.pardons.get(live.token):
+            pardoned.set()
+        self.call_off_kill(live)
+
     def call_off_kill(self, live: LiveRun) -> None:
+        self.pardons.pop(live.token, None)
         if self.kills.pop(live.token, None):
-            with suppress(OSError):
-                self._save(live)
+            self._try_to_save(live)
 
     def release(self, live: LiveRun) -> None:
         """The cgroup is gone, and its cap with it."""
+        self.pardons.pop(live.token, None)
         if self.kills.pop(live.token, None) or live.cap:
             live.cap = None
             self._save(live)
@@ -134,16 +143,16 @@ class Hands:
         )
 
     def _terminate(self, live: LiveRun, kill: Kill) -> None:
+        with actions.opened(live.path, live.run.inode) as job:
+            actions.send_signal(job, live.payloads, signal.SIGTERM)
         due = time.monotonic() + self._tracker.config.enforce.kill_delay
-        self.kills[live.token] = sent = kill.model_copy(update={"due": due, "sigterm_sent": True})
-        try:
+        self._follow_up(live, kill.model_copy(update={"due": due, "sigterm_sent": True}))
+        # After the verdict is shown. At worst, the next agent sends SIGTERM again.
+        self._tracker.loop.after(0, self._try_to_save, live)
+
+    def _try_to_save(self, live: LiveRun) -> None:
+        with suppress(OSError):
             self._save(live)
-            with actions.opened(live.path, live.run.inode) as job:
-                actions.send_signal(job, live.payloads, signal.SIGTERM)
-        except OSError:
-            self.kills[live.token] = kill
-            raise
-        self._follow_up(live, sent)
 
     def _finish(self, token: int, kill: Kill) -> None:
         live = self._tracker.live.get(token)
@@ -154,11 +163,12 @@ class Hands:
             self._tracker.announce(live)
             return
         try:
-            if not kill.sigterm_sent:
+            if kill.sigterm_sent:
+                with actions.opened(live.path, live.run.inode) as job:
+                    actions.kill(job, live.payloads)
+            elif live.run.clock.frozen is None:  # a suspended job could not handle SIGTERM
                 self._terminate(live, kill)
                 return
-            with actions.opened(live.path, live.run.inode) as job:
-                actions.kill(job, live.payloads)
         except FileNotFoundError:
             return
         except OSError as error:

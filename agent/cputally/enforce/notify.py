@@ -6,7 +6,9 @@ import queue
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from cputally.config.enforce import Enforce
@@ -14,6 +16,7 @@ from cputally.model.job import Job, Violation
 from cputally.tracking.troubles import Troubles
 
 MAX_WAITING = 1024
+LOOK_FOR_A_PARDON_EVERY = 0.02
 
 
 class Errand(NamedTuple):
@@ -21,6 +24,7 @@ class Errand(NamedTuple):
     timeout: float
     verdict: bytes
     when_done: Callable[[], None]
+    pardoned: threading.Event
 
 
 class Notifier:
@@ -30,15 +34,23 @@ class Notifier:
         self._thread = threading.Thread(target=self._work, name="verdicts", daemon=True)
 
     def send(
-        self, policy: Enforce, job: Job, violation: Violation, when_done: Callable[[], None]
+        self,
+        policy: Enforce,
+        job: Job,
+        violation: Violation,
+        when_done: Callable[[], None],
+        pardoned: threading.Event | None,
     ) -> None:
-        """`when_done` is called on another thread."""
+        """`when_done` is called on another thread. A pardon ends the command, which may act too."""
         if not (command := policy.verdict_command):
             return
         fields = job.model_dump(mode="json") | violation.model_dump(mode="json")
         verdict = json.dumps(fields).encode() + b"\n"
+        errand = Errand(
+            command, policy.verdict_timeout, verdict, when_done, pardoned or threading.Event()
+        )
         try:
-            self._waiting.put_nowait(Errand(command, policy.verdict_timeout, verdict, when_done))
+            self._waiting.put_nowait(errand)
         except queue.Full:
             self._report(command, f"is {MAX_WAITING} verdicts behind; it misses job {job.jobid}'s")
         if not self._thread.is_alive():
@@ -52,24 +64,35 @@ class Notifier:
 
     def _work(self) -> None:
         while True:
-            command, timeout, verdict, when_done = self._waiting.get()
+            errand = self._waiting.get()
             try:
-                self._run(command, timeout, verdict)
+                if not errand.pardoned.is_set():
+                    self._run(errand)
             except (OSError, ValueError) as error:
-                self._report(command, f"cannot be run: {error}")
-            when_done()
+                self._report(errand.command, f"cannot be run: {error}")
+            errand.when_done()
             self._waiting.task_done()
 
-    def _run(self, command: Sequence[str], timeout: float, verdict: bytes) -> None:
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-        ) as process:
-            try:
-                process.communicate(verdict, timeout)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                self._report(command, f"was killed at its time limit of {timeout:g} s")
-                return
+    def _run(self, errand: Errand) -> None:
+        command, deadline = errand.command, time.monotonic() + errand.timeout
+        # A file, so that writing never waits for the command to read.
+        with open(os.memfd_create("verdict"), "w+b") as verdict:
+            verdict.write(errand.verdict)
+            verdict.seek(0)
+            process = subprocess.Popen(
+                command, stdin=verdict, stdout=subprocess.DEVNULL, start_new_session=True
+            )
+        with process:
+            while process.returncode is None:
+                if errand.pardoned.is_set() or time.monotonic() > deadline:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    if not errand.pardoned.is_set():
+                        self._report(
+                            command, f"was killed at its time limit of {errand.timeout:g} s"
+                        )
+                    return
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(LOOK_FOR_A_PARDON_EVERY)
         if process.returncode:
             self._report(command, f"failed with status {process.returncode}")
 

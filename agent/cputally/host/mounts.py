@@ -15,11 +15,7 @@ class Mount(NamedTuple):
 
 
 def read_mounts(process: Path = OWN_PROCESS) -> list[Mount]:
-    """None are known of a process that has ended or is hidden."""
-    try:
-        table = os.fsdecode((process / "mounts").read_bytes())
-    except OSError:
-        return []
+    table = os.fsdecode((process / "mounts").read_bytes())
     lines = (line.split(" ") for line in table.split("\n") if line)
     return [
         Mount(Path(_unescape(point)), kind, frozenset(options.split(",")))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from cputally.model.cpupercent import MovingAverage
-from cputally.model.job import Closure, Job, LabelSource, State, Violation
+from cputally.model.job import Action, Closure, Job, LabelSource, Rule, State, Violation
 from cputally.model.reading import Reading
 from cputally.model.request import Share
 from cputally.model.wallclock import WallClock
@@ -62,6 +62,9 @@ class Run:
             or self.user
             or (None if self.uid is None else str(self.uid))
         )
+
+    def has_violation(self, rule: Rule, action: Action) -> bool:
+        return any((each.rule, each.action) == (rule, action) for each in self.violations)
 
     def _array_id(self) -> str | None:
         if self.registration.array_id:
