@@ -10,7 +10,7 @@ from tests.support.cgroups import why_no_cgroups
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help="of 128, 1000, scale, queries, jitter (default: all)")
 parser.add_argument("--window", type=float, default=60, help="seconds to measure for")
-parser.add_argument("--rounds", type=int, default=11, help="of the barrier-synchronised job")
+parser.add_argument("--rounds", type=int, default=15, help="of the barrier-synchronised job")
 parser.add_argument("--no-netdata", action="store_true")
 arguments = parser.parse_args()
 if reason := why_no_cgroups():
