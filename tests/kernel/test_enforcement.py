@@ -179,8 +179,8 @@ def test_time_limits_hold_only_when_registered_to_and_always_kill(sandbox, serve
     (extendable,) = sandbox.pbs_job("extendable").spin()
     processes = [sandbox.pbs_job("wall").sleep(), *sandbox.pbs_job("cpu").spin()]
     assert [process.wait() for process in processes] == [-signal.SIGTERM] * 2
-    assert verdicts(agent.job("wall")) == [("walltime", "kill")]
-    assert verdicts(agent.job("cpu")) == [("cput", "kill")]
+    assert verdicts(agent.job("wall", when=verdicts)) == [("walltime", "kill")]
+    assert verdicts(agent.job("cpu", when=verdicts)) == [("cput", "kill")]
     assert extendable.poll() is None
 
 
@@ -303,4 +303,4 @@ def test_walltime_that_passed_during_a_stall_is_not_held_against_a_job(sandbox, 
     job.freeze(False)
     agent.process.send_signal(signal.SIGCONT)
     assert sleeper.wait() == -signal.SIGTERM
-    assert agent.job("1.s")["violations"][0]["elapsed_seconds"] > 6
+    assert agent.job("1.s", when=verdicts)["violations"][0]["elapsed_seconds"] > 6
