@@ -80,7 +80,7 @@ def test_mem_counts_anon_and_shmem_but_not_page_cache(agent, job):
     )
     job.spawn("dd", "if=/dev/zero", "of=/dev/shm/held", "bs=1M", "count=16")
     assert sleeper.wait() == -signal.SIGTERM
-    (violation,) = agent.job(job.id)["violations"]
+    (violation,) = agent.job(job.id, lambda seen: seen["violations"])["violations"]
     assert violation["message"].endswith("kb exceeded limit 12288kb")
 
 
