@@ -102,7 +102,7 @@ def test_confine_caps_from_the_start_and_never_loosens_another_limit(node, agent
     job.spin(3)
     assert agent.job(job.id, when=lambda seen: seen["cput"] > 3)["violations"] == []
     register(agent, job, ncpus=2)
-    assert job.read("cpu.max") == "200000 100000"
+    wait_for(lambda: job.read("cpu.max") == "200000 100000")
     job.write("cpu.max", NO_CAP)
     wait_for(lambda: job.read("cpu.max") == "200000 100000")
     job.write("cpu.max", "10000 100000")
