@@ -1,4 +1,7 @@
+import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -34,6 +37,22 @@ def test_a_final_record_is_never_written_over(store, tmp_path):
     with LedgerReader(tmp_path) as reader:
         assert [job.cput for job in reader.finished(RecordFilter())] == [5]
         assert reader.checkpoints() == []
+
+
+def test_a_reopened_ledger_keeps_its_locks_so_an_admins_query_loses_no_record(tmp_path):
+    path, after_crash = tmp_path / schema.FILE_NAME, tmp_path / "after-crash"
+    write_ledger(tmp_path, [record(n) for n in range(3)])
+    query = (
+        "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute(sys.argv[2]); c.close()"
+    )
+    # As in the agent: its main thread keeps a reader open while the writer opens the file again.
+    with LedgerReader(tmp_path), closing(Store(path)) as reopened:
+        subprocess.run([sys.executable, "-c", query, path, "SELECT * FROM runs"], check=True)
+        reopened.write(batch_of([record(n) for n in range(3, 10)]))
+        after_crash.mkdir()
+        for file in tmp_path.glob(f"{schema.FILE_NAME}*"):
+            shutil.copy(file, after_crash)
+    assert jobids(after_crash) == list("0123456789")
 
 
 def test_retention_by_age_spares_open_runs_and_keeps_cursors_valid(store, tmp_path):

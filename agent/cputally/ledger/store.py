@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -61,8 +62,7 @@ class Batch:
 class Store:
     def __init__(self, path: Path, check: bool = True) -> None:
         self.path = path
-        # Private, since any reader can hold a lock that stalls the writer.
-        os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+        _create_private(path)
         # A read-only look comes first: even opening a newer ledger to write could change it.
         with closing(schema.connect(path, "mode=ro")) as look:
             if check and (finding := look.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -171,6 +171,17 @@ class Store:
         with self._transaction() as database:
             query = f"DELETE FROM {table} WHERE id IN ({ids} LIMIT {PRUNE_ROWS})"
             return database.execute(query, parameters).rowcount
+
+
+def _create_private(path: Path) -> None:
+    """Only the agent's user may read the ledger, since any reader can stall the writer.
+
+    Nothing but SQLite may open the ledger's files in this process. Closing any descriptor on a
+    file drops all of the process's POSIX locks on it, and another SQLite client would then take
+    the write-ahead log for unused and delete it. mknod makes the file without opening it.
+    """
+    with suppress(FileExistsError):
+        os.mknod(path, stat.S_IFREG | 0o600)
 
 
 def set_aside(path: Path) -> Path:
