@@ -1,0 +1,40 @@
+"""A program written against a release keeps working. A release's files are never edited."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.golden.observe import OBSERVATIONS, observe
+
+RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+
+
+def breaks(released, now, place=""):
+    """A later release may add names, and nothing else."""
+    if isinstance(released, dict) and isinstance(now, dict):
+        for name, inner in released.items():
+            if name in now:
+                yield from breaks(inner, now[name], f"{place}/{name}")
+            else:
+                yield f"{place}/{name} is gone"
+    elif isinstance(released, list) and isinstance(now, list) and len(released) == len(now):
+        for index, pair in enumerate(zip(released, now, strict=True)):
+            yield from breaks(*pair, f"{place}/{index}")
+    elif json.dumps(released) != json.dumps(now):
+        yield f"{place} was {released!r}, and is {now!r}"
+
+
+@pytest.mark.parametrize("observation", OBSERVATIONS, ids=lambda each: each.__name__)
+def test_what_was_released_is_still_offered(observation, tmp_path):
+    now = observe(observation, tmp_path)
+    assert RELEASES
+    for release in RELEASES:
+        released = json.loads((release / f"{observation.__name__}.json").read_text())
+        assert list(breaks(released, now)) == []
+
+
+def test_only_an_added_name_is_no_break():
+    assert not list(breaks({"a": [{"b": 1}]}, {"a": [{"b": 1, "c": 2}], "d": 3}))
+    for now in ({}, {"a": []}, {"a": [{"b": 2}]}, {"a": [{"b": 1.0}]}, {"a": [{"b": 1}, {}]}):
+        assert list(breaks({"a": [{"b": 1}]}, now))
