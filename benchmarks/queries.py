@@ -7,13 +7,13 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.rig import report
-from cputally.ledger.reader import LedgerReader
-from cputally.ledger.schema import FILE_NAME
-from cputally.ledger.store import Batch, Entry, Store
+from cputally.daemon.recorder.store import Batch, Entry, Store
 from cputally.model.reading import Reading
 from cputally.model.records import RecordFilter
 from cputally.model.run import Run
 from cputally.model.wallclock import WallClock
+from cputally.records.ledger import LedgerReader
+from cputally.records.ledger_schema import FILE_NAME
 
 RECORDS = 1_000_000
 DAYS = 90

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cputally.host.registry import Registry
-from cputally.registration import Registration
+from cputally.model.registration import Registration
 from tests.support.agent import AgentProcess
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 

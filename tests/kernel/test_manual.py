@@ -1,14 +1,15 @@
 """Keeps the manual equal to the code."""
 
 import re
-from pathlib import Path
 
 from cputally.config.load import known_keys
 from cputally.model.job import Job, Violation
+from tests.support.paths import REPOSITORY
 from tests.support.wait import wait_for
 
-ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path: path.read_text() for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+}
 
 
 def first_cells(text):
@@ -21,11 +22,11 @@ def test_every_config_key_is_described_and_no_other():
     keys = {key for key in known_keys() if key[:3] != ("enforce", "queues", "*")}
     tables = {key[:-1] for key in keys}
     expected = {".".join(key) for key in keys - tables}
-    assert first_cells(PAGES[ROOT / "docs/configuration.md"]) == expected
+    assert first_cells(PAGES[REPOSITORY / "docs/configuration.md"]) == expected
 
 
 def test_every_field_of_a_job_is_described_and_no_other():
-    section = PAGES[ROOT / "docs/metrics.md"].partition("## A job in JSON")[2]
+    section = PAGES[REPOSITORY / "docs/metrics.md"].partition("## A job in JSON")[2]
     assert first_cells(section) == set(Job.model_fields)
     assert all(f"`{field}`" in section for field in Violation.model_fields)
 

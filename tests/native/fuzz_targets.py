@@ -9,15 +9,16 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cputally"]):
-    from cputally import _fastpath, units
+    from cputally import _fastpath
     from cputally.config.load import load
-    from cputally.cpulist import parse_cpu_list
-    from cputally.discovery.processes import allowed_variables
-    from cputally.discovery.schedulers import VARIABLES
-    from cputally.enforce.profile_csv import read_profile
-    from cputally.errors import UsageError
-    from cputally.node.pbsnodes import read_pbsnodes
-    from cputally.node.select import parse_request
+    from cputally.daemon.discovery.processes import allowed_variables
+    from cputally.formats.pbsnodes import read_pbsnodes
+    from cputally.formats.profile_csv import read_profile
+    from cputally.formats.select import parse_request
+    from cputally.model.schedulers import VARIABLES
+    from cputally.util import units
+    from cputally.util.cpulist import parse_cpu_list
+    from cputally.util.errors import UsageError
 
 from tests.support import reference
 

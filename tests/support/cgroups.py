@@ -6,8 +6,8 @@ import subprocess
 import uuid
 from pathlib import Path
 
-from cputally.errors import CputallyError
 from cputally.host.cgroupfs import find_mount
+from cputally.util.errors import CputallyError
 from tests.support.wait import wait_for
 
 SLURM_SCOPE = "system.slice/slurmstepd.scope"

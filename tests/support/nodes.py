@@ -2,9 +2,9 @@
 
 from cputally.config.node import Node
 from cputally.host.numa import NumaNode
-from cputally.machine import Machine
 from cputally.model.job import Job
-from cputally.node.survey import Load, survey
+from cputally.model.machine import Machine
+from cputally.placement.survey import Load, survey
 
 GIB = 1 << 30
 

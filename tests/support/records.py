@@ -1,8 +1,8 @@
 """Made-up records, for what needs no kernel."""
 
-from cputally.ledger.schema import FILE_NAME
-from cputally.ledger.store import Batch, Entry, Store
+from cputally.daemon.recorder.store import Batch, Entry, Store
 from cputally.model.job import Job
+from cputally.records.ledger_schema import FILE_NAME
 
 
 def record(jobid, **fields):

@@ -10,10 +10,10 @@ from cputally.cli import options
 from cputally.config.load import load
 from cputally.config.settings import DEFAULT, settings
 from cputally.doctor.config import check_web_config
-from cputally.errors import UsageError
 from cputally.host.cgroupfs import find_root
 from cputally.report import output
-from cputally.text import printable
+from cputally.util.errors import UsageError
+from cputally.util.text import printable
 
 EXAMPLES = """  cputally config check
   cputally config check --changed

@@ -15,9 +15,9 @@ from cputally.doctor import config
 from cputally.doctor.agent import AgentState, ask
 from cputally.doctor.examine import examine
 from cputally.doctor.finding import Finding
-from cputally.errors import UsageError
 from cputally.report import output
-from cputally.text import printable
+from cputally.util.errors import UsageError
+from cputally.util.text import printable
 
 EXAMPLES = """  cputally doctor
   cputally doctor --config new.toml

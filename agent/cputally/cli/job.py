@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.gather import Gatherer, Question
-from cputally.cli.prometheus import PrometheusClient
 from cputally.cli.sources import Sources
-from cputally.errors import CputallyError, UsageError
-from cputally.report import output, story
+from cputally.records.prometheus import Gatherer, Question
+from cputally.records.promql import PrometheusClient
+from cputally.report import job_summary, output
 from cputally.report.jobs import write_jobs
-from cputally.report.spread import write_spread
-from cputally.text import decode
+from cputally.report.multi_host import write_multi_host_job
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.text import decode
 
 EXAMPLES = """  cputally job 4711
   cputally job 4711 --run 1 --format json
@@ -62,7 +62,7 @@ def _on_every_host(arguments: argparse.Namespace) -> int:
         arguments.lookback or LOOKBACK,
         arguments.stale_after or STALE_AFTER,
     )
-    write_spread(Gatherer(server, question).spread(), arguments.format)
+    write_multi_host_job(Gatherer(server, question).spread(), arguments.format)
     return 0
 
 
@@ -77,5 +77,5 @@ def _on_this_host(arguments: argparse.Namespace) -> int:
         rows = []
         with suppress(CputallyError):  # the report stands without its sparkline
             rows = sources.profile(job)
-        print(story.tell(job, rows))
+        print(job_summary.render(job, rows))
     return 0

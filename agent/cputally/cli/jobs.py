@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from cputally.cli import options
 from cputally.cli.sources import Sources, record_filter
-from cputally.errors import UsageError
 from cputally.model.job import Job
 from cputally.report.jobs import write_jobs, write_totals
+from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally jobs
   cputally jobs --finished --user alice --since 7d

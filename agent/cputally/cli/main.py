@@ -8,8 +8,8 @@ import sys
 from collections.abc import Container, Sequence
 
 from cputally import __version__
-from cputally.errors import CputallyError
-from cputally.text import printable
+from cputally.util.errors import CputallyError
+from cputally.util.text import printable
 
 COMMANDS = {
     "serve": "run the agent",

@@ -11,22 +11,22 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from cputally.cli import options
-from cputally.cli.client import Unreachable
 from cputally.cli.sources import Sources
 from cputally.config.node import Node
-from cputally.errors import CputallyError, UsageError
-from cputally.files import read_text
+from cputally.formats.pbsnodes import read_pbsnodes, read_seconds_left
+from cputally.formats.select import parse_request
 from cputally.host.facts import read_machine
 from cputally.host.free_space import FreeSpace
 from cputally.host.numa import read_numa_nodes
-from cputally.node.cluster import Cluster, cluster_of
-from cputally.node.fit import fit
-from cputally.node.pbsnodes import read_pbsnodes, read_seconds_left
-from cputally.node.select import parse_request
-from cputally.node.survey import Load, survey
-from cputally.node.view import NodeView
+from cputally.placement.cluster import Cluster, cluster_of
+from cputally.placement.fit import fit
+from cputally.placement.survey import Load, survey
+from cputally.placement.view import NodeView
+from cputally.records.agent import Unreachable
 from cputally.report.fit import write_fit
 from cputally.report.node import write_node, write_saved_vnodes
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.files import read_text
 
 EXAMPLES = """  cputally node
   cputally node --format pbs

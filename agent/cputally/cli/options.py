@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from cputally.config.files import DEFAULT_FILE, Key
-from cputally.text import decode
-from cputally.units import parse_duration, parse_ncpus, parse_size
+from cputally.util.text import decode
+from cputally.util.units import parse_duration, parse_ncpus, parse_size
 
 Value = TypeVar("Value")
 

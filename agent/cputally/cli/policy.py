@@ -10,15 +10,15 @@ from cputally.cli.sources import Sources, record_filter
 from cputally.config.enforce import Enforce, Thresholds
 from cputally.config.load import load
 from cputally.config.schema import Config
-from cputally.enforce.explain import Overuse, explain
-from cputally.enforce.profile_csv import read_profile
-from cputally.enforce.replay import HardLimits, Outcome, Series, replay
-from cputally.enforce.terms import exempts
-from cputally.errors import UsageError
+from cputally.formats.profile_csv import read_profile
 from cputally.host.facts import read_machine
 from cputally.model.job import CPU_RULES, RULES, Job, Violation
+from cputally.policy.explain import Overuse, explain
+from cputally.policy.job_policy import exempts
+from cputally.policy.replay import HardLimits, Outcome, Series, replay
 from cputally.report import output, policy
-from cputally.text import printable
+from cputally.util.errors import UsageError
+from cputally.util.text import printable
 
 EXAMPLES = """  cputally policy explain --ncpus 16
   cputally policy explain --ncpus 16 --load 18 --config new.toml
@@ -105,11 +105,11 @@ def _names_no_rule(enforce: Enforce) -> bool:
 
 
 def _tried(enforce: Enforce, queue: str | None) -> Thresholds:
-    knobs = enforce.thresholds(queue)
+    thresholds = enforce.thresholds(queue)
     return (
-        knobs.model_copy(update=dict.fromkeys(CPU_RULES, True))
+        thresholds.model_copy(update=dict.fromkeys(CPU_RULES, True))
         if _names_no_rule(enforce)
-        else knobs
+        else thresholds
     )
 
 
@@ -124,8 +124,8 @@ def _replay_file(arguments: argparse.Namespace, config: Config) -> None:
     _note_rules(enforce)
     limits = HardLimits(arguments.mem, arguments.cput, arguments.walltime)
     given = {rule: True for rule, limit in limits._asdict().items() if limit}
-    knobs = _tried(enforce, arguments.queue).model_copy(update=given)
-    outcome = replay(series, knobs, enforce.smoothing, threads, limits)
+    thresholds = _tried(enforce, arguments.queue).model_copy(update=given)
+    outcome = replay(series, thresholds, enforce.smoothing, threads, limits)
     if arguments.format == "json":
         output.write_json(outcome.model_dump(mode="json"))
     elif arguments.format == "csv":
@@ -172,9 +172,9 @@ def _hits(arguments: argparse.Namespace, enforce: Enforce) -> Iterator[tuple[Job
             [row.cput_seconds for row in rows],
             [row.memory_resident_bytes for row in rows],
         )
-        knobs = _tried(enforce, arguments.queue or queue)
+        thresholds = _tried(enforce, arguments.queue or queue)
         outcome = replay(
-            series, knobs, enforce.smoothing, job.threads, HardLimits(job.mem_request_bytes)
+            series, thresholds, enforce.smoothing, job.threads, HardLimits(job.mem_request_bytes)
         )
         if outcome.violations:
             yield job, outcome

@@ -7,11 +7,11 @@ from pathlib import Path
 from cputally.cli import options
 from cputally.cli.sources import Sources
 from cputally.config.enforce import Enforce
-from cputally.enforce import rules
-from cputally.errors import CputallyError, UsageError
 from cputally.model.job import CPU_RULES, Job
 from cputally.model.profile import Row
+from cputally.policy import rules
 from cputally.report.profile import write_profile
+from cputally.util.errors import CputallyError, UsageError
 
 EXAMPLES = """  cputally profile 4711 > 4711.csv
   cputally profile 4711 --plot 4711.png"""
@@ -43,11 +43,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _cpu_limits(job: Job, policy: Enforce) -> dict[str, float]:
     """Those of the config in force, unless the job's own verdict says otherwise."""
-    knobs = policy.thresholds(job.queue)
+    thresholds = policy.thresholds(job.queue)
     limits: dict[str, float] = {}
     for rule in CPU_RULES:
-        if job.threads and rule in knobs.rules:
-            limits[rule] = rules.cpu_limit(rule, knobs, job.threads).cpus
+        if job.threads and rule in thresholds.rules:
+            limits[rule] = rules.cpu_limit(rule, thresholds, job.threads).cpus
     return limits | {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
 
 

@@ -19,13 +19,13 @@ from typing import TextIO
 from cputally.cli import options
 from cputally.config.load import load
 from cputally.config.schema import Config
-from cputally.errors import UsageError
-from cputally.registration import Registration
+from cputally.daemon.standalone.run_cgroup import NeedsScope, choose_parent
+from cputally.daemon.standalone.supervisor import Supervisor
+from cputally.model.registration import Registration
 from cputally.report.pbs import qstat_lines
 from cputally.report.profile import write_profile
-from cputally.standalone.placement import NeedsScope, choose_parent
-from cputally.standalone.supervisor import Supervisor
-from cputally.text import MAX_LENGTH, decode
+from cputally.util.errors import UsageError
+from cputally.util.text import MAX_LENGTH, decode
 
 log = logging.getLogger(__name__)
 

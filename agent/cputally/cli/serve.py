@@ -10,7 +10,7 @@ from functools import partial
 from cputally.cli import options
 from cputally.config.load import load
 from cputally.daemon.agent import HANDLED_SIGNALS, Agent
-from cputally.daemon.logs import log_in_background
+from cputally.daemon.runtime.logs import log_in_background
 from cputally.host import heap
 
 EXAMPLES = """  cputally serve

@@ -6,17 +6,17 @@ import sys
 from functools import cached_property
 
 from cputally.cli import options
-from cputally.cli.access import Access
-from cputally.cli.client import AgentClient, Unreachable
 from cputally.config.files import SYSTEM_STATE_DIR
 from cputally.config.load import load
-from cputally.errors import CputallyError, UsageError
 from cputally.host.local_socket import SOCKET_NAME
-from cputally.ledger.reader import LedgerReader
-from cputally.ledger.schema import FILE_NAME
 from cputally.model.job import Job
 from cputally.model.profile import Row
 from cputally.model.records import RecordFilter
+from cputally.records.agent import AgentClient, Unreachable
+from cputally.records.ledger import LedgerReader
+from cputally.records.ledger_schema import FILE_NAME
+from cputally.util.errors import CputallyError, UsageError
+from cputally.web.credentials import Credentials
 
 
 class Sources:
@@ -25,7 +25,7 @@ class Sources:
             arguments.config, options.config_flags(arguments), as_any_user=True
         ).config
         self._url: str | None = arguments.agent
-        self._access = Access.from_flags(arguments)
+        self._access = Credentials.from_flags(arguments)
         self._state_dir_given = arguments.state_dir is not None
         self.state_dir = self.config.state_dir
         # An ordinary user with no agent of their own means the node's.

@@ -8,10 +8,10 @@ import sys
 
 from cputally.cli import options
 from cputally.cli.sources import Sources
-from cputally.errors import CputallyError, UsageError
-from cputally.text import decode
 from cputally.top.feed import Feed
 from cputally.top.selection import ORDERS, Selection
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.text import decode
 
 EXAMPLES = """  cputally top
   cputally top --sort request --filter alice

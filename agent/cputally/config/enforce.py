@@ -1,4 +1,4 @@
-"""The [enforce] section. Knobs have PBS's names and defaults."""
+"""The [enforce] section. Keys have PBS's names and defaults."""
 
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -75,8 +75,14 @@ class Enforce(Thresholds):
     @cached_property
     def _by_queue(self) -> dict[str | None, Thresholds]:
         common: dict[str, Any] = {name: getattr(self, name) for name in Thresholds.model_fields}
-        own = {queue: knobs.model_dump(exclude_unset=True) for queue, knobs in self.queues.items()}
-        return {queue: Thresholds(**common | knobs) for queue, knobs in [(None, {}), *own.items()]}
+        own = {
+            queue: thresholds.model_dump(exclude_unset=True)
+            for queue, thresholds in self.queues.items()
+        }
+        return {
+            queue: Thresholds(**common | thresholds)
+            for queue, thresholds in [(None, {}), *own.items()]
+        }
 
     def thresholds(self, queue: str | None = None) -> Thresholds:
         return self._by_queue.get(queue) or self._by_queue[None]

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
-from cputally.units import format_duration, parse_duration, parse_size
+from cputally.util.units import format_duration, parse_duration, parse_size
 
 
 class Section(BaseModel):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cputally.errors import UsageError
-from cputally.files import read_text
+from cputally.util.errors import UsageError
+from cputally.util.files import read_text
 
 DEFAULT_FILE = Path("/etc/cputally/config.toml")
 SYSTEM_STATE_DIR = Path("/var/lib/cputally")

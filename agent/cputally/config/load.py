@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from cputally.config.files import Key, Layers, read_layers
 from cputally.config.mom import RULES_SCALED_BY, read_mom_config
 from cputally.config.schema import Config
-from cputally.errors import UsageError
+from cputally.util.errors import UsageError
 
 # A key's value, and the flag that gave it.
 Flags = Mapping[Key, tuple[object, str]]

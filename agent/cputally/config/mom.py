@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cputally.errors import UsageError
-from cputally.files import read_text
-from cputally.units import parse_duration
+from cputally.util.errors import UsageError
+from cputally.util.files import read_text
+from cputally.util.units import parse_duration
 
 MAX_BYTES = 1 << 20
 FLAGS = ("cpuburst", "cpuaverage", "mem")

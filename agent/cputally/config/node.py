@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cputally.config.fields import Flag, Section
-from cputally.units import parse_size
+from cputally.util.units import parse_size
 
 MEASURED = ("ncpus", "mem", "host", "vnode")
 MAX_RESOURCES = 64

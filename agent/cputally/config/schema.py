@@ -18,7 +18,7 @@ from cputally.config.fields import (
 )
 from cputally.config.files import default_run_dir, default_state_dir
 from cputally.config.node import Node
-from cputally.discovery.schedulers import BUILT_IN, SCHEDULERS, Layout, site_layout
+from cputally.model.schedulers import BUILT_IN, SCHEDULERS, Layout, site_layout
 
 
 class Sampling(Section):

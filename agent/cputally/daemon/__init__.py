@@ -1,1 +1,1 @@
-"""Wires the stages together, and owns the threads."""
+"""All that runs on a node: `cputally serve` in agent.py, and `cputally run` in standalone/."""

@@ -11,28 +11,28 @@ from functools import partial
 from cputally import __version__
 from cputally.config.load import Loaded
 from cputally.config.schema import Config
-from cputally.daemon import resources
-from cputally.daemon.archive import Archive, NoArchive
-from cputally.daemon.board import Board
-from cputally.daemon.follower import Follower
-from cputally.daemon.node_meter import NodeMeter
-from cputally.daemon.systemd import ServiceManager
+from cputally.daemon.devices.node_meter import NodeMeter
+from cputally.daemon.discovery.job_discovery import JobDiscovery
+from cputally.daemon.discovery.owner_resolver import OwnerResolver
+from cputally.daemon.enforce.enforcer import Enforcer
+from cputally.daemon.enforce.journal import ActionJournal
+from cputally.daemon.enforce.verdict_command import VerdictCommands
+from cputally.daemon.listeners import Listeners
+from cputally.daemon.recorder.ledger_service import LedgerOff, LedgerService
+from cputally.daemon.recorder.lock import StateLock
+from cputally.daemon.runtime import process_limits
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.loop import Loop
+from cputally.daemon.runtime.systemd import ServiceManager
+from cputally.daemon.tracking.live import LiveRun
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.daemon.tracking.visible_jobs import VisibleJobs
 from cputally.daemon.view import AgentView
-from cputally.daemon.web import Web
-from cputally.enforce.enforcer import Enforcer
-from cputally.enforce.intents import Intents
-from cputally.enforce.notify import Notifier
-from cputally.errors import CputallyError
 from cputally.host import cgroupfs
 from cputally.host.facts import read_machine
-from cputally.ledger.lock import StateLock
 from cputally.model.job import Violation
-from cputally.tracking.identify import Identifier
-from cputally.tracking.live import LiveRun
-from cputally.tracking.loop import Loop
-from cputally.tracking.tracker import Tracker
-from cputally.tracking.troubles import Troubles
-from cputally.units import format_duration
+from cputally.util.errors import CputallyError
+from cputally.util.units import format_duration
 
 log = logging.getLogger(__name__)
 
@@ -46,31 +46,31 @@ class Agent:
         config = loaded.config
         self._load_again = load_again
         self._root = cgroupfs.find_root(config.cgroup_root)
-        self._loop, self._troubles = Loop(), Troubles()
+        self._loop, self._errors = Loop(), ErrorCounter()
         self._service_manager = ServiceManager()
-        self._notifier = Notifier(self._troubles)
-        self._descriptors = resources.claim_descriptors(config.exporter.max_connections)
+        self._notifier = VerdictCommands(self._errors)
+        self._descriptors = process_limits.claim_descriptors(config.exporter.max_connections)
         self._announce(loaded)
 
         lock = StateLock(config.state_dir)
         self._has_state_dir = _try_to_lock(lock, config)
         self._archive = (
-            Archive(config, self._loop, lock, self._troubles)
+            LedgerService(config, self._loop, lock, self._errors)
             if config.ledger.enabled
-            else NoArchive(config)
+            else LedgerOff(config)
         )
         machine = read_machine()
         books, self._checkpoints, self._lingering = self._archive.open(machine.boot_id)
 
         tracker = self._tracker = Tracker(config, machine, self._loop, self._archive.highest_run)
-        follower = self._follower = Follower(
-            self._root, tracker, books, self._troubles, self._descriptors.for_jobs
+        follower = self._follower = JobDiscovery(
+            self._root, tracker, books, self._errors, self._descriptors.for_jobs
         )
-        self._board, self._identifier = Board(tracker), Identifier(tracker)
+        self._board, self._identifier = VisibleJobs(tracker), OwnerResolver(tracker)
         self._enforcer = Enforcer(
-            tracker, Intents(config.state_dir / "intents"), self._troubles, self._tell
+            tracker, ActionJournal(config.state_dir / "intents"), self._errors, self._tell
         )
-        meter = NodeMeter(tracker, self._troubles)
+        meter = NodeMeter(tracker, self._errors)
         tracker.observers += [
             follower.registrar,
             self._identifier,
@@ -81,9 +81,9 @@ class Agent:
             self._archive.observer(tracker, books),
         ]
         self._view = AgentView(
-            tracker, self._board, follower, self._enforcer, self._archive, self._troubles, meter
+            tracker, self._board, follower, self._enforcer, self._archive, self._errors, meter
         )
-        self._web = Web(self._view, self._descriptors.for_connections)
+        self._web = Listeners(self._view, self._descriptors.for_connections)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
@@ -97,7 +97,7 @@ class Agent:
         loop.every(lambda: min(1.0, tracker.config.discovery.rescan_interval), self._tick)
         if period := self._service_manager.watchdog_period:
             loop.every(lambda: period, self._feed_watchdog)
-        resources.calm_the_collector()
+        process_limits.tune_gc()
         tracker.sampler.start()
         try:
             self._find_jobs()
@@ -154,7 +154,9 @@ class Agent:
             violation.detail,
         )
         policy, hands = self._tracker.config.enforce, self._enforcer.hands
-        when_told = partial(self._loop.post, hands.hasten, live.token, hands.kills.get(live.token))
+        when_told = partial(
+            self._loop.post, hands.send_sigterm_now, live.token, hands.kills.get(live.token)
+        )
         pardoned = hands.pardons.get(live.token)
         self._notifier.send(policy, self._tracker.job(live), violation, when_told, pardoned)
 
@@ -166,7 +168,7 @@ class Agent:
             self._web.configure(config)
         except CputallyError as error:
             self._view.config_loaded = False
-            self._troubles.counts["reload"] += 1
+            self._errors.counts["reload"] += 1
             for line in str(error).split("\n"):
                 log.error("reload refused, keeping the old config: %s", line)
         else:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cputally.config.schema import Config
-from cputally.daemon.archive import NoArchive
-from cputally.daemon.board import Board
-from cputally.daemon.follower import Follower
-from cputally.daemon.node_meter import NodeMeter
-from cputally.enforce.enforcer import Enforcer
-from cputally.exporter.source import Status, StepUsage
+from cputally.daemon.devices.node_meter import NodeMeter
+from cputally.daemon.discovery.job_discovery import JobDiscovery
+from cputally.daemon.enforce.enforcer import Enforcer
+from cputally.daemon.exporter.source import Status, StepUsage
+from cputally.daemon.recorder.ledger_service import LedgerOff
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.daemon.tracking.visible_jobs import VisibleJobs
 from cputally.model.job import Job
 from cputally.model.profile import Trace
 from cputally.model.records import RecordPage, RecordQuery
-from cputally.node.view import NodeView
-from cputally.tracking.tracker import Tracker
-from cputally.tracking.troubles import Troubles
+from cputally.placement.view import NodeView
 
 STALLED_AFTER = 30.0
 
@@ -24,11 +24,11 @@ STALLED_AFTER = 30.0
 @dataclass
 class AgentView:
     tracker: Tracker
-    board: Board
-    follower: Follower
+    board: VisibleJobs
+    follower: JobDiscovery
     enforcer: Enforcer
-    archive: NoArchive
-    troubles: Troubles
+    archive: LedgerOff
+    troubles: ErrorCounter
     meter: NodeMeter
     ready: bool = False
     config_loaded: bool = True

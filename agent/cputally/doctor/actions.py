@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cputally.config.enforce import Enforce
 from cputally.config.schema import Config
-from cputally.discovery.tree import Directory
+from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.finding import Check, Finding, Status, some_of
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey, label

@@ -15,13 +15,13 @@ from prometheus_client.samples import Sample
 
 from cputally import __version__
 from cputally.config.schema import Config
-from cputally.discovery.tree import Directory
+from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.finding import Check, Finding, Status, count, some_of
 from cputally.doctor.survey import Survey, label
-from cputally.errors import CputallyError, UsageError
 from cputally.host.local_socket import SOCKET_NAME, short_path
 from cputally.model.job import Job
-from cputally.text import decode
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.text import decode
 
 CHECK = Check("agent")
 LOG = "its log (`journalctl -u cputally`)"

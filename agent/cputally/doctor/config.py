@@ -6,8 +6,8 @@ from pathlib import Path
 from cputally.config.load import Flags, Loaded, load
 from cputally.config.schema import Config
 from cputally.doctor.finding import Check, Finding
-from cputally.errors import CputallyError, UsageError
-from cputally.exporter.webconfig import load_web_config
+from cputally.util.errors import CputallyError, UsageError
+from cputally.web.webconfig import load_web_config
 
 CHECK = Check("config")
 CORRECT_IT = "Correct it, then run `cputally config check`. The agent will not start on it."

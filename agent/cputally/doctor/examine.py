@@ -17,10 +17,10 @@ from cputally.doctor.patterns import check_patterns
 from cputally.doctor.permissions import check_permissions
 from cputally.doctor.privileges import read_privileges
 from cputally.doctor.survey import take_survey
-from cputally.errors import CputallyError, UsageError
 from cputally.host import cgroupfs
 from cputally.host.facts import read_machine
 from cputally.host.mounts import read_mounts
+from cputally.util.errors import CputallyError, UsageError
 
 TIME_TO_NOTICE_A_JOB = 0.5
 

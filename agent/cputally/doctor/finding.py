@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from cputally.text import decode
+from cputally.util.text import decode
 
 # note: a limit worth knowing. warning: something is probably missed. fault: something that the
 # config asks for does not work.

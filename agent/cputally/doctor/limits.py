@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.daemon.resources import share_descriptors
+from cputally.daemon.runtime.process_limits import share_descriptors
 from cputally.doctor.agent import AgentState
 from cputally.doctor.finding import Check, Finding, count
 from cputally.doctor.survey import Survey, read

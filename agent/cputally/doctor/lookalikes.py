@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cputally.config.schema import Config, Discovery
-from cputally.discovery.schedulers import BUILT_IN, RUN_PREFIX, SCHEDULERS, Layout
 from cputally.doctor.finding import Check, Finding, count, some_of
 from cputally.doctor.survey import MAX_OTHERS, Names, Survey, is_populated
-from cputally.text import decode
+from cputally.model.schedulers import BUILT_IN, RUN_PREFIX, SCHEDULERS, Layout
+from cputally.util.text import decode
 
 CHECK = Check("unmatched")
 RELOAD = "and reload the agent:"
@@ -59,7 +59,7 @@ def check_lookalikes(config: Config, survey: Survey) -> Iterator[Finding]:
 
 def _by_layout(names: Names, discovery: Discovery, root: Path) -> Cure | None:
     for name, layouts in BUILT_IN.items():
-        if any(layout.has_books and _matches(layout, names) for layout in layouts):
+        if any(layout.parent_is_exclusive and _matches(layout, names) for layout in layouts):
             key = "schedulers" if name in SCHEDULERS else "presets"
             if name in discovery.schedulers + discovery.presets:
                 return None
@@ -71,7 +71,7 @@ def _by_layout(names: Names, discovery: Discovery, root: Path) -> Cure | None:
         if (
             above > 0
             and len(layout.path) > 1
-            and layout.has_books
+            and layout.parent_is_exclusive
             and _matches(layout, names[above:])
         ):
             inner_root = json.dumps(decode(str(root.joinpath(*names[:above]))), ensure_ascii=False)

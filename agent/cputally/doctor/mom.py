@@ -10,7 +10,7 @@ from cputally.config.mom import FLAGS, read_mom_config
 from cputally.doctor.actions import rules_in_force
 from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import read
-from cputally.errors import UsageError
+from cputally.util.errors import UsageError
 
 CHECK = Check("mom")
 PBS_CONF = "/etc/pbs.conf"

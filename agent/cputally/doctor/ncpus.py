@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cputally.config.schema import Config
-from cputally.discovery.schedulers import pbs_sequence
-from cputally.discovery.tree import Directory
+from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.agent import AgentState
 from cputally.doctor.finding import Check, Finding, count, some_of
 from cputally.doctor.survey import Survey, label, read
 from cputally.host.registry import Registry
+from cputally.model.schedulers import pbs_sequence
 
 CHECK = Check("ncpus")
 ADVICE = (

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from cputally.config.schema import Config
-from cputally.discovery.schedulers import Layout
 from cputally.doctor.finding import Check, Finding, count, some_of
 from cputally.doctor.survey import Survey, is_populated
 from cputally.host.mounts import Mount
+from cputally.model.schedulers import Layout
 
 CHECK = Check("patterns")
 SLURM_CURE = (

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cputally.discovery.schedulers import Layout
-from cputally.discovery.tree import CgroupTree, Directory
+from cputally.daemon.discovery.tree import CgroupTree, Directory
+from cputally.model.schedulers import Layout
 
 MAX_OTHERS = 20_000
 MAX_DEPTH = 8

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cputally.errors import CputallyError, UsageError
 from cputally.host.mounts import OWN_PROCESS, read_mounts
+from cputally.util.errors import CputallyError, UsageError
 
 NO_CGROUP2 = (
     "this host has no cgroup2 mount, and cputally reads only cgroup v2. Boot with "

@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from cputally.cpulist import parse_cpu_list
-from cputally.machine import Machine
-from cputally.text import decode
+from cputally.model.machine import Machine
+from cputally.util.cpulist import parse_cpu_list
+from cputally.util.text import decode
 
 CPU_DIRECTORY = Path("/sys/devices/system/cpu")
 CLOCK_MONOTONIC_COARSE = 6  # its resolution is the kernel's tick

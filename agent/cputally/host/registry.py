@@ -12,9 +12,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from cputally.files import write_atomically
 from cputally.host.facts import boot_id
-from cputally.registration import Registration
+from cputally.model.registration import Registration
+from cputally.util.files import write_atomically
 
 FORMAT = 1
 MAX_BYTES = 1 << 16

@@ -1,1 +1,1 @@
-"""Turns samples into figures. Nothing here has a clock, a file or a socket."""
+"""Jobs, runs and their figures. Nothing here has a clock, a file or a socket."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from cputally.model.request import NcpusSource
+from cputally.model.cpu_allocation import NcpusSource
 
 Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime"]
 Action = Literal["warn", "throttle", "kill", "impossible"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from cputally.machine import TICKS_PER_WINDOW
 from cputally.model.job import Job
+from cputally.model.machine import TICKS_PER_WINDOW
 
 # Monotonic nanoseconds, cput in microseconds, then memory and resident bytes or -1.
 POINT = struct.Struct("<qqqq")

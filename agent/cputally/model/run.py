@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
 from cputally.model.job import Action, Closure, Job, LabelSource, Rule, State, Violation
 from cputally.model.reading import Reading
-from cputally.model.request import Share
+from cputally.model.registration import Registration
 from cputally.model.wallclock import WallClock
-from cputally.registration import Registration
 
 UNREGISTERED = Registration(jobid="")
 Figure = TypeVar("Figure", int, float)
@@ -35,7 +35,7 @@ class Run:
     unwatched: float = 0.0  # walltime that no agent saw, which may hide a suspension
     has_run: bool = False  # its cgroup was seen with a process, or with cput
     average: MovingAverage = field(default_factory=MovingAverage)
-    share: Share = field(default_factory=Share)
+    share: CpuAllocation = field(default_factory=CpuAllocation)
     cpuset: str | None = None
     uid: int | None = None
     user: str | None = None

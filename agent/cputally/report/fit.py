@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from cputally.node.exec_vnode import format_amount
-from cputally.node.fit import Backfill, Fit
-from cputally.node.shortage import HOSTS, Shortage
+from cputally.placement.exec_vnode import format_amount
+from cputally.placement.fit import Backfill, Fit
+from cputally.placement.shortage import HOSTS, Shortage
 from cputally.report import output
-from cputally.text import printable
-from cputally.units import format_hms, format_number, format_size
+from cputally.util.text import printable
+from cputally.util.units import format_hms, format_number, format_size
 
 WIDTH = 88
 MOST_NAMED = 8

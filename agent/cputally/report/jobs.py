@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from cputally.model.job import Job
 from cputally.report import output, pbs
-from cputally.units import format_hms, format_number, format_size
+from cputally.util.units import format_hms, format_number, format_size
 
 Value = TypeVar("Value")
 

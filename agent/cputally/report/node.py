@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, fields
 
-from cputally.node.cluster import Cluster
-from cputally.node.exec_vnode import format_amount
-from cputally.node.view import NodeJob, NodeView, Resource, Vnode
+from cputally.placement.cluster import Cluster
+from cputally.placement.exec_vnode import format_amount
+from cputally.placement.view import NodeJob, NodeView, Resource, Vnode
 from cputally.report import output
 from cputally.report.jobs import shown
-from cputally.text import printable
-from cputally.units import format_hms, format_kb, format_number, format_size
+from cputally.util.text import printable
+from cputally.util.units import format_hms, format_kb, format_number, format_size
 
 
 def write_node(node: NodeView, form: str) -> None:

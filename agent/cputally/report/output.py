@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import tabulate
 
-from cputally.text import printable, spreadsheet_cell
+from cputally.util.text import printable, spreadsheet_cell
 
 UNKNOWN = "-"
 tabulate.MIN_PADDING = 0  # columns are two spaces apart already

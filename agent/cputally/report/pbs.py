@@ -5,7 +5,7 @@ import time
 from urllib.parse import quote
 
 from cputally.model.job import Job
-from cputally.units import format_hms, format_kb, format_number
+from cputally.util.units import format_hms, format_kb, format_number
 
 # What would end a value, a field or the record, or open a quotation.
 _UNSAFE = re.compile(r"""[^!-~]|[;"'%\\=]""")

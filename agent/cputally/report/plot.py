@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from cputally.model.job import Job
 from cputally.model.profile import Row
-from cputally.text import printable
-from cputally.units import format_number, format_size
+from cputally.util.text import printable
+from cputally.util.units import format_number, format_size
 
 USED, CACHED, REQUESTED, VERDICT = "#0072b2", "#56b4e9", "#333333", "#cc3311"
 LIMIT_COLOURS = ("#d55e00", "#e69f00")

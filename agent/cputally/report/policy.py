@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from cputally.enforce.explain import Explanation
-from cputally.enforce.replay import Outcome
 from cputally.model.job import Job
+from cputally.policy.explain import Explanation
+from cputally.policy.replay import Outcome
 from cputally.report import output
-from cputally.units import format_hms, format_number
+from cputally.util.units import format_hms, format_number
 
 
 def write_explanation(explained: Explanation) -> None:

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from cputally.model.profile import Row
 from cputally.report import output
-from cputally.units import format_number
+from cputally.util.units import format_number
 
 
 def write_profile(rows: Sequence[Row], form: str, file: TextIO | None = None) -> None:

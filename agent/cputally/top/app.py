@@ -12,8 +12,6 @@ from textual.containers import VerticalScroll
 from textual.message import Message
 from textual.widgets import Footer, Input, Static
 
-from cputally.errors import CputallyError
-from cputally.text import printable
 from cputally.top import figures
 from cputally.top.cpu_map import cpu_map
 from cputally.top.detail import Detail
@@ -21,7 +19,9 @@ from cputally.top.feed import Feed, Snapshot
 from cputally.top.history import History
 from cputally.top.job_list import JobList
 from cputally.top.selection import Selection
-from cputally.units import format_duration
+from cputally.util.errors import CputallyError
+from cputally.util.text import printable
+from cputally.util.units import format_duration
 
 LATE_AFTER = 3.0
 LIST_ACTIONS = ("filter", "clear_filter", "sort", "reverse", "map")

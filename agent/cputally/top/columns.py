@@ -8,10 +8,10 @@ from rich.text import Text
 from cputally.model.job import Job
 from cputally.report.jobs import shown
 from cputally.report.output import UNKNOWN
-from cputally.text import printable
 from cputally.top import figures
 from cputally.top.history import LENGTH, History
-from cputally.units import format_hms, format_number, format_size
+from cputally.util.text import printable
+from cputally.util.units import format_hms, format_number, format_size
 
 COLOURS: dict[figures.Fit, str] = {
     "over": "#ff6b6b",

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from cputally.cpulist import parse_cpu_list
 from cputally.model.job import Job
-from cputally.node.view import NodeView, Vnode
+from cputally.placement.view import NodeView, Vnode
 from cputally.report.jobs import shown
 from cputally.top import figures
 from cputally.top.columns import COLOURS
 from cputally.top.history import bar
-from cputally.units import format_number, format_size
+from cputally.util.cpulist import parse_cpu_list
+from cputally.util.units import format_number, format_size
 
 WIDEST_CELL = 4
 CHOSEN = "#74c0fc"

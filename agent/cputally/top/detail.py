@@ -12,13 +12,13 @@ from textual.widgets import Footer, Static
 
 from cputally.model.job import Job
 from cputally.model.profile import Row
-from cputally.report import story
+from cputally.report import job_summary
 from cputally.report.jobs import shown
-from cputally.text import printable
 from cputally.top import figures
 from cputally.top.feed import Feed
 from cputally.top.history import History
-from cputally.units import format_size
+from cputally.util.text import printable
+from cputally.util.units import format_size
 
 PROFILE_EVERY = 30.0
 
@@ -63,7 +63,7 @@ class Detail(Screen[None]):
     def show(self, job: Job) -> None:
         self.job = job
         used = shown(figures.usage(job), "{:.2f} CPUs".format)
-        recent = self._history.sparkline(job, story.SPARKLINE_WIDTH).strip()
+        recent = self._history.sparkline(job, job_summary.SPARKLINE_WIDTH).strip()
         now = {
             "Now": used and f"{used}  {recent}",
             "Holds": shown(job.memory_bytes, lambda size: f"{format_size(size)} of memory"),
@@ -71,5 +71,5 @@ class Detail(Screen[None]):
             "Cgroup": job.cgroup,
         }
         lines = [printable(f"  {label:<10} {text}") for label, text in now.items() if text]
-        told = story.tell(job, self._rows, width=max(self.size.width - 2, 20))
+        told = job_summary.render(job, self._rows, width=max(self.size.width - 2, 20))
         self._body.update(Text("\n".join([told, "", *lines])))

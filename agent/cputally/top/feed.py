@@ -8,10 +8,10 @@ from typing import Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
-from cputally.errors import CputallyError
 from cputally.model.job import Job
 from cputally.model.profile import Row, Trace
-from cputally.node.view import NodeView
+from cputally.placement.view import NodeView
+from cputally.util.errors import CputallyError
 
 NODE = TypeAdapter(NodeView)
 

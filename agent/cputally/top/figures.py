@@ -3,8 +3,8 @@
 from typing import Literal
 
 from cputally.model.job import Action, Job
-from cputally.node.exec_vnode import holds_gpus
-from cputally.report.story import OVERUSE, UNDERUSE
+from cputally.placement.exec_vnode import holds_gpus
+from cputally.report.job_summary import OVERUSE, UNDERUSE
 
 Fit = Literal["over", "fits", "under", "unknown"]
 OUTCOMES: dict[Action, str] = {

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from cputally.model.job import Job
-from cputally.report.story import BARS
+from cputally.report.job_summary import BARS
 from cputally.top import figures
 
 LENGTH = 60

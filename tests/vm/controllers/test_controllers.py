@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cputally.host.registry import Registry
-from cputally.registration import Registration
+from cputally.model.registration import Registration
 from tests.support.agent import AgentProcess, cputally
 from tests.support.cgroups import Sandbox
 from tests.support.wait import wait_for

@@ -1,6 +1,6 @@
 import json
 
-from cputally.cpulist import parse_cpu_list
+from cputally.util.cpulist import parse_cpu_list
 from tests.support.wait import wait_for
 
 

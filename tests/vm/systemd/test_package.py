@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cputally.ledger.schema import FILE_NAME
+from cputally.records.ledger_schema import FILE_NAME
 from tests.support.cgroups import SPIN
 from tests.support.connections import ask_once
 from tests.support.service import CONFIG_DIR, dpkg_install

@@ -1,0 +1,80 @@
+"""Measures the whole host now and then, so that a scrape finds it in memory."""
+
+import time
+from collections.abc import Sequence
+
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.host.free_space import FreeSpace
+from cputally.host.numa import read_busy_seconds, read_numa_nodes
+from cputally.model.job import Job
+from cputally.placement.placer import Placer
+from cputally.placement.survey import NOT_JOBS, Load, busy_between, survey
+from cputally.placement.view import NodeView
+
+# So that a new agent has figures soon. /proc/stat counts in hundredths of a second.
+FIRST_WINDOW = 1.0
+
+
+class NodeMeter(Observer):
+    def __init__(self, tracker: Tracker, troubles: ErrorCounter) -> None:
+        self._tracker = tracker
+        self._errors = troubles
+        self._space = FreeSpace()
+        self._placer = Placer()
+        self._load: Load | None = None
+        self._previous: tuple[float, dict[int, float], float] | None = None
+        # Added to the live runs' cput, this gives all that jobs have used while followed.
+        self._carried = 0.0
+        self.measure()
+        tracker.loop.every(self._period, self.measure)
+
+    def _period(self) -> float:
+        period = self._tracker.config.sampling.slow_interval
+        return min(period, FIRST_WINDOW) if self._load and self._load.busy is None else period
+
+    def opened(self, live: LiveRun) -> None:
+        if live.run.scheduler not in NOT_JOBS:
+            self._carried -= live.reading().cput or 0.0
+
+    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+        if live and job.scheduler not in NOT_JOBS:
+            self._carried += job.cput or 0.0
+
+    def measure(self) -> None:
+        self._space.refresh(self._tracker.config.node.paths.values())
+        try:
+            numa = read_numa_nodes(frozenset(self._tracker.machine.core_of))
+            busy = read_busy_seconds()
+        except OSError as error:
+            self._load = self._load and Load(self._load.numa)
+            self._errors.report("read", f"cannot read {error.filename}: {error.strerror}")
+            return
+        now = time.monotonic()
+        cput = self._jobs_cput(now)
+        if self._previous:
+            then, busy_then, cput_then = self._previous
+            jobs_cpus = max(cput - cput_then, 0) / (now - then)
+            self._load = Load(numa, busy_between(busy_then, busy, now - then), jobs_cpus)
+        else:
+            self._load = Load(numa)
+        self._previous = now, busy, cput
+
+    def _jobs_cput(self, now: float) -> float:
+        """A sample may be an interval old, so each job's is carried on to now at its usage."""
+        total, interval = self._carried, self._tracker.config.sampling.interval
+        for live in self._tracker.live.values():
+            if live.run.scheduler not in NOT_JOBS:
+                reading = live.reading()
+                total += reading.cput or 0.0
+                if reading.usage_cpus:
+                    total += reading.usage_cpus * min(now - reading.at, interval)
+        return total
+
+    def view(self, jobs: Sequence[Job]) -> NodeView | None:
+        """For any thread. None if the host has never been read."""
+        tracker, load = self._tracker, self._load
+        return load and survey(
+            tracker.machine, tracker.config.node, load, self._space.answer, jobs, self._placer
+        )

@@ -1,0 +1,1 @@
+"""Holds jobs to their limits: decides, acts, and tells their owners."""

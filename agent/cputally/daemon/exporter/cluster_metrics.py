@@ -1,0 +1,33 @@
+"""Series that only some jobs have, for questions that reach beyond this agent."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client import Metric
+
+from cputally.daemon.exporter.family import Labels, family
+from cputally.daemon.exporter.job_metrics import identity
+from cputally.model.job import Job
+from cputally.placement.exec_vnode import has_gpus
+
+
+def _gpus(job: Job) -> list[Labels]:
+    """Spelt as DCGM's exporter spells them. GPUs that are not named share one bare series."""
+    named = [{"gpu" if gpu.isdecimal() else "UUID": gpu} for gpu in job.gpus]
+    return named or ([{}] if has_gpus(job.exec_vnode) else [])
+
+
+def cluster_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
+    yield family(
+        "cputally_job_gpu_info",
+        "A GPU that the job holds, by index or by UUID.",
+        ((identity(job) | gpu, 1) for job in jobs if job.state != "finished" for gpu in _gpus(job)),
+    )
+    yield family(
+        "cputally_job_end_time_seconds",
+        "When a finished run ended. Unless exact, its cput is a lower bound.",
+        (
+            (identity(job) | {"exact": "true" if job.exact else "false"}, job.end)
+            for job in jobs
+            if job.state == "finished"
+        ),
+    )

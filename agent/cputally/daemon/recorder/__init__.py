@@ -1,0 +1,1 @@
+"""Writes the ledger. Reading it is in cputally.records."""

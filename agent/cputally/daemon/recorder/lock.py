@@ -1,0 +1,38 @@
+"""Keeps a second agent off the same state."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from cputally.util.errors import CputallyError
+
+
+class AlreadyRunning(CputallyError):
+    pass
+
+
+class StateLock:
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "agent.lock"
+        self._descriptor: int | None = None
+
+    def acquire(self) -> None:
+        """Holds the lock until the process ends. Raises OSError if state_dir is unusable."""
+        if self._descriptor is not None:
+            if os.fstat(self._descriptor).st_nlink:
+                return
+            os.close(self._descriptor)  # somebody wiped state_dir
+            self._descriptor = None
+        self._path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            os.close(descriptor)
+            if not isinstance(error, BlockingIOError):
+                raise
+            raise AlreadyRunning(
+                f"another agent is already running on {self._path.parent}, and holds its lock; "
+                "stop it, or give this one another --state-dir"
+            ) from None
+        self._descriptor = descriptor

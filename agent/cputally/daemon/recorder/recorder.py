@@ -1,0 +1,107 @@
+"""Decides what goes to the ledger and when. Runs on the main thread, and never writes itself."""
+
+import itertools
+import time
+from collections import OrderedDict
+
+from cputally.daemon.recorder.store import Batch, Entry
+from cputally.daemon.recorder.writer import LedgerWriter
+from cputally.daemon.tracking.live import LiveRun, Observer, Read
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.model.job import Job
+from cputally.model.run import Checkpoint
+from cputally.model.unattributed import UnattributedCpu
+from cputally.records.ledger import BOOKS, CHECKPOINT
+
+FLUSH_AFTER = 0.2
+# Routine checkpoints of a very full node take turns, which bounds their cost.
+RUNS_PER_ROUND = 256
+
+
+class Recorder(Observer):
+    def __init__(self, tracker: Tracker, writer: LedgerWriter, books: UnattributedCpu) -> None:
+        self._tracker = tracker
+        self._writer = writer
+        self._books = books
+        self._batch = Batch()
+        self._dirty: dict[int, bool] = {}  # by token: whether more than its counters changed
+        self._by_checkpoint_age: OrderedDict[int, None] = OrderedDict()
+        self._flush_planned = False
+        tracker.loop.every(lambda: tracker.config.ledger.checkpoint_interval, self._round)
+
+    def changed(self, live: LiveRun) -> None:
+        self._mark(live.token, rewrite=True)
+
+    def polled(self, live: LiveRun, read: Read) -> None:
+        # A poll that is lost is taken again after the restart, so it too can wait its turn.
+        if len(self._tracker.live) <= RUNS_PER_ROUND:
+            self._mark(live.token)
+
+    def trace_ready(self, live: LiveRun) -> None:
+        self._mark(live.token)
+
+    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+        if live:
+            self._dirty.pop(live.token, None)
+            self._by_checkpoint_age.pop(live.token, None)
+            self._take_trace(live)
+        self._add_entry(job, live, None)
+        self._plan_flush()
+
+    def checkpoint_all(self) -> None:
+        self._dirty = dict.fromkeys(self._tracker.live, True)
+        self._flush()
+
+    def _mark(self, token: int, rewrite: bool = False) -> None:
+        self._dirty[token] = rewrite or self._dirty.get(token, False)
+        self._plan_flush()
+
+    def _round(self) -> None:
+        for token in itertools.islice(self._by_checkpoint_age, RUNS_PER_ROUND):
+            self._dirty.setdefault(token, False)
+        self._flush()
+
+    def _plan_flush(self) -> None:
+        if not self._flush_planned:
+            self._flush_planned = True
+            self._tracker.loop.after(FLUSH_AFTER, self._flush)
+
+    def _flush(self) -> None:
+        self._flush_planned = False
+        dirty, self._dirty = self._dirty, {}
+        for token, rewrite in dirty.items():
+            live = self._tracker.live.get(token)
+            # Once a start is saved, a restart no longer estimates it.
+            if live and "start" not in live.awaiting:
+                self._checkpoint(live, rewrite)
+        if self._batch.entries or self._batch.progress:
+            batch, self._batch = self._batch, Batch()
+            batch.books = BOOKS.dump_json(self._books)
+            self._writer.submit(batch)
+
+    def _checkpoint(self, live: LiveRun, rewrite: bool) -> None:
+        config, run = self._tracker.config, live.run
+        reading, now = live.reading(), time.monotonic()
+        checkpoint = CHECKPOINT.dump_json(Checkpoint(run, reading, now, live.parent_inode))
+        is_finished = run.state(now, config.discovery.empty_after) == "finished"
+        if rewrite or is_finished:
+            self._add_entry(run.job(reading, now, config.discovery.empty_after), live, checkpoint)
+        else:
+            self._batch.progress[run.key] = checkpoint
+        self._take_trace(live)
+        self._by_checkpoint_age.pop(live.token, None)
+        if is_finished:  # nothing changes until processes return
+            return
+        self._by_checkpoint_age[live.token] = None
+        if run.clock.emptied is not None:
+            wait = run.clock.emptied + config.discovery.empty_after - now
+            if wait < config.ledger.checkpoint_interval:
+                self._tracker.loop.after(wait, self._mark, live.token)
+
+    def _add_entry(self, job: Job, live: LiveRun | None, checkpoint: bytes | None) -> None:
+        started, tick = live.run.clock.started if live else None, self._tracker.machine.tick
+        self._batch.entries[job.key] = Entry.of(job, started, tick, checkpoint)
+
+    def _take_trace(self, live: LiveRun) -> None:
+        if points := live.probe.take_trace():
+            self._batch.profiles.append((live.run.key, points))

@@ -1,0 +1,201 @@
+"""The ledger's thread. Whatever happens to the disk, nobody else waits for it."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cputally.config.schema import Ledger
+from cputally.daemon.recorder.lock import StateLock
+from cputally.daemon.recorder.spool import Spool
+from cputally.daemon.recorder.store import Batch, Entry, Store, set_aside
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.model.job import Job
+from cputally.records import ledger_schema as schema
+from cputally.util.errors import CputallyError
+
+log = logging.getLogger(__name__)
+record_log = logging.getLogger("cputally.records")
+
+MAX_WAITING_RECORDS = 10_000
+MAX_WAITING_PROFILE_BYTES = 8 << 20
+RETRY_AFTER = 2.0
+PRUNE_BY_AGE_EVERY = 600.0
+
+
+def log_record(record: bytes) -> None:
+    record_log.info("%s", Job.model_validate_json(record).model_dump_json(ensure_ascii=True))
+
+
+class LedgerWriter:
+    def __init__(
+        self,
+        state_dir: Path,
+        settings: Ledger,
+        lock: StateLock,
+        spool: Spool,
+        troubles: ErrorCounter,
+        on_new_file: Callable[[], None],
+    ) -> None:
+        self.settings = settings
+        self.healthy = True
+        self.size = 0
+        self.dropped = 0
+        self._path = state_dir / schema.FILE_NAME
+        self._state_lock = lock
+        self._spool = spool
+        self._spooled = False
+        self._errors = troubles
+        self._on_new_file = on_new_file
+        self._store: Store | None = None
+        self._changed = threading.Condition()
+        self._incoming: list[Batch] = []
+        self._incoming_entries = 0
+        self._backlog = Batch()  # what is yet to be committed; only the thread touches it
+        self._waiting_records = 0
+        self._stopping = False
+        self._suspect = False
+        self._pruned_at = -PRUNE_BY_AGE_EVERY
+        self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
+        self.opened = threading.Event()  # set after the first try, whatever came of it
+
+    @property
+    def waiting(self) -> int:
+        return self._waiting_records + self._incoming_entries
+
+    def start(self) -> Batch:
+        """Returns what the last agent left unsaved, which is newer than the ledger."""
+        unsaved = self._spool.load()
+        self._backlog.extend(unsaved)
+        self._waiting_records, self._spooled = len(unsaved.entries), bool(unsaved.entries)
+        self._thread.start()
+        return unsaved
+
+    def submit(self, batch: Batch) -> None:
+        finals = len(batch.finals)
+        with self._changed:
+            if len(self._incoming) > 16:  # the thread hangs on the disk
+                self.healthy = False
+                self._incoming_entries -= self._merge(self._incoming[-1], batch, log_dropped=True)
+            else:
+                self._incoming.append(batch)
+            self._incoming_entries += finals
+            self._changed.notify()
+
+    def check_again(self) -> None:
+        """A reader met damage."""
+        with self._changed:
+            self._suspect = True
+            self._changed.notify()
+
+    def stop(self, timeout: float) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join(timeout)
+        if self.waiting:
+            unsaved = Batch()
+            for batch in (self._backlog, *self._incoming):
+                unsaved.extend(batch)
+            self._spool.save(unsaved)
+
+    def _work(self) -> None:
+        stopping = False
+        while True:
+            unlogged = self._take_incoming()
+            self._commit()
+            self.opened.set()
+            # After the commit, so that a logged record is one that a crash cannot change.
+            for entry in unlogged if self.settings.log_records else ():
+                log_record(entry.record)
+            if stopping:
+                break
+            with self._changed:
+                if self.healthy:
+                    self._changed.wait_for(self._has_work, PRUNE_BY_AGE_EVERY)
+                else:
+                    self._changed.wait_for(lambda: self._stopping, RETRY_AFTER)
+                stopping = self._stopping
+        self._close_store()
+
+    def _has_work(self) -> bool:
+        return bool(self._incoming) or self._stopping or self._suspect
+
+    def _take_incoming(self) -> list[Entry]:
+        with self._changed:
+            batches, self._incoming = self._incoming, []
+            self._waiting_records += self._incoming_entries
+            self._incoming_entries = 0
+        for batch in batches:
+            self._waiting_records -= self._merge(self._backlog, batch, log_dropped=False)
+        return [entry for batch in batches for entry in batch.finals]
+
+    def _merge(self, backlog: Batch, batch: Batch, log_dropped: bool) -> int:
+        """Returns how many records were dropped. A working ledger never needs to drop any."""
+        backlog.extend(batch)
+        if self.healthy:
+            return 0
+        if sum(len(points) + 200 for _, points in backlog.profiles) > MAX_WAITING_PROFILE_BYTES:
+            del backlog.profiles[: len(backlog.profiles) // 2 + 1]
+        excess = backlog.finals[MAX_WAITING_RECORDS:]
+        for entry in excess:
+            del backlog.entries[entry.key]
+            if log_dropped and self.settings.log_records:
+                log_record(entry.record)
+        if excess:
+            self.dropped += len(excess)
+            self._errors.report("ledger", "the ledger's queue is full; new records are only logged")
+        return len(excess)
+
+    def _commit(self) -> None:
+        try:
+            try:
+                self._write()
+            except (sqlite3.Error, schema.LedgerError) as error:
+                if not schema.is_damage(error):
+                    raise
+                aside = set_aside(self._path)
+                self._close_store()
+                self._errors.report("ledger", f"the ledger is damaged ({error}); kept as {aside}")
+                self._write()
+        except (sqlite3.Error, OSError, CputallyError) as error:
+            self.healthy = False
+            self._close_store()
+            self._errors.report(
+                "ledger", f"cannot write the ledger {self._path}: {error}; records wait in memory"
+            )
+        else:
+            if not self.healthy:
+                log.info("the ledger is being written again")
+            self.healthy = True
+
+    def _write(self) -> None:
+        if self._suspect or (self._store and self._store.was_removed):
+            self._suspect = False
+            self._close_store()
+        if not self._store:
+            self._state_lock.acquire()
+            is_new = not self._path.exists()
+            # Retries skip the check, which reads the whole file.
+            self._store = Store(self._path, check=self.healthy)
+            if is_new:
+                self._on_new_file()
+        if self._backlog != Batch() or not self.healthy:
+            self._store.write(self._backlog)
+            self._backlog, self._waiting_records = Batch(), 0
+            if self._spooled:
+                self._spool.clear()
+                self._spooled = False
+        max_size, now = self.settings.max_size, time.monotonic()
+        if 0 < max_size < self._store.size() or now - self._pruned_at >= PRUNE_BY_AGE_EVERY:
+            self._pruned_at = now
+            if dropped := self._store.prune(self.settings.max_age, max_size):
+                log.info("dropped the %d oldest records, to stay within ledger.max_size", dropped)
+        self.size = self._store.size()
+
+    def _close_store(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None

@@ -1,0 +1,1 @@
+"""What the process runs on: its event loop, worker threads, log, limits and systemd."""

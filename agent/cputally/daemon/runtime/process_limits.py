@@ -1,0 +1,35 @@
+"""What the agent's process may use."""
+
+import gc
+import resource
+from typing import NamedTuple
+
+MOST_FILES = 1 << 20
+OWN_FILES = 128  # the ledger, look-ups, pidfds and the like
+
+
+class Descriptors(NamedTuple):
+    limit: int
+    for_jobs: int
+    for_connections: int
+
+
+def claim_descriptors(max_connections: int) -> Descriptors:
+    """Raises the open-file limit, and shares it out."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    descriptors = share_descriptors(hard, max_connections)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors.limit, hard))
+    return descriptors
+
+
+def share_descriptors(hard: int, max_connections: int) -> Descriptors:
+    """So that jobs can never starve a scrape."""
+    limit = MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_FILES)
+    own, connections = min(OWN_FILES, limit // 3), min(max_connections, limit // 4)
+    return Descriptors(limit, limit - own - connections, connections)
+
+
+def tune_gc() -> None:
+    """A scrape makes many objects and no cycles, so looking for cycles in them is waste."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -1,0 +1,1 @@
+"""`cputally run`: one job, with no scheduler and no agent."""

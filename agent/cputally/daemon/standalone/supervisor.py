@@ -1,0 +1,128 @@
+"""Runs the command under the daemon's own sampler, model and rules."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cputally.config.schema import Config
+from cputally.daemon.discovery.tree import Directory
+from cputally.daemon.enforce.enforcer import Enforcer
+from cputally.daemon.enforce.journal import ActionJournal
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.loop import Loop
+from cputally.daemon.standalone.child import Child, hold_signals
+from cputally.daemon.standalone.run_cgroup import RunCgroup
+from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.host.facts import read_machine
+from cputally.host.registry import Registry
+from cputally.host.user_names import owner_names
+from cputally.model.job import Job, Violation
+from cputally.model.profile import Trace
+from cputally.model.registration import Registration
+from cputally.model.schedulers import SCHEDULERS
+
+log = logging.getLogger(__name__)
+
+LAYOUT = replace(SCHEDULERS["run"][0], payload=())
+WHAT_WAS_DONE = {
+    "warn": "warning",
+    "throttle": "job throttled",
+    "kill": "job killed",
+    "impossible": "job over its limit",
+}
+# The kernel charges a task's last slice just after its parent hears of its end.
+SETTLE = 0.005
+# A daemon on this node takes the job's last counters in this time.
+LEAVE_FOR_THE_DAEMON = 0.03
+
+
+class Supervisor(Observer):
+    def __init__(self, config: Config, request: Registration) -> None:
+        self._config = config
+        self._request = request
+        self._points = bytearray()
+        self._loop = Loop()
+        self._tracker = Tracker(config, read_machine(), self._loop)
+        self._enforcer = Enforcer(
+            self._tracker, ActionJournal(None), ErrorCounter(), _tell, own_limits=True
+        )
+        self._tracker.observers += [self, self._enforcer]
+        self._loop.on_readable(self._tracker.sampler.notice_fd, self._tracker.handle_notices)
+
+    def opened(self, live: LiveRun) -> None:
+        live.run.registration = self._request
+        live.run.uid = os.getuid()
+
+    def trace_ready(self, live: LiveRun) -> None:
+        self._points += live.probe.take_trace()
+
+    def run(self, parent: Path, command: Sequence[str]) -> tuple[Job, Trace]:
+        names = owner_names(os.getuid(), os.getgid())
+        mask = hold_signals()
+        cgroup = RunCgroup(parent)
+        self._request = replace(
+            self._request, jobid=cgroup.jobid, user=names.user, group=names.group
+        )
+        registered = None
+        try:
+            registered = self._register_with_daemon()
+            directory = Directory(str(cgroup.path), 0, 0, None, (), LAYOUT, cgroup.jobid)
+            live = self._tracker.open(directory, just_made=True)
+            status = self._supervise(live, cgroup, Child(command, cgroup.join, mask))
+            job = self._tracker.close(live).model_copy(update={"exit_status": status})
+            self.trace_ready(live)
+            time.sleep(LEAVE_FOR_THE_DAEMON if registered else 0)
+        finally:
+            self._clean_up(cgroup, registered)
+        tick = self._tracker.machine.tick
+        return job, Trace(started=live.run.clock.started, tick=tick, points=bytes(self._points))
+
+    def _supervise(self, live: LiveRun, cgroup: RunCgroup, child: Child) -> int:
+        # The command may be over already, and then its cgroup was never seen with a process.
+        live.run.clock = replace(live.run.clock, emptied=None)
+        live.run.has_run = True
+        self._tracker.sampler.start()
+        self._loop.on_readable(child.exit_fd, self._loop.stop)
+        self._loop.run()
+        status = child.wait()
+        self._loop.ignore(child.exit_fd)
+        # After SIGTERM, the rest of the job has until kill_delay is up, as its leader had.
+        self._loop.every(lambda: 0.02, self._loop.stop)
+        while live.token in self._enforcer.hands.kills and live.populated:
+            self._loop.run()
+        self._enforcer.stop()
+        cgroup.empty()
+        ended = time.monotonic()
+        time.sleep(SETTLE)
+        live.read_now(slow_files=True)
+        self._tracker.sampler.stop()
+        self._tracker.handle_notices()
+        live.run.clock = live.run.clock.observe(ended, populated=False, frozen=False)
+        return status
+
+    def _register_with_daemon(self) -> Path | None:
+        """So that a daemon's record has the request too. The daemon never enforces it."""
+        registry = Registry(self._config.run_dir)
+        if os.geteuid() == 0 and registry.pending.is_dir():
+            with suppress(OSError):
+                return registry.write(self._request)
+        return None
+
+    def _clean_up(self, cgroup: RunCgroup, registered: Path | None) -> None:
+        try:
+            cgroup.empty()
+            cgroup.remove()
+        except OSError as error:
+            log.warning("cannot remove %s: %s", cgroup.path, error.strerror)
+        if registered:
+            registered.unlink(missing_ok=True)
+
+
+def _tell(live: LiveRun, violation: Violation) -> None:
+    log.warning("%s: %s", WHAT_WAS_DONE[violation.action], violation.message)
+    log.warning("%s; %s", violation.arithmetic, violation.detail)

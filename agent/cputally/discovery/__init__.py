@@ -1,1 +1,0 @@
-"""Which cgroups are jobs, and whose they are."""

@@ -1,1 +1,0 @@
-"""Rules decide; actions act. In doubt, neither does anything."""

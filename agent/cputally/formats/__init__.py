@@ -1,0 +1,1 @@
+"""Parsers for other programs' text."""

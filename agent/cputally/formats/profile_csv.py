@@ -1,0 +1,160 @@
+"""Reads a profile to replay: cputally's own CSV, or an extract from Slurm's sh5util."""
+
+import csv
+import io
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cputally.model.profile import cput_at
+from cputally.policy.replay import Series
+from cputally.util.errors import UsageError
+from cputally.util.files import read_text
+from cputally.util.units import format_size
+
+MAX_BYTES = 64 << 20
+MAX_ELAPSED = 366 * 86400
+LINES_BEFORE_HEADER = 20
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][+-]?\d{1,2})?", re.ASCII)
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}", re.ASCII)
+
+
+class Columns(NamedTuple):
+    """Names with all but their letters taken out, as `ElapsedTime` and `Elapsed Time` agree."""
+
+    elapsed: str
+    cput: str
+
+
+OURS = Columns("elapsedseconds", "cputseconds")
+SLURM = Columns("elapsedtime", "cputime")
+RESIDENT = "memoryresidentbytes"
+SLURM_EPOCH = "epochtime"
+SLURM_SERIES = ("job", "step", "series", "task")
+
+
+class Line(NamedTuple):
+    place: str
+    cells: dict[str, str]
+    decimal_comma: bool  # the file has shown that a comma is its decimal mark
+
+    def number(self, column: str) -> float:
+        text = self.cells.get(column, "")
+        is_decimal = self.decimal_comma and _DECIMAL_COMMA.fullmatch(text)
+        if not is_decimal and not _NUMBER.fullmatch(text):
+            raise UsageError(
+                f"{self.place}: {text[:40]!r} is not a number of zero or more, written like 1234.5"
+            )
+        return float(text.replace(",", "."))
+
+
+def read_profile(path: Path, node: str | None = None) -> Series:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"{path}: larger than the limit of {format_size(MAX_BYTES)}")
+    # Only numbers are read, so a title or a note may be in any encoding.
+    text = read_text(path, MAX_BYTES, "replace")
+    try:
+        columns, lines = _read_table(path, text)
+        series = _read_ours(lines) if columns == OURS else _read_slurm(path, lines, node)
+    except csv.Error as error:
+        raise UsageError(f"{path}: not valid CSV: {error}") from error
+    if not series.elapsed:
+        raise UsageError(f"{path}: there are no rows below the header")
+    if series.elapsed[-1] > MAX_ELAPSED:
+        raise UsageError(f"{path}: it spans over a year; elapsed time counts from the job's start")
+    return series
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z]", "", name.lower())
+
+
+def _read_table(path: Path, text: str) -> tuple[Columns, Iterator[Line]]:
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for row in itertools.islice(reader, LINES_BEFORE_HEADER):
+            header = [_plain(name) for name in row]
+            for columns in (OURS, SLURM):
+                if set(columns) <= set(header):
+                    if any(header.count(column) > 1 for column in columns):
+                        raise UsageError(f"{path}: line {reader.line_num}: a column is named twice")
+                    rows = ((reader.line_num, row) for row in reader)
+                    return columns, _lines(path, header, rows, _has_decimal_commas(text, delimiter))
+    raise UsageError(
+        f"{path}: no header with the columns elapsed_seconds and cput_seconds, nor with "
+        "sh5util's ElapsedTime and CPUTime"
+    )
+
+
+def _has_decimal_commas(text: str, delimiter: str) -> bool:
+    """1,234 alone could be either. Some other number has to settle it."""
+    pattern = r'"(\d+,\d+)"' if delimiter == "," else r"(?<![\d.,])(\d+,\d+)(?![\d.,])"
+    return any(not _MAYBE_THOUSANDS.fullmatch(found[1]) for found in re.finditer(pattern, text))
+
+
+def _lines(
+    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], decimal_comma: bool
+) -> Iterator[Line]:
+    for number, row in rows:
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or cells[0].startswith("#"):
+            continue
+        if not _NUMBER.match(cells[-1]) and list(map(_plain, cells)) == header:
+            continue
+        if any(cells[len(header) :]):
+            raise UsageError(
+                f"{path}: line {number}: more values than the header has columns; "
+                "write numbers like 1234.5"
+            )
+        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)), decimal_comma)
+
+
+def _read_ours(lines: Iterator[Line]) -> Series:
+    elapsed: list[float] = []
+    cput: list[float] = []
+    resident: list[int | None] = []
+    for line in lines:
+        moment, used = line.number(OURS.elapsed), line.number(OURS.cput)
+        if elapsed and moment < elapsed[-1]:
+            raise UsageError(f"{line.place}: elapsed_seconds goes back; sort the rows by it")
+        if cput and used < cput[-1]:
+            raise UsageError(f"{line.place}: cput_seconds falls, but it must be cumulative")
+        elapsed.append(moment)
+        cput.append(used)
+        resident.append(int(line.number(RESIDENT)) if line.cells.get(RESIDENT) else None)
+    if elapsed and elapsed[0] > 0:  # both count from the job's start
+        return Series([0.0, *elapsed], [0.0, *cput], [None, *resident])
+    return Series(elapsed, cput, resident)
+
+
+def _read_slurm(path: Path, lines: Iterator[Line], node: str | None) -> Series:
+    """Each task has rows of its own, with the CPU time of one interval. A host's are added up."""
+    tasks: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
+    began: dict[tuple[str, ...], float] = {}
+    nodes = set()
+    for line in lines:
+        nodes.add(line.cells.get("node", ""))
+        if node is None or line.cells.get("node") == node:
+            task = tuple(line.cells.get(name, "") for name in SLURM_SERIES)
+            moment = line.number(SLURM.elapsed)
+            tasks[task].append((moment, line.number(SLURM.cput)))
+            # Elapsed time counts from the step's start, so steps are lined up by the date.
+            if task not in began:
+                began[task] = line.number(SLURM_EPOCH) - moment if SLURM_EPOCH in line.cells else 0
+    if node not in nodes and (node is not None or len(nodes) > 1):
+        shown = ", ".join(sorted(nodes)[:10])
+        raise UsageError(f"{path}: rules judge each host alone; choose one with --node: {shown}")
+    if len({task[1] for task in tasks}) > 1 and not any(began.values()):
+        raise UsageError(f"{path}: several steps, and no EpochTime to line them up; extract one")
+    curves = []
+    for task, samples in tasks.items():
+        samples.sort(key=lambda sample: sample[0])
+        offset = began[task] - min(began.values())
+        times = [offset, *(offset + moment for moment, _ in samples)]
+        curves.append((times, [0.0, *itertools.accumulate(used for _, used in samples)]))
+    moments = sorted({moment for times, _ in curves for moment in times})
+    return Series(moments, [sum(cput_at(*curve, moment) for curve in curves) for moment in moments])

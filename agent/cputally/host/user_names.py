@@ -1,0 +1,22 @@
+"""User and group names. The name service can hang, so this runs on look-up threads."""
+
+import grp
+import pwd
+from contextlib import suppress
+from typing import NamedTuple
+
+from cputally.util.text import decode
+
+
+class Names(NamedTuple):
+    user: str | None
+    group: str | None
+
+
+def owner_names(uid: int, gid: int) -> Names:
+    user = group = None
+    with suppress(KeyError):
+        user = decode(pwd.getpwuid(uid).pw_name)
+    with suppress(KeyError):
+        group = decode(grp.getgrgid(gid).gr_name)
+    return Names(user, group)

@@ -1,1 +1,0 @@
-"""One durable record per run, with checkpoints and profiles, in SQLite."""

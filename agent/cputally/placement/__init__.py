@@ -1,0 +1,1 @@
+"""Vnodes, who holds them, and whether a request fits. The daemon imports no `fit` code."""

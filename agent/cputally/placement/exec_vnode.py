@@ -1,0 +1,52 @@
+"""PBS's exec_vnode, such as `(n1[0]:ncpus=16+n1[1]:ncpus=4)`, and the amounts in it."""
+
+import re
+from collections.abc import Container
+from functools import lru_cache
+
+from cputally.model.job import Job
+from cputally.placement.view import Amount, Holdings
+from cputally.util.units import format_kb, format_number, parse_size, whole_if_possible
+
+_AMOUNT = re.compile(r"\d{1,15}(?:\.\d{1,15})?(b|[kmgtp](?:i?b)?)?", re.ASCII | re.IGNORECASE)
+
+
+@lru_cache(maxsize=256)
+def parse_amount(text: str) -> tuple[Amount, bool] | None:
+    """The amount, and whether it is a size. None if the text is no amount."""
+    if not (match := _AMOUNT.fullmatch(text)):
+        return None
+    return (parse_size(text), True) if match[1] else (whole_if_possible(float(text)), False)
+
+
+def format_amount(amount: Amount, is_size: bool) -> str:
+    return format_kb(int(amount)) if is_size else format_number(amount)
+
+
+def parse_exec_vnode(text: str) -> Holdings:
+    holdings: Holdings = {}
+    for part in text.split("+"):
+        vnode, *pairs = part.strip("() ").split(":")
+        for name, _, value in (pair.partition("=") for pair in pairs):
+            if amount := parse_amount(value):
+                held = holdings.setdefault(vnode, {})
+                held[name] = held.get(name, 0) + amount[0]
+    return holdings
+
+
+def has_gpus(exec_vnode: str | None) -> bool:
+    """PBS says how many GPUs a job has, but not which."""
+    return bool(exec_vnode and re.search(r":ngpus=0*[1-9]", exec_vnode))
+
+
+def holds_gpus(job: Job) -> bool:
+    """Such a job's CPUs often wait for its GPUs, and are not wasted."""
+    return bool(job.gpus) or has_gpus(job.exec_vnode)
+
+
+def format_chunk(holdings: Holdings, sizes: Container[str]) -> str:
+    parts = (
+        vnode + "".join(f":{name}={format_amount(n, name in sizes)}" for name, n in held.items())
+        for vnode, held in holdings.items()
+    )
+    return f"({'+'.join(parts)})"

@@ -1,0 +1,1 @@
+"""Reading jobs' records: from a ledger, an agent or Prometheus, through one interface."""

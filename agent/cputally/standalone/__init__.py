@@ -1,1 +1,0 @@
-"""`cputally run`: one job, with no scheduler and no daemon."""

@@ -1,0 +1,1 @@
+"""Units, text, small files and errors. Nothing here knows what a job is."""

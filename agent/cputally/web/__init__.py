@@ -1,0 +1,1 @@
+"""HTTP: the server, TLS, passwords and the client. The routes are in daemon.exporter."""

@@ -1,0 +1,43 @@
+"""Who gets an answer, by the web config in force."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from cputally.web.passwords import Passwords
+from cputally.web.tls import Tls
+from cputally.web.webconfig import WebConfig
+
+
+class AccessControl:
+    def __init__(self, config: WebConfig) -> None:
+        self.config = config
+        self.passwords = Passwords()
+
+    def peer(self, host: str | None) -> "Peer":
+        return Peer(self, host, self.config.tls if host else None)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One connection. With no host it is on the local socket, which its file mode guards."""
+
+    access: AccessControl
+    host: str | None
+    tls: Tls | None  # as it was when the client connected
+
+    @property
+    def outdated(self) -> bool:
+        """A reload has changed who may connect, so the client must do that again."""
+        now = self.access.config.tls
+        return bool(self.host) and (now and now.terms) != (self.tls and self.tls.terms)
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self.access.config.headers
+
+    def check(self, authorization: str) -> HTTPStatus:
+        users = self.access.config.users
+        if not (self.host and users):
+            return HTTPStatus.OK
+        return self.access.passwords.check(users, authorization, self.host)

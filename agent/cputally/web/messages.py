@@ -1,0 +1,30 @@
+"""A request and its response, as the server and an application's routes exchange them."""
+
+import json
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import NamedTuple
+
+TEXT = "text/plain; charset=utf-8"
+JSON = "application/json"
+
+
+class Request(NamedTuple):
+    path: str
+    query: str = ""
+    accept: str = ""
+    takes_gzip: bool = False
+
+
+class Response(NamedTuple):
+    status: HTTPStatus
+    content_type: str
+    body: bytes
+    compressed: bool = False
+
+
+Application = Callable[[Request], Response]
+
+
+def error_response(status: HTTPStatus, message: str) -> Response:
+    return Response(status, JSON, json.dumps({"error": message}).encode() + b"\n")

@@ -1,0 +1,103 @@
+import csv
+import json
+import os
+
+import pytest
+
+from cputally.model.profile import POINT, Trace
+from cputally.report import job_summary, pbs
+from cputally.report.plot import plot
+from tests.support.agent import cputally
+from tests.support.records import record, write_ledger
+
+DAY = 86400
+UTC = os.environ | {"TZ": "UTC"}
+
+
+def test_filters_totals_and_end_records(tmp_path):
+    asked = {"ncpus": 2, "walltime": 100, "start": DAY - 100, "mem_request_bytes": 1 << 20}
+    write_ledger(
+        tmp_path,
+        [
+            record(
+                1,
+                user="alice",
+                account="bio",
+                cput=50,
+                end=DAY,
+                name="a b",
+                cpupercent=50.9,
+                **asked,
+            ),
+            record(2, user="alice", account="geo", cput=7, walltime=7, end=2 * DAY, exact=False),
+            record(3, user="bob", account="bio", cput=1, walltime=1, end=3 * DAY),
+        ],
+    )
+
+    def finished(*flags):
+        return cputally("jobs", "--finished", "--state-dir", tmp_path, *flags, env=UTC).stdout
+
+    chosen = json.loads(finished("--since=1970-01-03", "--until=1970-01-04", "--format=json"))
+    assert [job["jobid"] for job in chosen] == ["2"]
+    assert finished("--user=alice", "--account=bio", "--format=pbs") == (
+        "01/02/1970 00:00:00;E;1;user=alice account=bio jobname=a%20b start=86300 exec_host=n1/0*2 "
+        "Resource_List.mem=1024kb Resource_List.ncpus=2 end=86400 resources_used.cpupercent=50 "
+        "resources_used.cput=00:00:50 resources_used.ncpus=2 resources_used.walltime=00:01:40 "
+        "run_count=1\n"
+    )
+    assert list(csv.reader(finished("--totals=user", "--format=csv").splitlines())) == [
+        ["user", "runs", "cput", "walltime", "allocated_cpu_seconds", "efficiency", "lower_bounds"],
+        ["alice", "2", "57", "107", "200", "0.25", "1"],
+        ["bob", "1", "1", "1", "0", "", "0"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "said", "unsaid"),
+    [
+        (
+            {"ncpus": 20, "cpupercent": 8077.4, "average_cpus": 79},
+            "cpupercent 8077 is 80.77 CPUs; the job asked for 20.",
+            "idle",
+        ),
+        (
+            {"ncpus": 16, "average_cpus": 0.99},
+            "It used 1 of 16 CPUs on average. The rest",
+            "cpupercent",
+        ),
+        ({"ncpus": 16, "average_cpus": 1, "gpus": ["0"]}, "holds GPUs", "idle"),
+        ({"ncpus": 16, "average_cpus": 1, "exec_vnode": "(n:ngpus=1)"}, "holds GPUs", "idle"),
+        ({"ncpus": 16, "average_cpus": 1, "peak_cpus": 16}, "1 of 16 CPUs", "idle"),
+        ({"oom_kills": 1, "memory_limit_bytes": 1 << 30}, "ran out of memory of 1.0 GiB", "CPUs"),
+        ({"exact": False}, "lower bound", "CPUs"),
+    ],
+)
+def test_plain_sentences(fields, said, unsaid):
+    told = " ".join(job_summary.sentences(record(1, **fields)))
+    assert said in told
+    assert unsaid not in told
+
+
+def test_an_end_record_keeps_exec_vnode_readable():
+    assert "exec_vnode=(n[0]:ncpus=2) " in pbs.end_record(record(1, exec_vnode="(n[0]:ncpus=2)"))
+
+
+def trace_of(points, tick=0.004):
+    packed = (POINT.pack(round(at * 1e9), round(cput * 1e6), 4096, -1) for at, cput in points)
+    return Trace(started=0, tick=tick, points=b"".join(packed))
+
+
+@pytest.mark.parametrize(("tick", "interval"), [(0.004, 0.01), (0.01, 0.01), (1.0, 0.1)])
+def test_utilisation_is_smooth_although_time_is_charged_in_ticks(tick, interval):
+    moments = [n * interval for n in range(600)]
+    rows = trace_of([(at, at // tick * tick) for at in moments], tick).rows(record(1))
+    assert all(94 <= row.cpu_utilization <= 106 for row in rows)
+
+
+def test_a_zero_interval_divides_nothing(tmp_path):
+    job = record(1, cput=0.5, walltime=0, ncpus=1)
+    (row,) = trace_of([(0, 0), (0, 0.5)]).rows(job)
+    assert row == (0, 0.5, None, 4096, None)
+    assert job_summary.sparkline([row], 1) is None
+    plot(job, [row], {"cpuburst": 1.55}, tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
