@@ -49,7 +49,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint _fastpath/*.pyx _fastpath/*.pxi
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint _fastpath/*.pyx _fastpath/*.pxd
 	$(BIN)/lint-imports
 
 format: $(VENV)/.dev

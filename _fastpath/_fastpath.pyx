@@ -1,67 +1,173 @@
 # cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False, auto_pickle=False
-"""The sampler as Python sees it. _fastpath.pyi documents each call.
+"""The sampler and inotify as Python sees them. _fastpath.pyi documents each call.
 
-These calls keep the GIL while they wait for a lock, which takes one job's read at most. To wait
-for the GIL with a lock held would stall the sampler behind Python.
+These calls keep the GIL while they wait for a lock, which takes one job's read at most. If they
+released it, they would later wait for it while holding the lock, and so stall the sampler.
 """
 
 import fcntl
 import os
-import struct
 from contextlib import suppress
 
 cimport cython
+from libc.errno cimport ENOENT, errno
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, strdup
+from posix.stat cimport fstat, struct_stat
+from posix.unistd cimport close, read, write
 
-include "system.pxi"
-include "parse.pxi"
-include "state.pxi"
-include "slots.pxi"
-include "counters.pxi"
-include "slow.pxi"
-include "thread.pxi"
+cimport system
+from counters cimport read_counters
+from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
+from slots cimport free_slabs, free_slot, take_slot
+from slow_files cimport (
+    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh,
+)
+from state cimport (
+    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, WATCH_BUCKETS, check_sizes,
+    events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
+)
+from system cimport (
+    AT_FDCWD, IN_CLOEXEC, IN_MODIFY, IN_NONBLOCK, O_CLOEXEC, O_DIRECTORY, O_NONBLOCK, O_PATH,
+    O_RDONLY, SECOND, inotify_add_watch, inotify_event, inotify_init1, inotify_rm_watch,
+    monotonic_ns, openat, pthread_create, pthread_join, pthread_mutex_init, pthread_mutex_lock,
+    pthread_mutex_unlock, pthread_setname_np, pthread_t,
+)
+from table cimport (
+    KEYED, MAX_FIGURES, NESTED, PEAK, SINGLE, SUM, derived_t, file_t, formula_t, parse_file,
+    table_t,
+)
+from thread cimport sample_until_stopped
 
-GATE_POPULATED, GATE_FROZEN, GATE_BACKDATED = POPULATED, FROZEN, BACKDATED
-NOTICE_LIMITS, NOTICE_TRACE = LIMITS_CHANGED, TRACE_READY
+check_sizes()
 
-cdef object NOTICE = struct.Struct("=qqii")
-
-
-cdef inline object count_or_none(int64_t value):
-    return None if value == ABSENT else value
-
-
-cdef inline object seconds_or_none(int64_t microseconds):
-    return None if microseconds == ABSENT else microseconds / 1e6
-
-
-cdef inline object cpus_or_none(double value):
-    return None if value < 0 else value
+IN_CREATE, IN_DELETE = system.IN_CREATE, system.IN_DELETE
+IN_MOVED_FROM, IN_MOVED_TO = system.IN_MOVED_FROM, system.IN_MOVED_TO
+IN_ISDIR, IN_ONLYDIR, IN_Q_OVERFLOW = system.IN_ISDIR, system.IN_ONLYDIR, system.IN_Q_OVERFLOW
 
 
 cdef object last_error(path=None):
     return OSError(errno, os.strerror(errno), path)
 
 
+cdef const char *text_of(const unsigned char[::1] content) noexcept:
+    return <const char *>&content[0] if content.shape[0] else <const char *>b""
+
+
+cdef object quota_or_none(quota_t quota):
+    return None if quota.quota == ABSENT else quota
+
+
+cdef int set_name(name_t *name, str text) except -1:
+    cdef bytes encoded = text.encode()
+    if len(encoded) >= NAME_SIZE:
+        raise ValueError(f"{text!r} is too long for a cgroup file's name or key")
+    name.length = len(encoded)
+    memcpy(name.text, <char *>encoded, name.length + 1)
+    return 0
+
+
+cdef class FigureTable:
+    cdef table_t table
+    cdef list names  # these three are indexed as the table is
+    cdef list divisors
+    cdef list files_behind
+    cdef list file_names
+
+    def __cinit__(self):
+        self.names, self.divisors, self.files_behind, self.file_names = [], [], [], []
+
+    cdef int add_figure(self, str name, divisor, uint32_t files_behind) except -1:
+        if self.table.figure_count == MAX_FIGURES:
+            raise ValueError(f"no room for {name}: raise MAX_FIGURES in _fastpath/table.pxd")
+        self.names.append(name)
+        self.divisors.append(divisor)
+        self.files_behind.append(files_behind)
+        self.table.figure_count += 1
+        return self.table.figure_count - 1
+
+    def add_file(self, str file_name not None, dict figures not None, needs=None):
+        formats = {NESTED if s.line else KEYED if s.key else SINGLE for s in figures.values()}
+        if len(formats) != 1 or (SINGLE in formats and len(figures) > 1):
+            raise ValueError(f"the figures of {file_name} disagree on its format")
+        cdef file_t file
+        cdef int index
+        file.format, file.first, file.count = formats.pop(), self.table.figure_count, len(figures)
+        file.needs = 0 if needs is None else 1 << self.file_names.index(needs)
+        set_name(&file.name, file_name)
+        for name, source in figures.items():
+            index = self.add_figure(name, source.divisor, 1 << len(self.file_names))
+            set_name(&self.table.keys[index], source.key)
+            set_name(&self.table.lines[index], source.line)
+        self.table.files[self.table.file_count] = file
+        self.table.file_count += 1
+        self.file_names.append(file_name)
+
+    cdef int add_derived(self, str name, formula_t formula, int left, int right) except -1:
+        cdef int index = self.add_figure(
+            name, self.divisors[left], self.files_behind[left] | self.files_behind[right])
+        self.table.derived[self.table.derived_count] = derived_t(
+            formula=formula, index=index, left=left, right=right)
+        self.table.derived_count += 1
+        return 0
+
+    def add_sum(self, str name not None, left, right):
+        self.add_derived(name, SUM, self.names.index(left), self.names.index(right))
+
+    def add_peak(self, str name not None, of):
+        self.add_derived(name, PEAK, self.names.index(of), self.names.index(of))
+
+    def parse(self, str file_name not None, const unsigned char[::1] content not None):
+        cdef int64_t[MAX_FIGURES] values
+        cdef file_t *file = &self.table.files[<int>self.file_names.index(file_name)]
+        parse_file(&self.table, file, text_of(content), content.shape[0], values)
+        return {self.names[index]: values[index]
+                for index in range(file.first, file.first + file.count) if values[index] >= 0}
+
+    cdef dict by_name(self, int64_t *values, int count):
+        cdef dict figures = {}
+        cdef int index
+        for index in range(count):
+            if values[index] != ABSENT:
+                divisor = self.divisors[index]
+                figures[self.names[index]] = (
+                    values[index] if divisor is None else values[index] / <double>divisor)
+        return figures
+
+
 cdef class Sampler:
     cdef sampler_t *state
+    cdef FigureTable figures
     cdef pthread_t thread
     cdef bint running
     cdef readonly int notice_fd
 
-    def __cinit__(self):
+    def __cinit__(self, FigureTable figures not None, *, cput, memory, resident):
+        cdef table_t table = figures.table
+        table.cput = figures.names.index(cput)
+        table.memory = figures.names.index(memory)
+        table.resident = figures.names.index(resident)
+        table.profile_files = (figures.files_behind[table.memory]
+                               | figures.files_behind[table.resident])
+        if table.cput >= table.files[0].count:
+            raise ValueError(f"the file with {cput} must be added first")
+        self.figures = figures
         self.state = <sampler_t *>calloc(1, sizeof(sampler_t))
         if self.state == NULL:
             raise MemoryError
+        self.state.table = table
         pthread_mutex_init(&self.state.lock, NULL)
         self.notice_fd = self.state.notice_fd = self.state.wake_fd = self.state.inotify_fd = -1
         self.state.wake_fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self.notice_fd, self.state.notice_fd = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         with suppress(OSError):
             fcntl.fcntl(self.notice_fd, fcntl.F_SETPIPE_SZ, 1 << 20)
-        # If this fails, so does every watch, and gates are read with the slow files.
+        # If this fails, so does every watch, and cgroup.events is read with the slow files.
         self.state.inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK)
-        self.state.pace = pace_t(SECOND, SECOND, SECOND, 0)
-        self.state.tally.swept_at = monotonic_ns()
+        self.state.pace = pace_t(
+            interval=SECOND, window=SECOND, slow_interval=SECOND, trace_interval=0)
+        self.state.stats.swept_at = monotonic_ns()
 
     def __dealloc__(self):
         if self.state == NULL:
@@ -71,7 +177,7 @@ cdef class Sampler:
         close(self.state.notice_fd)
         close(self.state.wake_fd)
         close(self.state.inotify_fd)
-        free_shelves(self.state)
+        free_slabs(self.state)
         free(self.state)
 
     cdef void wake(self) noexcept:
@@ -96,8 +202,9 @@ cdef class Sampler:
             raise ValueError("intervals must be positive, and the window no shorter than one")
         pthread_mutex_lock(&self.state.lock)
         self.state.pace = pace_t(
-            <int64_t>(interval * 1e9), <int64_t>(window * 1e9),
-            <int64_t>(slow_interval * 1e9), <int64_t>(trace_interval * 1e9))
+            interval=<int64_t>(interval * 1e9), window=<int64_t>(window * 1e9),
+            slow_interval=<int64_t>(slow_interval * 1e9),
+            trace_interval=<int64_t>(trace_interval * 1e9))
         pthread_mutex_unlock(&self.state.lock)
         self.wake()
 
@@ -115,19 +222,29 @@ cdef class Sampler:
         self.join()
 
     def notices(self):
-        try:
-            return list(NOTICE.iter_unpack(os.read(self.notice_fd, 2048 * sizeof(notice_t))))
-        except BlockingIOError:
-            return []
+        cdef notice_t[512] waiting
+        cdef Py_ssize_t length = read(self.notice_fd, waiting, sizeof(waiting))
+        return [describe(&waiting[index]) for index in range(length // <int>sizeof(notice_t))]
 
-    def tally(self):
+    def stats(self):
         pthread_mutex_lock(&self.state.lock)
-        cdef tally_t tally = self.state.tally
+        cdef stats_t stats = self.state.stats
         pthread_mutex_unlock(&self.state.lock)
-        return tally.samples, tally.errors, tally.overruns, tally.overflows, tally.swept_at / 1e9
+        return {"samples": stats.samples, "errors": stats.errors, "overruns": stats.overruns,
+                "overflows": stats.overflows, "swept_at": stats.swept_at / 1e9}
 
 
-# The sampler must outlive its probes, whatever order the collector would choose.
+cdef dict describe(notice_t *notice):
+    if notice.subject == LIMITS_CHANGED:
+        return {"token": notice.token, "subject": "limits"}
+    if notice.subject == TRACE_READY:
+        return {"token": notice.token, "subject": "trace"}
+    return {"token": notice.token, "subject": "events", "at": notice.at / 1e9,
+            "watch": notice.subject, "populated": notice.state & POPULATED != 0,
+            "frozen": notice.state & FROZEN != 0, "backdated": notice.state & BACKDATED != 0}
+
+
+# The sampler must outlive its probes, whatever order the garbage collector would choose.
 @cython.no_gc_clear
 cdef class Probe:
     cdef Sampler sampler
@@ -135,6 +252,7 @@ cdef class Probe:
 
     def __cinit__(self, Sampler sampler not None, bytes path not None, int64_t token):
         cdef struct_stat status
+        cdef bytes file_name = sampler.state.table.files[0].name.text
         cdef probe_t *probe = take_slot(sampler.state)
         self.sampler, self.state = sampler, probe
         # While the probe is marked gone, a sweep looks at nothing else in it.
@@ -146,9 +264,9 @@ cdef class Probe:
         if directory < 0:
             raise last_error(path)
         try:
-            probe.fd = openat(directory, b"cpu.stat", O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+            probe.fd = openat(directory, file_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
             if probe.fd < 0 or fstat(directory, &status) != 0:
-                raise last_error(path + b"/cpu.stat")
+                raise last_error(path + b"/" + file_name)
             probe.inode = status.st_ino
             self.begin(directory)
         finally:
@@ -166,7 +284,7 @@ cdef class Probe:
                 raise MemoryError
         pthread_mutex_lock(&probe.lock)
         probe.gone = False
-        read_counters(probe, pace.window, &clock)
+        read_counters(&sampler.table, probe, pace.window, &clock)
         read_slow_files(sampler, probe, directory)
         plan_slow_read(probe, clock, pace.slow_interval)
         add_point(sampler, probe)
@@ -186,25 +304,25 @@ cdef class Probe:
         pthread_mutex_unlock(&self.state.lock)
         pthread_mutex_unlock(&self.sampler.state.lock)
 
-    cdef void drop_gate(self, gate_t **link) noexcept:
+    cdef void drop_watch(self, events_watch_t **link) noexcept:
         cdef sampler_t *sampler = self.sampler.state
-        cdef gate_t *gate = link[0]
-        cdef gate_t **in_bucket
-        link[0] = gate.next_in_probe
-        if gate.wd >= 0:
-            in_bucket = &sampler.buckets[gate.wd % GATE_BUCKETS]
-            while in_bucket[0] != gate:
+        cdef events_watch_t *watch = link[0]
+        cdef events_watch_t **in_bucket
+        link[0] = watch.next_in_probe
+        if watch.wd >= 0:
+            in_bucket = &sampler.buckets[watch.wd % WATCH_BUCKETS]
+            while in_bucket[0] != watch:
                 in_bucket = &in_bucket[0].next_in_bucket
-            in_bucket[0] = gate.next_in_bucket
-            inotify_rm_watch(sampler.inotify_fd, gate.wd)
-        free(gate.path)
-        free(gate)
+            in_bucket[0] = watch.next_in_bucket
+            inotify_rm_watch(sampler.inotify_fd, watch.wd)
+        free(watch.path)
+        free(watch)
 
     cdef void detach(self) noexcept:
         cdef probe_t *probe = self.state
         self.lock_both()
-        while probe.gates != NULL:
-            self.drop_gate(&probe.gates)
+        while probe.watches != NULL:
+            self.drop_watch(&probe.watches)
         probe.gone = probe.closed = True
         self.unlock_both()
         if probe.fd >= 0:
@@ -225,43 +343,44 @@ cdef class Probe:
         if probe.closed:
             raise ValueError("the probe is closed")
         self.unwatch(number)
-        cdef gate_t *gate = <gate_t *>calloc(1, sizeof(gate_t))
-        if gate != NULL:
-            gate.path = strdup(events_file)
-        if gate == NULL or gate.path == NULL:
-            free(gate)
+        cdef events_watch_t *watch = <events_watch_t *>calloc(1, sizeof(events_watch_t))
+        if watch != NULL:
+            watch.path = strdup(events_file)
+        if watch == NULL or watch.path == NULL:
+            free(watch)
             raise MemoryError
-        gate.probe, gate.number = probe, number
+        watch.probe, watch.number = probe, number
         # A job that cannot be read counts as running; a payload that cannot is gone.
-        gate.state = POPULATED if number == 0 else 0
+        watch.state = POPULATED if number == 0 else 0
 
         self.lock_both()
-        gate.wd = inotify_add_watch(sampler.inotify_fd, full_path, IN_MODIFY)
-        cdef bint watched = gate.wd >= 0 or errno == ENOENT
-        if gate.wd >= 0:
-            gate.next_in_bucket = sampler.buckets[gate.wd % GATE_BUCKETS]
-            sampler.buckets[gate.wd % GATE_BUCKETS] = gate
-        gate.next_in_probe = probe.gates
-        probe.gates = gate
+        watch.wd = inotify_add_watch(sampler.inotify_fd, full_path, IN_MODIFY)
+        cdef bint watched = watch.wd >= 0 or errno == ENOENT
+        if watch.wd >= 0:
+            watch.next_in_bucket = sampler.buckets[watch.wd % WATCH_BUCKETS]
+            sampler.buckets[watch.wd % WATCH_BUCKETS] = watch
+        watch.next_in_probe = probe.watches
+        probe.watches = watch
         pthread_mutex_unlock(&sampler.lock)
         cdef int directory = open_cgroup(probe)
         if directory >= 0:
-            read_gate(gate, directory)
+            read_events(watch, directory)
             close(directory)
         cdef int64_t clock = monotonic_ns()
-        read_counters(probe, sampler.pace.window, &clock)
-        cdef int state = gate.state
-        gate.reported = state
+        read_counters(&sampler.table, probe, sampler.pace.window, &clock)
+        cdef int state = watch.state
+        watch.reported = state
         pthread_mutex_unlock(&probe.lock)
-        return state, watched
+        return {"populated": state & POPULATED != 0, "frozen": state & FROZEN != 0,
+                "watched": watched}
 
     def unwatch(self, int number):
-        cdef gate_t **link = &self.state.gates
+        cdef events_watch_t **link = &self.state.watches
         self.lock_both()
         while link[0] != NULL and link[0].number != number:
             link = &link[0].next_in_probe
         if link[0] != NULL:
-            self.drop_gate(link)
+            self.drop_watch(link)
         self.unlock_both()
 
     def read(self, bint slow_files=False):
@@ -269,52 +388,39 @@ cdef class Probe:
         cdef probe_t *probe = self.state
         pthread_mutex_lock(&probe.lock)
         if slow_files and not probe.gone:
-            probe.doubt_gates = True
+            probe.reread_events = True
             refresh(sampler, probe)
         cdef int64_t before = monotonic_ns(), after = before
-        cdef bint fresh = read_counters(probe, sampler.pace.window, &after)
-        cdef int64_t usage = probe.figures.cpu[USAGE]
+        cdef bint fresh = read_counters(&sampler.table, probe, sampler.pace.window, &after)
+        cdef int64_t usage = probe.figures.values[sampler.table.cput]
         pthread_mutex_unlock(&probe.lock)
-        return (before / 1e9, after / 1e9, usage / 1e6) if fresh else None
+        if not fresh:
+            return None
+        return {"before": before / 1e9, "after": after / 1e9, "cput": usage / 1e6}
 
-    def figures(self):
+    def reading(self):
         pthread_mutex_lock(&self.state.lock)
-        cdef figures_t figures = self.state.figures
+        cdef figures_t latest = self.state.figures
         pthread_mutex_unlock(&self.state.lock)
-        return (
-            figures.at / 1e9,
-            seconds_or_none(figures.cpu[USAGE]),
-            seconds_or_none(figures.cpu[USER]),
-            seconds_or_none(figures.cpu[SYSTEM]),
-            seconds_or_none(figures.cpu[THROTTLED]),
-            seconds_or_none(figures.waiting),
-            cpus_or_none(figures.usage_cpus),
-            cpus_or_none(figures.peak_cpus),
-            count_or_none(figures.memory),
-            count_or_none(figures.memory_peak),
-            count_or_none(figures.memory_limit),
-            count_or_none(resident_of(&figures)),
-            count_or_none(figures.resident_peak),
-            count_or_none(figures.memory_stat[ANON]),
-            count_or_none(figures.memory_stat[FILE_CACHE]),
-            count_or_none(figures.memory_stat[SHMEM]),
-            count_or_none(figures.memory_stat[SWAP_CACHED]),
-            count_or_none(figures.oom_kills),
-            figures.read_while_empty,
-        )
+        cdef dict figures = self.sampler.figures.by_name(
+            latest.values, self.sampler.state.table.figure_count)
+        if latest.usage_cpus >= 0:
+            figures["usage_cpus"], figures["peak_cpus"] = latest.usage_cpus, latest.peak_cpus
+        return {"at": latest.at / 1e9, "figures": figures,
+                "read_while_empty": latest.read_while_empty}
 
     def limits(self):
         cdef probe_t *probe = self.state
         cdef bytes own, effective
-        cdef int64_t quota, period
+        cdef quota_t quota
         pthread_mutex_lock(&probe.lock)
         try:
             own = probe.own_cpus if probe.own_cpus != NULL else b""
             effective = probe.effective_cpus if probe.effective_cpus != NULL else b""
-            quota, period = probe.quota_period[0], probe.quota_period[1]
+            quota = probe.quota
         finally:
             pthread_mutex_unlock(&probe.lock)
-        return own, effective, None if quota == ABSENT else (quota, period)
+        return {"cpuset": own, "effective_cpuset": effective, "quota": quota_or_none(quota)}
 
     def take_trace(self):
         cdef probe_t *probe = self.state
@@ -328,27 +434,52 @@ cdef class Probe:
         return points
 
 
-def parse(str file_name not None, const unsigned char[::1] content not None):
-    cdef size_t length = content.shape[0]
-    cdef const char *text = <const char *>&content[0] if length else <const char *>b""
-    cdef int64_t[4] values
-    cdef int count = 1
-    if file_name == "cpu.stat":
-        count = CPU_KEY_COUNT
-        parse_keyed(text, length, cpu_keys, count, values)
-    elif file_name == "memory.stat":
-        count = MEMORY_KEY_COUNT
-        parse_keyed(text, length, memory_keys, count, values)
-    elif file_name == "cgroup.events":
-        count = 2
-        parse_keyed(text, length, event_keys, count, values)
-    elif file_name == "memory.events":
-        parse_keyed(text, length, oom_keys, count, values)
-    elif file_name == "cpu.max":
-        count = 2
-        parse_quota(text, length, values)
-    elif file_name == "cpu.pressure":
-        values[0] = parse_pressure(text, length)
-    else:
-        values[0] = parse_single(text, length)
-    return tuple([count_or_none(values[index]) for index in range(count)])
+cdef class Inotify:
+    cdef readonly int fd
+
+    def __cinit__(self):
+        self.fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK)
+
+    def __dealloc__(self):
+        self.release()
+
+    cdef void release(self) noexcept:
+        if self.fd >= 0:
+            close(self.fd)
+            self.fd = -1
+
+    def close(self):
+        self.release()
+
+    def watch(self, path, uint32_t mask):
+        cdef bytes encoded = os.fsencode(path)
+        cdef int watch = inotify_add_watch(self.fd, encoded, mask)
+        if watch < 0:
+            raise last_error(path)
+        return watch
+
+    def unwatch(self, int watch):
+        inotify_rm_watch(self.fd, watch)
+
+    def read(self):
+        cdef uint64_t[2048] aligned
+        cdef Py_ssize_t offset = 0, length = read(self.fd, aligned, sizeof(aligned))
+        cdef inotify_event *event
+        events = []
+        while offset < length:
+            event = <inotify_event *>(<char *>aligned + offset)
+            offset += sizeof(inotify_event) + event.len
+            name = os.fsdecode(<bytes>event.name) if event.len else ""
+            events.append({"watch": event.wd, "mask": event.mask, "name": name})
+        return events
+
+
+def parse_keyed_value(const unsigned char[::1] content not None, str key not None):
+    cdef name_t name
+    set_name(&name, key)
+    cdef int64_t value = parse_key(text_of(content), content.shape[0], name.text)
+    return None if value == ABSENT else value
+
+
+def parse_cpu_max(const unsigned char[::1] content not None):
+    return quota_or_none(parse_quota(text_of(content), content.shape[0]))

@@ -10,6 +10,7 @@ from benchmarks.rig import report
 from cputally.daemon.recorder.store import Batch, Entry, Store
 from cputally.model.reading import Reading
 from cputally.model.records import RecordFilter
+from cputally.model.resources.memory import Memory
 from cputally.model.run import Run
 from cputally.model.wallclock import WallClock
 from cputally.records.ledger import LedgerReader
@@ -23,7 +24,10 @@ TARGET = 0.1
 
 def _fill(path: Path) -> None:
     run = Run("", "node1", "b" * 36, 1, "/sys/fs/cgroup/job", "slurm", "", WallClock(0), 0, 1)
-    reading = Reading(60, 55.5, 50.1, 5.4, 0.0, 0.1, 1.0, 1.0, *[1 << 30] * 9, 0, True)
+    figures = dict.fromkeys(Memory.model_fields, 1 << 30) | {"oom_kills": 0}
+    figures |= {"cput": 55.5, "cput_user": 50.1, "cput_system": 5.4, "throttled": 0.0}
+    figures |= {"waiting": 0.1, "usage_cpus": 1.0, "peak_cpus": 1.0}
+    reading = Reading(60, figures, read_while_empty=True)
     model = run.job(reading, 60, 0, "removal")
     store = Store(path)
     for first in range(0, RECORDS, 10_000):

@@ -1,32 +1,47 @@
-"""The native sampler. Times are seconds on the monotonic clock, unless named otherwise."""
+"""The native sampler and inotify. Times are seconds on the monotonic clock.
+
+Results are dicts, keyed by the fields of the classes that cputally.daemon.sampling makes of them.
+"""
 
 from typing import Any
 
-GATE_POPULATED: int
-GATE_FROZEN: int
-GATE_BACKDATED: int
-NOTICE_LIMITS: int
-NOTICE_TRACE: int
+IN_CREATE: int
+IN_DELETE: int
+IN_MOVED_FROM: int
+IN_MOVED_TO: int
+IN_ISDIR: int
+IN_ONLYDIR: int
+IN_Q_OVERFLOW: int
+
+class FigureTable:
+    """What a sampler reads. Its methods raise ValueError for what the sampler cannot do."""
+
+    def add_file(self, file_name: str, figures: dict[str, Any], needs: str | None = None) -> None:
+        """`figures` maps names to FromFile. The first file added is read for every sample.
+
+        The file is skipped whenever the earlier file `needs` cannot be read.
+        """
+
+    def add_sum(self, name: str, left: str, right: str) -> None: ...
+    def add_peak(self, name: str, of: str) -> None: ...
+    def parse(self, file_name: str, content: bytes) -> dict[str, int]:
+        """The raw values that the sampler would find in this content."""
 
 class Sampler:
     """One thread that reads every open Probe, and never takes the GIL."""
 
-    @property
-    def notice_fd(self) -> int:
-        """Readable while notices wait."""
+    def __init__(self, figures: FigureTable, *, cput: str, memory: str, resident: str) -> None:
+        """The keywords name the figures that the usage window and the profile are made of."""
 
+    @property
+    def notice_fd(self) -> int: ...
     def set_pace(
         self, interval: float, window: float, slow_interval: float, trace_interval: float
-    ) -> None:
-        """Usage is taken over `window`. Probes opened while `trace_interval` is 0 keep no trace."""
-
+    ) -> None: ...
     def start(self) -> None: ...
     def stop(self) -> None: ...
-    def notices(self) -> list[tuple[int, int, int, int]]:
-        """Some waiting (token, nanoseconds, gate number or NOTICE_*, GATE_* bits)."""
-
-    def tally(self) -> tuple[int, int, int, int, float]:
-        """Samples, failed reads, skipped sweeps, inotify overflows, and the last sweep's time."""
+    def notices(self) -> list[dict[str, Any]]: ...
+    def stats(self) -> dict[str, Any]: ...
 
 class Probe:
     """One cgroup's kept-open cpu.stat. Its figures outlive the cgroup and `close`."""
@@ -34,26 +49,28 @@ class Probe:
     def __init__(self, sampler: Sampler, path: bytes, token: int) -> None: ...
     @property
     def inode(self) -> int: ...
-    def watch(self, number: int, events_file: bytes) -> tuple[int, bool]:
-        """Follows a cgroup.events, named from the probe's directory; gate 0 is the job's own.
-
-        Returns its GATE_* bits, and False if no inotify watch was to be had.
-        """
-
+    def watch(self, number: int, events_file: bytes) -> dict[str, bool]: ...
     def unwatch(self, number: int) -> None: ...
-    def read(self, slow_files: bool = False) -> tuple[float, float, float] | None:
-        """Reads now: the times before and after, and cput. None if the read failed."""
+    def read(self, slow_files: bool = False) -> dict[str, float] | None: ...
+    def reading(self) -> dict[str, Any]: ...
+    def limits(self) -> dict[str, Any]: ...
+    def take_trace(self) -> bytes: ...
+    def close(self) -> None: ...
 
-    def figures(self) -> tuple[Any, ...]:
-        """The latest figures, from memory, in the order of model.reading.Reading."""
+class Inotify:
+    """If the kernel gives no instance, `fd` is -1 and every watch fails."""
 
-    def limits(self) -> tuple[bytes, bytes, tuple[int, int] | None]:
-        """cpuset.cpus, cpuset.cpus.effective, and the quota and period of cpu.max."""
-
-    def take_trace(self) -> bytes:
-        """Removes the profile's waiting points, in the format of model.profile.POINT."""
+    @property
+    def fd(self) -> int: ...
+    def watch(self, path: str, mask: int) -> int: ...
+    def unwatch(self, watch: int) -> None: ...
+    def read(self) -> list[dict[str, Any]]:
+        """Some of the waiting events, each with its `watch`, `mask` and `name`."""
 
     def close(self) -> None: ...
 
-def parse(file_name: str, content: bytes) -> tuple[int | None, ...]:
-    """Runs the sampler's parser for a cgroup file on `content`."""
+def parse_keyed_value(content: bytes, key: str) -> int | None:
+    """One value from lines of `key value`."""
+
+def parse_cpu_max(content: bytes) -> dict[str, int] | None:
+    """The `quota` and the `period`, or None if there is no limit."""

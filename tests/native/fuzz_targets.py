@@ -9,7 +9,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["cputally"]):
-    from cputally import _fastpath
     from cputally.config.load import load
     from cputally.daemon.discovery.processes import allowed_variables
     from cputally.formats.pbsnodes import read_pbsnodes
@@ -64,7 +63,7 @@ def native(data):
     # A buffer of its exact size, so that ASan sees a read of even one byte past its end.
     exact = memoryview(array.array("B", data))
     for name in reference.FILES:
-        assert _fastpath.parse(name, exact) == reference.parse(name, data)
+        assert reference.parse_natively(name, exact) == reference.parse(name, data)
 
 
 def cpu_list(data):

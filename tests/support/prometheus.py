@@ -63,7 +63,8 @@ def prometheus_in(directory):
         )
     try:
         wait_for(lambda: "Server is ready" in log.read_text())
-        address = re.search(r'"Listening on".* address=(127\.0\.0\.1:\d+)', log.read_text())[1]
+        listening = r'"Listening on".* address=(127\.0\.0\.1:\d+)'
+        address = wait_for(lambda: re.search(listening, log.read_text()))[1]
         yield Prometheus(f"http://{address}")
     finally:
         process.kill()

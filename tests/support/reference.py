@@ -1,12 +1,39 @@
 """Plain readings of the cgroup files, which the real parsers must agree with."""
 
+from cputally import _fastpath
+from cputally.daemon.sampling.figure_table import figure_table
+from cputally.model.job import FIGURES
+
 KEYS = {
-    "cpu.stat": (b"usage_usec", b"user_usec", b"system_usec", b"throttled_usec"),
-    "memory.stat": (b"anon", b"file", b"shmem", b"swapcached"),
-    "cgroup.events": (b"populated", b"frozen"),
-    "memory.events": (b"oom_kill",),
+    "cpu.stat": {
+        "cput": b"usage_usec",
+        "cput_user": b"user_usec",
+        "cput_system": b"system_usec",
+        "throttled": b"throttled_usec",
+    },
+    "memory.stat": {
+        "memory_anon_bytes": b"anon",
+        "memory_cache_bytes": b"file",
+        "memory_shmem_bytes": b"shmem",
+        "memory_swap_cached_bytes": b"swapcached",
+    },
+    "cgroup.events": {"populated": b"populated", "frozen": b"frozen"},
+    "memory.events": {"oom_kills": b"oom_kill"},
 }
 FILES = (*KEYS, "cpu.max", "cpu.pressure", "memory.current")
+TABLE = figure_table(FIGURES)
+
+
+def parse_natively(name, content):
+    if name == "cpu.max":
+        return _fastpath.parse_cpu_max(content) or {}
+    if name == "cgroup.events":
+        return _found({key: _fastpath.parse_keyed_value(content, key) for key in KEYS[name]})
+    return TABLE.parse(name, content)
+
+
+def _found(values):
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def number(text):
@@ -21,15 +48,16 @@ def parse(name, content):
             key, _, value = line.partition(b" ")
             if number(value) is not None:
                 found[key] = number(value)
-        return tuple(found.get(key) for key in KEYS[name])
+        return _found({figure: found.get(key) for figure, key in KEYS[name].items()})
     if name == "cpu.max":
         quota, _, period = first.partition(b" ")
-        return (number(quota), number(period)) if number(quota) and number(period) else (None, None)
+        both = {"quota": number(quota), "period": number(period)}
+        return both if all(both.values()) else {}
     if name == "cpu.pressure":
-        words = first.split(b" ")
-        is_sound = len(words) > 1 and words[0] == b"some" and words[-1].startswith(b"total=")
-        return (number(words[-1][6:]) if is_sound else None,)
-    return (number(first),)
+        line = next((line for line in content.split(b"\n") if line.startswith(b"some ")), b"")
+        word = next((word for word in line.split(b" ") if word.startswith(b"total=")), b"")
+        return _found({"waiting": number(word.removeprefix(b"total="))})
+    return _found({"memory_bytes": number(first)})
 
 
 def parse_cpu_list(text):

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.sources import Sources
-from cputally.records.prometheus import Gatherer, Question
+from cputally.cli.sources import chosen_run, node_sources
+from cputally.records.multi_host import gather
+from cputally.records.prometheus import PrometheusRecords, Scope
 from cputally.records.promql import PrometheusClient
 from cputally.report import job_summary, output
 from cputally.report.jobs import write_jobs
@@ -55,20 +56,16 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _on_every_host(arguments: argparse.Namespace) -> int:
     server = PrometheusClient(arguments.prometheus, arguments.token_file, arguments.ca_file)
-    question = Question(
-        arguments.jobid,
-        arguments.scheduler,
-        arguments.cluster,
-        arguments.lookback or LOOKBACK,
-        arguments.stale_after or STALE_AFTER,
-    )
-    write_multi_host_job(Gatherer(server, question).spread(), arguments.format)
+    scope = Scope(arguments.scheduler, arguments.cluster, arguments.lookback or LOOKBACK)
+    stale_after = arguments.stale_after or STALE_AFTER
+    job = gather(PrometheusRecords(server, scope), arguments.jobid, stale_after)
+    write_multi_host_job(job, arguments.format)
     return 0
 
 
 def _on_this_host(arguments: argparse.Namespace) -> int:
-    sources = Sources(arguments)
-    job = sources.find_run(arguments)
+    sources = node_sources(arguments)
+    job = chosen_run(sources, arguments)
     if arguments.format == "json":
         output.write_json(job.model_dump(mode="json"))
     elif arguments.format == "csv":

@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Iterable
 
 from cputally.cli import options
-from cputally.cli.sources import Sources, record_filter
+from cputally.cli.sources import node_sources, record_filter
 from cputally.model.job import Job
-from cputally.report.jobs import write_jobs, write_totals
+from cputally.report.jobs import write_jobs
+from cputally.report.totals import write_totals
 from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally jobs
@@ -31,18 +32,13 @@ def execute(arguments: argparse.Namespace) -> int:
     wanted = record_filter(arguments)
     if not arguments.finished and (wanted.since is not None or wanted.until is not None):
         raise UsageError("--since and --until choose by a job's end; add --finished")
-    sources = Sources(arguments)
+    sources = node_sources(arguments)
     jobs: Iterable[Job]
     if arguments.finished:
-        jobs = sources.archive.finished(wanted)
+        jobs = sources.records.finished(wanted)
     else:
-        conditions = wanted.model_dump(exclude_none=True).items()
         jobs = sorted(
-            (
-                job
-                for job in sources.agent.jobs()
-                if all(getattr(job, k) == v for k, v in conditions)
-            ),
+            filter(wanted.matches, sources.agent.jobs()),
             key=lambda job: (job.state == "finished", job.start or 0),
         )
     if arguments.totals:

@@ -3,7 +3,6 @@
 This is advice about nodes: it schedules nothing, and cannot see the queue."""
 
 import argparse
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -11,22 +10,19 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from cputally.cli import options
-from cputally.cli.sources import Sources
-from cputally.config.node import Node
+from cputally.cli.sources import node_sources
 from cputally.formats.pbsnodes import read_pbsnodes, read_seconds_left
 from cputally.formats.select import parse_request
-from cputally.host.facts import read_machine
-from cputally.host.free_space import FreeSpace
-from cputally.host.numa import read_numa_nodes
 from cputally.placement.cluster import Cluster, cluster_of
 from cputally.placement.fit import fit
-from cputally.placement.survey import Load, survey
+from cputally.placement.this_node import survey_without_agent
 from cputally.placement.view import NodeView
-from cputally.records.agent import Unreachable
 from cputally.report.fit import write_fit
 from cputally.report.node import write_node, write_saved_vnodes
-from cputally.util.errors import CputallyError, UsageError
+from cputally.report.output import note
+from cputally.util.errors import UsageError
 from cputally.util.files import read_text
+from cputally.web.client import Unreachable
 
 EXAMPLES = """  cputally node
   cputally node --format pbs
@@ -35,7 +31,6 @@ EXAMPLES = """  cputally node
   cputally node --fit select=4:ncpus=32 --from pbsnodes.txt --qstat qstat.txt"""
 
 MAX_FILE_BYTES = 64 << 20
-WAIT_FOR_MOUNTS = 2.0
 
 Parsed = TypeVar("Parsed")
 
@@ -110,24 +105,12 @@ def _read(path: Path, parse: Callable[[str], Parsed]) -> Parsed:
 
 
 def _this_node(arguments: argparse.Namespace) -> NodeView:
-    sources = Sources(arguments)
+    sources = node_sources(arguments)
     try:
         return sources.agent.get("/api/v1/node", TypeAdapter(NodeView).validate_json)
     except Unreachable:
         if arguments.agent:
             raise
     if arguments.format != "table":
-        print("cputally: no agent answers, so jobs are unknown", file=sys.stderr)
-    return _without_agent(sources.config.node)
-
-
-def _without_agent(settings: Node) -> NodeView:
-    space = FreeSpace()
-    space.refresh(settings.paths.values())
-    machine = read_machine()
-    try:
-        numa = read_numa_nodes(frozenset(machine.core_of))
-    except OSError as error:
-        raise CputallyError(f"cannot read {error.filename}: {error.strerror}") from error
-    space.wait(WAIT_FOR_MOUNTS)
-    return survey(machine, settings, Load(numa), space.answer, None)
+        note("no agent answers, so jobs are unknown")
+    return survey_without_agent(sources.config.node)

@@ -1,24 +1,22 @@
 """See what the enforcement policy means, or try it on jobs that have already run."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.sources import Sources, record_filter
-from cputally.config.enforce import Enforce, Thresholds
+from cputally.cli.sources import node_sources, record_filter
+from cputally.config.enforce import Enforce, Exempt
 from cputally.config.load import load
 from cputally.config.schema import Config
 from cputally.formats.profile_csv import read_profile
 from cputally.host.facts import read_machine
-from cputally.model.job import CPU_RULES, RULES, Job, Violation
+from cputally.model.job import Job, Violation
 from cputally.policy.explain import Overuse, explain
-from cputally.policy.job_policy import exempts
-from cputally.policy.replay import HardLimits, Outcome, Series, replay
+from cputally.policy.job_policy import NO_POLICY, TrustedFacts, choose_policy
+from cputally.policy.replay import Outcome, Series, names_no_rule, replay, trial_config
 from cputally.report import output, policy
 from cputally.util.errors import UsageError
-from cputally.util.text import printable
 
 EXAMPLES = """  cputally policy explain --ncpus 16
   cputally policy explain --ncpus 16 --load 18 --config new.toml
@@ -57,18 +55,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     loaded = load(arguments.config)
     for warning in loaded.warnings:
-        _note(warning)
+        output.note(warning)
     if arguments.action == "explain":
         _explain(arguments, loaded.config)
     elif arguments.file:
         _replay_file(arguments, loaded.config)
     else:
-        _replay_ledger(arguments, loaded.config.enforce)
+        _replay_ledger(arguments, loaded.config)
     return 0
-
-
-def _note(message: str) -> None:
-    print(f"cputally: {printable(message)}", file=sys.stderr)
 
 
 def _threads(arguments: argparse.Namespace, config: Config) -> float:
@@ -99,33 +93,25 @@ def _explain(arguments: argparse.Namespace, config: Config) -> None:
         policy.write_explanation(explained)
 
 
-def _names_no_rule(enforce: Enforce) -> bool:
-    sections = (enforce, *enforce.queues.values())
-    return not any(section.model_fields_set.intersection(RULES) for section in sections)
-
-
-def _tried(enforce: Enforce, queue: str | None) -> Thresholds:
-    thresholds = enforce.thresholds(queue)
-    return (
-        thresholds.model_copy(update=dict.fromkeys(CPU_RULES, True))
-        if _names_no_rule(enforce)
-        else thresholds
-    )
-
-
 def _note_rules(enforce: Enforce) -> None:
-    if _names_no_rule(enforce):
-        _note("the config names no rule, so cpuburst and cpuaverage are both tried")
+    if names_no_rule(enforce):
+        output.note("the config names no rule, so cpuburst and cpuaverage are both tried")
 
 
 def _replay_file(arguments: argparse.Namespace, config: Config) -> None:
     threads, enforce = _threads(arguments, config), config.enforce
     series = read_profile(arguments.file, arguments.node)
     _note_rules(enforce)
-    limits = HardLimits(arguments.mem, arguments.cput, arguments.walltime)
-    given = {rule: True for rule, limit in limits._asdict().items() if limit}
-    thresholds = _tried(enforce, arguments.queue).model_copy(update=given)
-    outcome = replay(series, thresholds, enforce.smoothing, threads, limits)
+    # A profile is nobody's job, so no exemption applies to it.
+    trial = trial_config(enforce, arguments.queue).with_keys(exempt=Exempt())
+    facts = TrustedFacts(
+        scheduler="",
+        threads=threads,
+        mem=arguments.mem,
+        cput=arguments.cput,
+        walltime=arguments.walltime,
+    )
+    outcome = replay(series, choose_policy(trial, facts, own_limits=True), trial.smoothing)
     if arguments.format == "json":
         output.write_json(outcome.model_dump(mode="json"))
     elif arguments.format == "csv":
@@ -136,13 +122,13 @@ def _replay_file(arguments: argparse.Namespace, config: Config) -> None:
         policy.write_outcome(outcome)
 
 
-def _replay_ledger(arguments: argparse.Namespace, enforce: Enforce) -> None:
+def _replay_ledger(arguments: argparse.Namespace, config: Config) -> None:
     if any(getattr(arguments, name) for name in ("ncpus", "mem", "cput", "walltime", "node")):
         raise UsageError(
             "a request on the command line needs FILE.csv; the ledger's jobs have their own"
         )
-    _note_rules(enforce)
-    hits = list(_hits(arguments, enforce))
+    _note_rules(config.enforce)
+    hits = list(_hits(arguments, config))
     rows = [
         job.model_dump(include=set(JOB_COLUMNS)) | hit.model_dump(mode="json") for job, hit in hits
     ]
@@ -155,30 +141,20 @@ def _replay_ledger(arguments: argparse.Namespace, enforce: Enforce) -> None:
         policy.write_hits(hits)
 
 
-def _hits(arguments: argparse.Namespace, enforce: Enforce) -> Iterator[tuple[Job, Outcome]]:
-    sources = Sources(arguments)
+def _hits(arguments: argparse.Namespace, config: Config) -> Iterator[tuple[Job, Outcome]]:
+    sources, trial = node_sources(arguments), trial_config(config.enforce, arguments.queue)
+    layouts = config.discovery.layouts()
     replayed = skipped = 0
-    for job in sources.archive.finished(record_filter(arguments)):
-        account = job.account if job.account_source == "registered" else None
-        queue = job.queue if job.queue_source == "registered" else None
-        judged = not exempts(enforce.exempt, job.scheduler, job.user, job.uid, account, queue)
-        rows = sources.profile(job) if judged and (job.threads or job.mem_request_bytes) else []
-        if not rows:
+    for job in sources.records.finished(record_filter(arguments)):
+        job_policy = choose_policy(trial, TrustedFacts.of_record(job, layouts))
+        if job_policy == NO_POLICY or not (rows := sources.profile(job)):
             skipped += 1
             continue
         replayed += 1
-        series = Series(
-            [row.elapsed_seconds for row in rows],
-            [row.cput_seconds for row in rows],
-            [row.memory_resident_bytes for row in rows],
-        )
-        thresholds = _tried(enforce, arguments.queue or queue)
-        outcome = replay(
-            series, thresholds, enforce.smoothing, job.threads, HardLimits(job.mem_request_bytes)
-        )
+        outcome = replay(Series.of(rows), job_policy, trial.smoothing)
         if outcome.violations:
             yield job, outcome
-    _note(
+    output.note(
         f"replayed {replayed} runs; skipped {skipped} that are exempt, or lack a profile or "
         "a trusted request"
     )

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.sources import Sources
-from cputally.config.enforce import Enforce
-from cputally.model.job import CPU_RULES, Job
+from cputally.cli.sources import chosen_run, node_sources
+from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
-from cputally.policy import rules
+from cputally.policy.job_policy import cpu_limits_of_record
 from cputally.report.profile import write_profile
 from cputally.util.errors import CputallyError, UsageError
 
@@ -27,31 +26,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg"):
         raise UsageError(f"--plot: {arguments.plot} must end in .png or .svg")
-    sources = Sources(arguments)
-    job = sources.find_run(arguments)
+    sources = node_sources(arguments)
+    job = chosen_run(sources, arguments)
     if not (rows := sources.profile(job)):
         raise CputallyError(
             f"job {job.jobid} has no profile: it has only just begun, ledger.profile_interval "
             "is 0, or the profile was dropped to keep within ledger.max_size"
         )
     if arguments.plot:
-        _plot(job, rows, _cpu_limits(job, sources.config.enforce), arguments.plot)
+        _plot(job, rows, cpu_limits_of_record(job, sources.config), arguments.plot)
     else:
         write_profile(rows, arguments.format)
     return 0
 
 
-def _cpu_limits(job: Job, policy: Enforce) -> dict[str, float]:
-    """Those of the config in force, unless the job's own verdict says otherwise."""
-    thresholds = policy.thresholds(job.queue)
-    limits: dict[str, float] = {}
-    for rule in CPU_RULES:
-        if job.threads and rule in thresholds.rules:
-            limits[rule] = rules.cpu_limit(rule, thresholds, job.threads).cpus
-    return limits | {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
-
-
-def _plot(job: Job, rows: Sequence[Row], limits: dict[str, float], path: Path) -> None:
+def _plot(job: Job, rows: Sequence[Row], limits: dict[Rule, float], path: Path) -> None:
     try:
         from cputally.report.plot import plot
     except ModuleNotFoundError as error:

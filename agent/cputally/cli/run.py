@@ -9,8 +9,6 @@ be had, 126 if the command cannot be run, and 127 if it is not found."""
 import argparse
 import logging
 import os
-import shutil
-import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,9 +16,8 @@ from typing import TextIO
 
 from cputally.cli import options
 from cputally.config.load import load
-from cputally.config.schema import Config
-from cputally.daemon.standalone.run_cgroup import NeedsScope, choose_parent
-from cputally.daemon.standalone.supervisor import Supervisor
+from cputally.daemon.standalone.supervisor import Supervisor, for_one_job
+from cputally.daemon.standalone.user_scope import find_parent
 from cputally.model.registration import Registration
 from cputally.report.pbs import qstat_lines
 from cputally.report.profile import write_profile
@@ -32,10 +29,6 @@ log = logging.getLogger(__name__)
 EXAMPLES = """  cputally run -- make -j8
   cputally run --ncpus 4 --mem 8gb --walltime 1h --report used.json -- ./simulate
   cputally run --interval 10ms --profile profile.csv -- ./simulate"""
-
-IN_OWN_SCOPE = "CPUTALLY_IN_OWN_SCOPE"
-NEW_SCOPE = ("systemd-run", "--user", "--scope", "--quiet", "--collect", "-p", "Delegate=yes", "--")
-SLOW_INTERVAL = 0.25  # one job is cheap to read, and --mem should not wait 10 s
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +48,8 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError("give a command to run, as in: cputally run -- make -j8")
     logging.basicConfig(level=logging.WARNING, format="=>> cputally: %(message)s")
     loaded = load(arguments.config, options.config_flags(arguments))
-    config = _for_one_job(loaded.config, profiled=arguments.profile is not None)
-    parent = _find_parent(config)
+    config = for_one_job(loaded.config, profiled=arguments.profile is not None)
+    parent = find_parent(config)
     for warning in loaded.warnings:
         log.warning("%s", warning)
     request = Registration(
@@ -85,41 +78,6 @@ def execute(arguments: argparse.Namespace) -> int:
             log.warning("cannot write the report or the profile: %s", error.strerror)
             return job.exit_status or 125
     return job.exit_status or 0
-
-
-def _for_one_job(config: Config, profiled: bool) -> Config:
-    slow_interval = min(config.sampling.slow_interval, SLOW_INTERVAL)
-    every_sample = config.sampling.interval if profiled else 0
-    return config.model_copy(
-        update={
-            "sampling": config.sampling.model_copy(update={"slow_interval": slow_interval}),
-            "ledger": config.ledger.model_copy(
-                update={"enabled": True, "profile_interval": every_sample}
-            ),
-        }
-    )
-
-
-def _find_parent(config: Config) -> Path:
-    in_own_scope = os.environ.pop(IN_OWN_SCOPE, None) == str(os.getpid())
-    try:
-        return choose_parent(config, in_own_scope)
-    except NeedsScope as need:
-        if not _can_make_scope():
-            if need.fallback:
-                return need.fallback
-            raise
-        # systemd-run keeps the pid, so signals and the exit status still find their way.
-        environment = os.environ | {IN_OWN_SCOPE: str(os.getpid())}
-        again = [sys.executable, *sys.orig_argv[1:]]  # with the interpreter's flags, such as -I
-        os.execvpe(NEW_SCOPE[0], [*NEW_SCOPE, *again], environment)
-
-
-def _can_make_scope() -> bool:
-    if not shutil.which(NEW_SCOPE[0]):
-        return False
-    trial = subprocess.run([*NEW_SCOPE, "true"], stdin=subprocess.DEVNULL, capture_output=True)
-    return trial.returncode == 0
 
 
 def _open(files: ExitStack, path: Path | None) -> TextIO | None:

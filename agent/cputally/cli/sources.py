@@ -1,110 +1,25 @@
-"""Where a report gets its jobs: the agent for live ones, and the ledger for the rest."""
+"""Turns the flags that say where to read, and what, into a source and a filter."""
 
 import argparse
-import os
-import sys
-from functools import cached_property
 
 from cputally.cli import options
-from cputally.config.files import SYSTEM_STATE_DIR
 from cputally.config.load import load
-from cputally.host.local_socket import SOCKET_NAME
 from cputally.model.job import Job
-from cputally.model.profile import Row
 from cputally.model.records import RecordFilter
-from cputally.records.agent import AgentClient, Unreachable
-from cputally.records.ledger import LedgerReader
-from cputally.records.ledger_schema import FILE_NAME
-from cputally.util.errors import CputallyError, UsageError
+from cputally.records.node_sources import NodeSources
+from cputally.report.output import note
 from cputally.web.credentials import Credentials
 
 
-class Sources:
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self.config = load(
-            arguments.config, options.config_flags(arguments), as_any_user=True
-        ).config
-        self._url: str | None = arguments.agent
-        self._access = Credentials.from_flags(arguments)
-        self._state_dir_given = arguments.state_dir is not None
-        self.state_dir = self.config.state_dir
-        # An ordinary user with no agent of their own means the node's.
-        if "state_dir" not in self.config.model_fields_set and not self._has(SOCKET_NAME):
-            has_own_ledger = self._has(FILE_NAME)
-            if os.path.exists(SYSTEM_STATE_DIR / SOCKET_NAME) or not has_own_ledger:
-                self.state_dir = SYSTEM_STATE_DIR
+def node_sources(arguments: argparse.Namespace) -> NodeSources:
+    loaded = load(arguments.config, options.config_flags(arguments), as_any_user=True)
+    credentials = Credentials.from_flags(arguments)
+    state_dir_given = arguments.state_dir is not None
+    return NodeSources(loaded.config, arguments.agent, credentials, state_dir_given, note)
 
-    def _has(self, name: str) -> bool:
-        return os.path.exists(self.state_dir / name)
 
-    @cached_property
-    def agent(self) -> AgentClient:
-        if self._url:
-            return AgentClient.at(self._url, self._access)
-        if self._has(SOCKET_NAME) or self._state_dir_given:
-            return AgentClient.local(self.state_dir)
-        listen = self.config.exporter.listen
-        if listen.host in ("", "0.0.0.0", "::"):
-            listen = listen._replace(host="::1" if listen.host == "::" else "127.0.0.1")
-        return AgentClient.at(f"http://{listen}")
-
-    @cached_property
-    def archive(self) -> LedgerReader | AgentClient:
-        """The ledger is private to the agent's user. Others read it through the agent."""
-        path = self.state_dir / FILE_NAME
-        if self._url and not self._state_dir_given:
-            return self.agent
-        if os.access(path, os.R_OK):
-            return LedgerReader(self.state_dir)
-        if self._url or self._has(SOCKET_NAME):
-            return self.agent
-        if self._has(FILE_NAME):
-            raise CputallyError(f"the agent is down, and only its user may read {path} directly")
-        raise CputallyError(
-            f"there is no ledger in {self.state_dir}. `cputally serve` keeps one; if its state is "
-            "elsewhere, give --state-dir or --agent"
-        )
-
-    def find_run(self, arguments: argparse.Namespace) -> Job:
-        runs = self._runs_of(arguments.jobid)
-        runs = [job for job in runs if arguments.scheduler in (None, job.scheduler)]
-        if not runs:
-            raise CputallyError(
-                f"this host has no job {arguments.jobid}. `cputally jobs` and `cputally jobs "
-                "--finished` list those that it has"
-            )
-        if len(schedulers := sorted({job.scheduler for job in runs})) > 1:
-            raise UsageError(
-                f"{' and '.join(schedulers)} each have a job {arguments.jobid}; choose "
-                "with --scheduler"
-            )
-        runs.sort(key=lambda job: (job.run, job.start or 0))
-        if chosen := [job for job in runs if arguments.run in (None, job.run)]:
-            return chosen[-1]
-        known = ", ".join(str(job.run) for job in runs)
-        raise CputallyError(f"job {arguments.jobid} has no run {arguments.run} here, only {known}")
-
-    def _runs_of(self, jobid: str) -> list[Job]:
-        live: list[Job] | None
-        try:
-            live = [job for job in self.agent.jobs() if job.jobid == jobid]
-        except Unreachable:
-            if self._url:
-                raise
-            live = None
-        try:
-            stored = self.archive.runs_of(jobid)
-        except CputallyError:
-            if not live:
-                raise
-            stored = []
-        if live is None and not all(job.final for job in stored):
-            print("cputally: the agent is down; showing the last checkpoint", file=sys.stderr)
-        return list({job.key: job for job in stored + (live or [])}.values())
-
-    def profile(self, job: Job) -> list[Row]:
-        trace = self.archive.trace(job.key)
-        return trace.rows(job) if trace else []
+def chosen_run(sources: NodeSources, arguments: argparse.Namespace) -> Job:
+    return sources.find_run(arguments.jobid, arguments.scheduler, arguments.run)
 
 
 def record_filter(arguments: argparse.Namespace) -> RecordFilter:

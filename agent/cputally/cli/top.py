@@ -7,7 +7,7 @@ import importlib.util
 import sys
 
 from cputally.cli import options
-from cputally.cli.sources import Sources
+from cputally.cli.sources import node_sources
 from cputally.top.feed import Feed
 from cputally.top.selection import ORDERS, Selection
 from cputally.util.errors import CputallyError, UsageError
@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("top needs a terminal; for a pipe or a file, use `cputally jobs`")
-    feed = Feed(Sources(arguments).agent, arguments.refresh)
+    feed = Feed(node_sources(arguments).agent, arguments.refresh)
     first = feed.fetch()
 
     from cputally.top.app import Top

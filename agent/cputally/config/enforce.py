@@ -84,5 +84,10 @@ class Enforce(Thresholds):
             for queue, thresholds in [(None, {}), *own.items()]
         }
 
+    def with_keys(self, **keys: Any) -> "Enforce":
+        """A copy with other values. Unlike model_copy, it leaves the cached properties behind."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return Enforce.model_construct(**given | keys)
+
     def thresholds(self, queue: str | None = None) -> Thresholds:
         return self._by_queue.get(queue) or self._by_queue[None]

@@ -1,12 +1,14 @@
-"""`cputally serve`: start, reload and stop."""
+"""`cputally serve`: wires the daemon's parts together, and starts, reloads and stops them.
+
+It runs on the main thread, and holds no state of any job. docs/architecture.md has the whole map.
+"""
 
 import logging
 import os
 import signal
-import time
+import threading
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from cputally import __version__
 from cputally.config.load import Loaded
@@ -14,8 +16,8 @@ from cputally.config.schema import Config
 from cputally.daemon.devices.node_meter import NodeMeter
 from cputally.daemon.discovery.job_discovery import JobDiscovery
 from cputally.daemon.discovery.owner_resolver import OwnerResolver
-from cputally.daemon.enforce.enforcer import Enforcer
 from cputally.daemon.enforce.journal import ActionJournal
+from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.enforce.verdict_command import VerdictCommands
 from cputally.daemon.listeners import Listeners
 from cputally.daemon.recorder.ledger_service import LedgerOff, LedgerService
@@ -24,6 +26,7 @@ from cputally.daemon.runtime import process_limits
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.runtime.systemd import ServiceManager
+from cputally.daemon.sampling.sampler import Sampler
 from cputally.daemon.tracking.live import LiveRun
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.visible_jobs import VisibleJobs
@@ -46,42 +49,52 @@ class Agent:
         config = loaded.config
         self._load_again = load_again
         self._root = cgroupfs.find_root(config.cgroup_root)
-        self._loop, self._errors = Loop(), ErrorCounter()
+        errors = self._errors = ErrorCounter()
+        self._loop = Loop(errors)
         self._service_manager = ServiceManager()
-        self._notifier = VerdictCommands(self._errors)
+        self._verdict_commands = VerdictCommands(errors)
         self._descriptors = process_limits.claim_descriptors(config.exporter.max_connections)
+        threading.excepthook = self._report_ended_thread
         self._announce(loaded)
 
         lock = StateLock(config.state_dir)
         self._has_state_dir = _try_to_lock(lock, config)
-        self._archive = (
-            LedgerService(config, self._loop, lock, self._errors)
+        ledger = self._ledger = (
+            LedgerService(config, self._loop, lock, errors)
             if config.ledger.enabled
             else LedgerOff(config)
         )
         machine = read_machine()
-        books, self._checkpoints, self._lingering = self._archive.open(machine.boot_id)
+        saved = self._saved = ledger.open(machine.boot_id)
 
-        tracker = self._tracker = Tracker(config, machine, self._loop, self._archive.highest_run)
-        follower = self._follower = JobDiscovery(
-            self._root, tracker, books, self._errors, self._descriptors.for_jobs
+        tracker = self._tracker = Tracker(
+            config, machine, self._loop, Sampler(), errors, stored_highest=ledger.highest_run
         )
-        self._board, self._identifier = VisibleJobs(tracker), OwnerResolver(tracker)
-        self._enforcer = Enforcer(
-            tracker, ActionJournal(config.state_dir / "intents"), self._errors, self._tell
+        discovery = self._discovery = JobDiscovery(
+            self._root, tracker, saved.unattributed, errors, self._descriptors.for_jobs
         )
-        meter = NodeMeter(tracker, self._errors)
-        tracker.observers += [
-            follower.registrar,
-            self._identifier,
-            self._enforcer,
-            follower.bookkeeper,
-            meter,
-            self._board,
-            self._archive.observer(tracker, books),
-        ]
+        self._visible_jobs = VisibleJobs(tracker, errors)
+        self._owner_resolver = OwnerResolver(tracker, errors)
+        journal = ActionJournal(config.state_dir / "intents")
+        self._enforcement = EnforcementService(
+            tracker, journal, errors, _log_violation, self._verdict_commands
+        )
+        node_meter = NodeMeter(tracker, errors)
+        tracker.set_observers(
+            # These three queue work in the loop, which runs it in this order. So a run has its
+            # waiting registration before it is judged.
+            discovery.registrar,
+            self._owner_resolver,
+            self._enforcement,
+            # A closed run's cput is settled before the recorder stores it with that total.
+            discovery.unattributed_meter,
+            node_meter,
+            ledger.observer(tracker, saved.unattributed),
+            # Last, so that nothing is shown before the others have heard of it.
+            self._visible_jobs,
+        )
         self._view = AgentView(
-            tracker, self._board, follower, self._enforcer, self._archive, self._errors, meter
+            tracker, self._visible_jobs, discovery, self._enforcement, ledger, errors, node_meter
         )
         self._web = Listeners(self._view, self._descriptors.for_connections)
 
@@ -89,9 +102,7 @@ class Agent:
         """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
         loop, tracker = self._loop, self._tracker
         for number in HANDLED_SIGNALS:
-            action = self._reload if number == signal.SIGHUP else loop.stop
-            signal.signal(number, lambda *_, action=action: loop.post(action))
-        signal.set_wakeup_fd(loop.wake_fd, warn_on_full_buffer=False)
+            loop.on_signal(number, self._reload if number == signal.SIGHUP else loop.stop)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
         loop.on_readable(tracker.sampler.notice_fd, tracker.handle_notices)
         loop.every(lambda: min(1.0, tracker.config.discovery.rescan_interval), self._tick)
@@ -101,28 +112,31 @@ class Agent:
         tracker.sampler.start()
         try:
             self._find_jobs()
-            loop.after(0, self._serve_when_ready, time.monotonic() + WAIT_FOR_LOOKUPS)
+            loop.soon(self._serve_when_ready, loop.now() + WAIT_FOR_LOOKUPS)
             loop.run()
         finally:
             self._stop()
 
     def _find_jobs(self) -> None:
-        while self._lingering:
-            record = self._lingering.pop(0)
-            self._board.linger(record, already=max(time.time() - (record.end or 0), 0))
-        self._tracker.restore(self._checkpoints)
-        self._checkpoints.clear()
-        self._follower.start()
-        self._enforcer.hands.lift_orphans()
+        saved, executor = self._saved, self._enforcement.executor
+        while saved.lingering:  # each is freed as it is taken
+            record = saved.lingering.pop(0)
+            age = max(self._loop.date() - (record.end or 0), 0)
+            self._visible_jobs.linger(record, already=age)
+        registrations = self._discovery.registrar.inherited
+        self._tracker.restore(saved.checkpoints, registrations, executor.inherited_caps())
+        saved.checkpoints.clear()
+        self._discovery.start()
+        executor.remove_orphaned_throttles(self._tracker.cgroup_at)
 
     def _serve_when_ready(self, deadline: float) -> None:
-        """A first scrape without some of the jobs would leave a hole in their series."""
+        """Waits for the look-ups: a first scrape that lacks jobs leaves gaps in their series."""
         runs = self._tracker.live.values()
         complete = not any(live.awaiting for live in runs)
-        if deadline and (complete or time.monotonic() > deadline):
+        if deadline and (complete or self._loop.now() > deadline):
             deadline = 0
             found = Counter(live.run.scheduler for live in runs)
-            found.update(dict.fromkeys(self._follower.bookkeeper.books.unattributed, 0))
+            found.update(dict.fromkeys(self._discovery.unattributed_meter.totals.unattributed, 0))
             counts = (f"{name} ({n} job{'s' * (n != 1)})" for name, n in sorted(found.items()))
             log.info("schedulers found: %s", ", ".join(counts) or "none yet")
             self._web.start(locally=self._has_state_dir)
@@ -134,31 +148,17 @@ class Agent:
             self._loop.after(0.02, self._serve_when_ready, deadline)
 
     def _tick(self) -> None:
-        self._follower.tick()
-        self._identifier.unstick()
-        self._board.expire()
+        self._discovery.tick()
+        self._owner_resolver.replace_stuck_threads()
+        self._visible_jobs.expire()
 
     def _feed_watchdog(self) -> None:
         if not self._view.status().stalled:
             self._service_manager.tell("WATCHDOG=1")
 
-    def _tell(self, live: LiveRun, violation: Violation) -> None:
-        log.warning(
-            "%s of user %s broke %s: %s: %s. Action: %s (%s)",
-            live.label,
-            live.run.owner or "unknown",
-            violation.rule,
-            violation.message,
-            violation.arithmetic,
-            violation.action,
-            violation.detail,
-        )
-        policy, hands = self._tracker.config.enforce, self._enforcer.hands
-        when_told = partial(
-            self._loop.post, hands.send_sigterm_now, live.token, hands.kills.get(live.token)
-        )
-        pardoned = hands.pardons.get(live.token)
-        self._notifier.send(policy, self._tracker.job(live), violation, when_told, pardoned)
+    def _report_ended_thread(self, ended: threading.ExceptHookArgs) -> None:
+        name = ended.thread.name if ended.thread else "unknown"
+        self._errors.report_bug(f"the thread {name}", ended.exc_value or ended.exc_type())
 
     def _reload(self) -> None:
         self._service_manager.reloading()
@@ -173,9 +173,10 @@ class Agent:
                 log.error("reload refused, keeping the old config: %s", line)
         else:
             self._view.config_loaded = True
-            self._archive.configure(config)
+            self._ledger.configure(config)
             self._tracker.configure(config)
-            self._follower.reconfigure()
+            self._discovery.reconfigure()
+            self._enforcement.review_all()
             log.info("reloaded the config")
             _log_settings(loaded)
         finally:
@@ -183,15 +184,15 @@ class Agent:
 
     def _stop(self) -> None:
         self._service_manager.tell("STOPPING=1")
-        self._enforcer.stop()
+        self._enforcement.stop()
         self._web.stop()
-        self._follower.tree.drain()
+        self._discovery.tree.drain()
         for live in self._tracker.live.values():
-            live.read_now()
+            live.probe.read()
         self._tracker.handle_notices()
         self._tracker.sampler.stop()
-        self._archive.close()
-        self._notifier.finish(self._tracker.config.enforce.verdict_timeout)
+        self._ledger.close()
+        self._verdict_commands.finish(self._tracker.config.enforce.verdict_timeout)
         log.info("stopped")
 
     def _announce(self, loaded: Loaded) -> None:
@@ -214,6 +215,19 @@ class Agent:
         if os.geteuid():
             log.info("not root: other users' job variables cannot be read, nor their jobs held")
         _log_settings(loaded)
+
+
+def _log_violation(live: LiveRun, violation: Violation) -> None:
+    log.warning(
+        "%s of user %s broke %s: %s: %s. Action: %s (%s)",
+        live.label,
+        live.run.owner or "unknown",
+        violation.rule,
+        violation.message,
+        violation.arithmetic,
+        violation.action,
+        violation.detail,
+    )
 
 
 def _log_settings(loaded: Loaded) -> None:

@@ -1,35 +1,37 @@
-"""The agent as the exporter sees it."""
+"""The agent as the exporter sees it. HTTP threads call it, so it reads only finished snapshots."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from cputally.config.schema import Config
 from cputally.daemon.devices.node_meter import NodeMeter
 from cputally.daemon.discovery.job_discovery import JobDiscovery
-from cputally.daemon.enforce.enforcer import Enforcer
+from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.exporter.source import Status, StepUsage
 from cputally.daemon.recorder.ledger_service import LedgerOff
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.visible_jobs import VisibleJobs
 from cputally.model.job import Job
-from cputally.model.profile import Trace
-from cputally.model.records import RecordPage, RecordQuery
 from cputally.placement.view import NodeView
+from cputally.records.ledger import LedgerReader
+from cputally.util.errors import CputallyError
 
-STALLED_AFTER = 30.0
+UNHEALTHY_AFTER = 30.0
+
+Answer = TypeVar("Answer")
 
 
 @dataclass
 class AgentView:
     tracker: Tracker
-    board: VisibleJobs
-    follower: JobDiscovery
-    enforcer: Enforcer
-    archive: LedgerOff
-    troubles: ErrorCounter
-    meter: NodeMeter
+    visible_jobs: VisibleJobs
+    discovery: JobDiscovery
+    enforcement: EnforcementService
+    ledger: LedgerOff
+    errors: ErrorCounter
+    node_meter: NodeMeter
     ready: bool = False
     config_loaded: bool = True
 
@@ -38,41 +40,44 @@ class AgentView:
         return self.tracker.config
 
     def status(self) -> Status:
-        samples, errors, overruns, _, swept_at = self.tracker.sampler.tally()
-        now = time.monotonic()
-        stalled = None
-        if now - swept_at > STALLED_AFTER + self.config.sampling.interval:
-            stalled = f"the sampler has not swept for {now - swept_at:.0f} s"
-        elif now - self.tracker.loop.turned_at > STALLED_AFTER:
-            stalled = f"discovery has not run for {now - self.tracker.loop.turned_at:.0f} s"
+        sampler, now = self.tracker.sampler.stats(), self.tracker.loop.now()
+        sample_age, stalled = now - sampler.swept_at, None
+        if sample_age > UNHEALTHY_AFTER + self.config.sampling.interval:
+            stalled = f"the sampler has not swept for {sample_age:.0f} s"
+        elif now - self.tracker.awake_at > UNHEALTHY_AFTER:
+            stalled = f"discovery has not run for {now - self.tracker.awake_at:.0f} s"
         return Status(
             ready=self.ready,
             stalled=stalled,
-            samples=samples,
-            sample_errors=errors,
-            overruns=overruns,
-            sample_age=now - swept_at,
+            samples=sampler.samples,
+            sample_errors=sampler.errors,
+            overruns=sampler.overruns,
+            sample_age=sample_age,
             tracked=len(self.tracker.live),
-            untracked=len(self.follower.untracked),
-            runs_closed=self.board.runs_closed,
-            errors=self.troubles.counts | {"internal": self.tracker.loop.faults},
-            unattributed=self.follower.bookkeeper.books.unattributed.copy(),
-            violations=self.enforcer.counts.copy(),
+            untracked=len(self.discovery.untracked),
+            runs_closed=self.visible_jobs.runs_closed,
+            errors=self.errors.counts.copy(),
+            unattributed=self.discovery.unattributed_meter.totals.unattributed.copy(),
+            violations=self.enforcement.counts.copy(),
             config_loaded=self.config_loaded,
-            ledger=self.archive.status(),
+            ledger=self.ledger.status(),
         )
 
     def jobs(self) -> list[Job]:
-        return self.board.jobs()
+        return self.visible_jobs.jobs()
 
-    def node(self, jobs: Sequence[Job]) -> NodeView | None:
-        return self.meter.view(jobs)
+    def node(self, jobs: Sequence[Job]) -> NodeView:
+        if node := self.node_meter.view(jobs):
+            return node
+        raise CputallyError("the node's CPUs and memory cannot be read; see the agent's log")
 
     def steps(self) -> list[StepUsage]:
-        return self.follower.steps()
+        return [
+            StepUsage(run.scheduler, run.jobid, run.number, each.step, cput)
+            for each in self.discovery.step_probes()
+            if (run := self.visible_jobs.open_run(each.run_key))
+            and (cput := each.probe.reading().cput) is not None
+        ]
 
-    def records(self, query: RecordQuery) -> RecordPage:
-        return self.archive.read(lambda reader: reader.page(query))
-
-    def trace(self, key: str) -> Trace | None:
-        return self.archive.read(lambda reader: reader.trace(key))
+    def read_ledger(self, question: Callable[[LedgerReader], Answer]) -> Answer:
+        return self.ledger.read(question)

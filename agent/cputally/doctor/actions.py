@@ -11,7 +11,7 @@ from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.finding import Check, Finding, Status, some_of
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey, label
-from cputally.host import cgroupfs
+from cputally.host import cgroup_files, cgroupfs
 from cputally.model.job import CPU_RULES, Rule
 
 CHECK = Check("actions")
@@ -41,7 +41,7 @@ def check_actions(config: Config, survey: Survey, privileges: Privileges) -> Ite
     if "kill" in actions:
         yield _check_kill(survey, jobs, privileges, failure)
     if "mem" in rules:
-        missing = _lack_of("memory", "memory.current", survey, jobs)
+        missing = _lack_of("memory", cgroup_files.MEMORY_CURRENT, survey, jobs)
         advice = "Enable it (see `controllers`), or set enforce.mem = false."
         yield (
             CHECK.found(failure, f"the mem rule cannot work: {missing}", advice)
@@ -85,7 +85,7 @@ def _lack_of(controller: str, file: str, survey: Survey, jobs: list[Directory]) 
 
 def _why_denied(files: list[Path], survey: Survey, privileges: Privileges) -> str | None:
     """With no job to try, the root's own files stand in."""
-    for file in files or [survey.root / "cgroup.procs"]:
+    for file in files or [survey.root / cgroup_files.PROCS]:
         if problem := privileges.why_not_writable(file):
             return f"{privileges.who} cannot write {file}: {problem}"
     return None
@@ -94,10 +94,12 @@ def _why_denied(files: list[Path], survey: Survey, privileges: Privileges) -> st
 def _check_throttle(
     survey: Survey, jobs: list[Directory], privileges: Privileges, failure: Status
 ) -> Finding:
-    if missing := _lack_of("cpu", "cpu.max", survey, jobs):
+    if missing := _lack_of("cpu", cgroup_files.CPU_MAX, survey, jobs):
         advice = 'Enable it (see `controllers`), or use action = "kill" without confine.'
         return CHECK.found(failure, f"throttle cannot work: {missing}", advice)
-    if denied := _why_denied([Path(job.path, "cpu.max") for job in jobs], survey, privileges):
+    if denied := _why_denied(
+        [Path(job.path, cgroup_files.CPU_MAX) for job in jobs], survey, privileges
+    ):
         return CHECK.found(privileges.grade(failure), f"throttle cannot work: {denied}", UNIT_CURE)
     return CHECK.ok(f"throttle can work: {privileges.who} can write cpu.max")
 
@@ -108,7 +110,7 @@ def _check_kill(
     enforced = set(jobs)
     payloads = [job for job in jobs if job.layout and job.layout.payload == ()]
     payloads += [payload for payload in survey.payloads if payload.job in enforced]
-    files = [Path(payload.path, "cgroup.kill") for payload in payloads]
+    files = [Path(payload.path, cgroup_files.KILL) for payload in payloads]
     if denied := _why_denied(files, survey, privileges):
         return CHECK.found(privileges.grade(failure), f"kill cannot work: {denied}", UNIT_CURE)
     if not privileges.has(Capability.CAP_KILL):

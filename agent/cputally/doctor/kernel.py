@@ -7,7 +7,7 @@ from pathlib import Path
 from cputally.config.schema import Config
 from cputally.doctor.finding import Check, Finding, count, some_of
 from cputally.doctor.survey import Survey, label, read
-from cputally.host import cgroupfs, facts
+from cputally.host import cgroup_files, cgroupfs, facts
 from cputally.host.mounts import Mount
 from cputally.util.cpulist import format_cpu_list
 from cputally.util.units import format_duration
@@ -16,9 +16,9 @@ CGROUP, CONTROLLERS, PSI, TICK = map(Check, ("cgroup", "controllers", "psi", "ti
 BOOT_UNIFIED = "Boot with systemd.unified_cgroup_hierarchy=1 on the kernel command line."
 # Each controller's file in a job's cgroup, and what is lost without it.
 USES = {
-    "cpu": ("cpu.max", "throttling and throttled time"),
-    "cpuset": ("cpuset.cpus", "ncpus from cpusets"),
-    "memory": ("memory.current", "memory figures and OOM kills"),
+    "cpu": (cgroup_files.CPU_MAX, "throttling and throttled time"),
+    "cpuset": (cgroup_files.CPUSET_CPUS, "ncpus from cpusets"),
+    "memory": (cgroup_files.MEMORY_CURRENT, "memory figures and OOM kills"),
 }
 
 
@@ -69,7 +69,7 @@ def check_pressure(survey: Survey, system: Path = Path("/proc/pressure/cpu")) ->
     if not read(system):
         advice = "Boot with psi=1 on the kernel command line. The kernel needs CONFIG_PSI."
         yield PSI.found("note", f"pressure accounting is off, {lost}", advice)
-    elif lacking := survey.jobs_without("cpu.pressure"):
+    elif lacking := survey.jobs_without(cgroup_files.CPU_PRESSURE):
         yield PSI.found(
             "note",
             f"there is no cpu.pressure for {some_of(list(map(label, lacking)))}, {lost}",

@@ -52,7 +52,7 @@ def _check_watches(survey: Survey, expected: int, inotify: Path) -> Finding:
     watches, instances = (read(inotify / f"max_user_{name}") for name in ("watches", "instances"))
     needed = len(survey.branches) + WATCHES_PER_JOB * expected
     message = f"inotify allows each user {watches} watches and {instances} instances"
-    if "watch" in survey.troubles:
+    if "watch" in survey.errors:
         message += ", and this user has none left"
     elif int(watches or 0) < needed:
         message += f", and {count(expected, 'job')} take about {needed} watches"

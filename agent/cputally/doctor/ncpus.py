@@ -9,6 +9,7 @@ from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.agent import AgentState
 from cputally.doctor.finding import Check, Finding, count, some_of
 from cputally.doctor.survey import Survey, label, read
+from cputally.host import cgroup_files
 from cputally.host.registry import Registry
 from cputally.model.schedulers import pbs_sequence
 
@@ -61,6 +62,6 @@ def _registered(registry: Registry) -> set[int | str]:
 
 
 def _has_ncpus(job: Directory, registered: set[int | str]) -> bool:
-    has_quota = not (read(f"{job.path}/cpu.max") or "max").startswith("max")
+    has_quota = not (read(f"{job.path}/{cgroup_files.CPU_MAX}") or "max").startswith("max")
     is_registered = job.inode in registered or pbs_sequence(job.path_id) in registered
-    return is_registered or has_quota or bool(read(f"{job.path}/cpuset.cpus"))
+    return is_registered or has_quota or bool(read(f"{job.path}/{cgroup_files.CPUSET_CPUS}"))

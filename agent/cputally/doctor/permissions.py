@@ -16,7 +16,7 @@ CHECK = Check("permissions")
 def check_permissions(
     config: Config, state_dir: Path, survey: Survey, privileges: Privileges
 ) -> Iterator[Finding]:
-    if unread := survey.troubles.get("read"):
+    if unread := survey.errors.get("read"):
         yield CHECK.found(
             "warning",
             f"{some_of(unread)}. Jobs there are left out of this report",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cputally.daemon.discovery.tree import CgroupTree, Directory
+from cputally.host import cgroup_files
 from cputally.model.schedulers import Layout
 
 MAX_OTHERS = 20_000
@@ -25,7 +26,7 @@ def read(path: str | Path) -> str | None:
 
 
 def is_populated(cgroup: str | Path) -> bool:
-    return "populated 1" in (read(f"{cgroup}/cgroup.events") or "")
+    return "populated 1" in (read(f"{cgroup}/{cgroup_files.EVENTS}") or "")
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Survey:
     jobs: list[Directory] = field(default_factory=list)
     payloads: list[Directory] = field(default_factory=list)
     branches: list[Directory] = field(default_factory=list)  # on the way to jobs
-    troubles: dict[str, list[str]] = field(default_factory=dict)
+    errors: dict[str, list[str]] = field(default_factory=dict)
     others: list[Names] = field(default_factory=list)  # outside every job, nearest first
     programs: set[str] = field(default_factory=set)  # running outside every job
 
@@ -55,8 +56,8 @@ class Survey:
     def missed(self, job: Directory) -> None:
         pass
 
-    def trouble(self, kind: str, message: str) -> None:
-        self.troubles.setdefault(kind, []).append(message)
+    def report_error(self, kind: str, message: str) -> None:
+        self.errors.setdefault(kind, []).append(message)
 
     @property
     def busy_jobs(self) -> list[Directory]:
@@ -85,7 +86,7 @@ def take_survey(root: Path, layouts: Sequence[Layout]) -> Survey:
     try:
         tree.rescan()
     finally:
-        tree.inotify.close()
+        tree.watches.close()
     _walk_the_rest(survey)
     return survey
 
@@ -97,7 +98,7 @@ def _walk_the_rest(survey: Survey) -> None:
     while waiting:
         names = waiting.popleft()
         path = survey.root.joinpath(*names)
-        pids += (read(path / "cgroup.procs") or "").split()[: MAX_PROCESSES - len(pids)]
+        pids += (read(path / cgroup_files.PROCS) or "").split()[: MAX_PROCESSES - len(pids)]
         if len(names) < MAX_DEPTH:
             with suppress(OSError), os.scandir(path) as entries:
                 inner = [e for e in entries if e.is_dir(follow_symlinks=False)]

@@ -18,9 +18,9 @@ from cputally.util.units import format_size
 MAX_BYTES = 64 << 20
 MAX_ELAPSED = 366 * 86400
 LINES_BEFORE_HEADER = 20
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"\d+,\d+([eE][+-]?\d{1,2})?", re.ASCII)
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}", re.ASCII)
+_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+|\d+,\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+# Its comma could mark decimals or thousands. In any other number it can only mark decimals.
+_AMBIGUOUS = re.compile(r"\+?[1-9]\d{0,2},\d{3}", re.ASCII)
 
 
 class Columns(NamedTuple):
@@ -40,12 +40,15 @@ SLURM_SERIES = ("job", "step", "series", "task")
 class Line(NamedTuple):
     place: str
     cells: dict[str, str]
-    decimal_comma: bool  # the file has shown that a comma is its decimal mark
 
     def number(self, column: str) -> float:
         text = self.cells.get(column, "")
-        is_decimal = self.decimal_comma and _DECIMAL_COMMA.fullmatch(text)
-        if not is_decimal and not _NUMBER.fullmatch(text):
+        if _AMBIGUOUS.fullmatch(text):
+            raise UsageError(
+                f"{self.place}: {text!r} could be {text.replace(',', '')} or "
+                f"{text.replace(',', '.')}; write numbers like 1234.5"
+            )
+        if not _NUMBER.fullmatch(text):
             raise UsageError(
                 f"{self.place}: {text[:40]!r} is not a number of zero or more, written like 1234.5"
             )
@@ -83,22 +86,14 @@ def _read_table(path: Path, text: str) -> tuple[Columns, Iterator[Line]]:
                     if any(header.count(column) > 1 for column in columns):
                         raise UsageError(f"{path}: line {reader.line_num}: a column is named twice")
                     rows = ((reader.line_num, row) for row in reader)
-                    return columns, _lines(path, header, rows, _has_decimal_commas(text, delimiter))
+                    return columns, _lines(path, header, rows)
     raise UsageError(
         f"{path}: no header with the columns elapsed_seconds and cput_seconds, nor with "
         "sh5util's ElapsedTime and CPUTime"
     )
 
 
-def _has_decimal_commas(text: str, delimiter: str) -> bool:
-    """1,234 alone could be either. Some other number has to settle it."""
-    pattern = r'"(\d+,\d+)"' if delimiter == "," else r"(?<![\d.,])(\d+,\d+)(?![\d.,])"
-    return any(not _MAYBE_THOUSANDS.fullmatch(found[1]) for found in re.finditer(pattern, text))
-
-
-def _lines(
-    path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]], decimal_comma: bool
-) -> Iterator[Line]:
+def _lines(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Line]:
     for number, row in rows:
         cells = [cell.strip() for cell in row]
         if not any(cells) or cells[0].startswith("#"):
@@ -110,7 +105,7 @@ def _lines(
                 f"{path}: line {number}: more values than the header has columns; "
                 "write numbers like 1234.5"
             )
-        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)), decimal_comma)
+        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)))
 
 
 def _read_ours(lines: Iterator[Line]) -> Series:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cputally.host import cgroup_files
 from cputally.host.mounts import OWN_PROCESS, read_mounts
 from cputally.util.errors import CputallyError, UsageError
 
@@ -20,7 +21,7 @@ def find_mount(process: Path = OWN_PROCESS) -> Path:
     """The cgroup2 mount, on hybrid hosts too."""
     for mount in read_mounts(process):
         # A later mount may hide this one.
-        if mount.kind == "cgroup2" and os.path.exists(mount.point / "cgroup.controllers"):
+        if mount.kind == "cgroup2" and os.path.exists(mount.point / cgroup_files.CONTROLLERS):
             return mount.point
     raise CputallyError(NO_CGROUP2)
 
@@ -28,7 +29,7 @@ def find_mount(process: Path = OWN_PROCESS) -> Path:
 def find_root(configured: Path | None) -> Path:
     if configured is None:
         return find_mount()
-    if not os.path.exists(configured / "cgroup.controllers"):
+    if not os.path.exists(configured / cgroup_files.CONTROLLERS):
         cause = "it has no cgroup.controllers" if os.path.isdir(configured) else "no such directory"
         raise UsageError(
             f"cgroup_root: {configured} is not a cgroup v2 directory ({cause}). Leave it unset "
@@ -39,7 +40,7 @@ def find_root(configured: Path | None) -> Path:
 
 
 def controllers(cgroup: Path) -> list[str]:
-    return (cgroup / "cgroup.controllers").read_text().split()
+    return (cgroup / cgroup_files.CONTROLLERS).read_text().split()
 
 
 def own_cgroup() -> str:
@@ -103,7 +104,7 @@ def subdirectories(directory: int, path: str, limit: int) -> list[str]:
 
 def member_pids(directory: int, path: str) -> list[int]:
     try:
-        listed = read_at(directory, f"{path}/cgroup.procs").split(b"\n")[:-1]
+        listed = read_at(directory, f"{path}/{cgroup_files.PROCS}").split(b"\n")[:-1]
     except OSError:  # removed, or threaded: then its domain lists the processes
         return []
     # A process in another PID namespace is listed as 0.

@@ -1,4 +1,4 @@
-"""PBS's cpupercent: a lopsided moving average, stepped on a lengthening schedule."""
+"""PBS's cpupercent: a moving average that rises faster than it falls, polled ever less often."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ class Smoothing:
         return percent + (rate - percent) * weight * min(1, gap / self.max_check_poll)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class MovingAverage:
     """One job's cpupercent, with the cput and walltime of its latest poll."""
 
@@ -45,15 +45,16 @@ class MovingAverage:
     percent: float | None = None
     polls: int = 0
 
-    def poll(self, smoothing: Smoothing, ncpus: float, cput: float, walltime: float) -> float:
-        if walltime > self.walltime:
-            self.percent = smoothing.step(
-                self.percent or 0.0,
-                ncpus,
-                cput - self.cput,
-                walltime - self.walltime,
-                self.cput / self.walltime if self.walltime else None,
-            )
-            self.cput, self.walltime = cput, walltime
-            self.polls += 1
-        return self.percent or 0.0
+    def after_poll(
+        self, smoothing: Smoothing, ncpus: float, cput: float, walltime: float
+    ) -> "MovingAverage":
+        if walltime <= self.walltime:
+            return self
+        percent = smoothing.step(
+            self.percent or 0.0,
+            ncpus,
+            cput - self.cput,
+            walltime - self.walltime,
+            self.cput / self.walltime if self.walltime else None,
+        )
+        return MovingAverage(cput, walltime, percent, self.polls + 1)

@@ -5,6 +5,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from cputally.model.cpu_allocation import NcpusSource
+from cputally.model.resources.cpu import Cpu
+from cputally.model.resources.declaration import Gauge, Resource, figures_of
+from cputally.model.resources.memory import Memory
 
 Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime"]
 Action = Literal["warn", "throttle", "kill", "impossible"]
@@ -20,7 +23,7 @@ ACTIONS: tuple[Action, ...] = ("warn", "throttle", "kill", "impossible")
 class Verdict(BaseModel):
     """A broken rule. `measured` and `limit` are in CPUs, bytes or seconds."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     rule: Rule
     message: str
@@ -37,10 +40,8 @@ class Violation(Verdict):
     detail: str | None = None
 
 
-class Job(BaseModel):
-    """One run on this host. Times are seconds, dates are epoch seconds, and None is unknown."""
-
-    model_config = ConfigDict(frozen=True)
+class _Description(BaseModel):
+    """Which run it is, whose it is, what it asked for, and when it ran."""
 
     key: str
     jobid: str
@@ -77,27 +78,15 @@ class Job(BaseModel):
     walltime: float | None = None
     suspended: float | None = None
 
-    cput: float | None = None
-    cput_user: float | None = None
-    cput_system: float | None = None
-    throttled: float | None = None
-    waiting: float | None = None
-    cpupercent: float | None = None
-    usage_cpus: float | None = None
-    peak_cpus: float | None = None
-    average_cpus: float | None = None
-    efficiency: float | None = None
 
-    memory_bytes: int | None = None
-    memory_peak_bytes: int | None = None
-    memory_limit_bytes: int | None = None
-    memory_resident_bytes: int | None = None
-    memory_resident_peak_bytes: int | None = None
-    memory_anon_bytes: int | None = None
-    memory_cache_bytes: int | None = None
-    memory_shmem_bytes: int | None = None
-    memory_swap_cached_bytes: int | None = None
-    oom_kills: int | None = None
+# pydantic lists the fields of the last base first.
+class Job(Memory, Cpu, _Description):
+    """One run on this host. Times are seconds, dates are epoch seconds, and None is unknown.
+
+    Fields from a newer version are kept, so that a record passes through an older one whole.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     violations: tuple[Violation, ...] = ()
     final: bool = False
@@ -111,3 +100,10 @@ class Job(BaseModel):
 
 
 JOB_LIST = TypeAdapter(list[Job])
+FIGURES = figures_of(base for base in reversed(Job.__bases__) if issubclass(base, Resource))
+# Each field that is exported as a number, and its metric.
+JOB_METRICS = {
+    "start": Gauge("start_time_seconds", "When the run began, in seconds since the epoch."),
+    "walltime": Gauge("walltime_seconds", "Time since the run began, less time suspended."),
+    "ncpus": Gauge("ncpus", "This host's share of the job's CPUs."),
+} | {figure.name: figure.metric for figure in FIGURES if figure.metric}

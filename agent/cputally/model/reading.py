@@ -1,31 +1,19 @@
-"""What the sampler last read of one cgroup. None is a figure that the kernel did not give."""
+"""What the sampler last read of one cgroup."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 
-class Reading(NamedTuple):
-    """Checkpoints store these by position, so a new field goes last."""
-
+@dataclass(frozen=True, slots=True)
+class Reading:
     at: float = 0.0
-    cput: float | None = None
-    user: float | None = None
-    system: float | None = None
-    throttled: float | None = None
-    waiting: float | None = None
-    usage_cpus: float | None = None
-    peak_cpus: float | None = None
-    memory: int | None = None
-    memory_peak: int | None = None
-    memory_limit: int | None = None
-    resident: int | None = None
-    resident_peak: int | None = None
-    anon: int | None = None
-    cache: int | None = None
-    shmem: int | None = None
-    swap_cached: int | None = None
-    oom_kills: int | None = None
+    # By the name of Job's field. A figure that the kernel did not give is left out.
+    figures: dict[str, int | float] = field(default_factory=dict)
+    # The counters were read after the cgroup emptied, so they are its last.
     read_while_empty: bool = False
+
+    @property
+    def cput(self) -> float | None:
+        return self.figures.get("cput")
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,10 +19,28 @@ class RecordFilter(BaseModel):
     since: float | None = None
     until: float | None = None
 
+    def matches(self, job: Job) -> bool:
+        wanted = self.model_dump(
+            exclude_none=True, include={"jobid", "scheduler", "user", "account"}
+        )
+        return (
+            all(getattr(job, name) == value for name, value in wanted.items())
+            and (self.since is None or (job.end is not None and job.end >= self.since))
+            and (self.until is None or (job.end is not None and job.end < self.until))
+        )
+
 
 class RecordQuery(RecordFilter):
     after: str = ""
     limit: int = Field(default=500, ge=1, le=MAX_PAGE)
+
+
+class FinishedQuery(RecordQuery):
+    """Its cursor is a run's end and its row in the ledger."""
+
+    after: str = Field(
+        default="", pattern=r"^(-?[0-9]{1,20}(\.[0-9]{1,20})?(e[+-][0-9]{1,3})?:[0-9]{1,18})?$"
+    )
 
 
 class RecordPage(BaseModel):

@@ -1,24 +1,26 @@
-"""One run's account: all that must outlive a restart, and how it becomes a Job."""
+"""One run's state, which must outlive a restart of the agent, and how it becomes a Job."""
 
-import math
 import re
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
 
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
-from cputally.model.job import Action, Closure, Job, LabelSource, Rule, State, Violation
+from cputally.model.job import FIGURES, Action, Closure, Job, LabelSource, Rule, State, Violation
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
+from cputally.model.resources.declaration import PeakOf
 from cputally.model.wallclock import WallClock
 
 UNREGISTERED = Registration(jobid="")
-Figure = TypeVar("Figure", int, float)
+PEAKS = tuple(figure.name for figure in FIGURES if isinstance(figure.source, PeakOf))
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Run:
-    """Checkpoints store these fields by name, so a change here is a change of ledger format."""
+    """Immutable, so any thread may read one. The tracker replaces it on each change.
+
+    Checkpoints store these fields by name: to rename one, add an upgrade in model.checkpoint.
+    """
 
     key: str
     host: str
@@ -28,23 +30,23 @@ class Run:
     scheduler: str
     jobid: str
     clock: WallClock
-    date_offset: float  # epoch minus monotonic time at first sight; a stepped date moves nothing
+    date_offset: float  # epoch minus monotonic time, fixed at first sight
     number: int = 0
     start_estimated: bool = False
     end_estimated: bool = False
     unwatched: float = 0.0  # walltime that no agent saw, which may hide a suspension
     has_run: bool = False  # its cgroup was seen with a process, or with cput
     average: MovingAverage = field(default_factory=MovingAverage)
-    share: CpuAllocation = field(default_factory=CpuAllocation)
+    allocation: CpuAllocation = field(default_factory=CpuAllocation)
     cpuset: str | None = None
     uid: int | None = None
     user: str | None = None
     group: str | None = None
-    variables: dict[str, str] = field(default_factory=dict)  # untrusted: shown, never judged by
+    variables: dict[str, str] = field(default_factory=dict)  # set by the job, so never judged by
     registration: Registration = UNREGISTERED
     violations: tuple[Violation, ...] = ()
-    earlier_peak_cpus: float | None = None  # these two are from before the agent's restart
-    earlier_resident_peak: int | None = None
+    # The peaks from before the agent's restart, by figure.
+    earlier_peaks: dict[str, int | float] = field(default_factory=dict)
 
     def state(self, now: float, empty_after: float) -> State:
         clock = self.clock
@@ -66,6 +68,15 @@ class Run:
     def has_violation(self, rule: Rule, action: Action) -> bool:
         return any((each.rule, each.action) == (rule, action) for each in self.violations)
 
+    def violations_after_cancelled_kill(self, rule: Rule) -> tuple[Violation, ...]:
+        """Record a cancelled kill as a warning, so that a later kill is reported."""
+        kills = [each for each in self.violations if (each.rule, each.action) == (rule, "kill")]
+        others = tuple(each for each in self.violations if each not in kills)
+        if not kills or self.has_violation(rule, "warn"):
+            return others
+        warning = {"action": "warn", "detail": "its kill was called off before any signal"}
+        return (*others, kills[0].model_copy(update=warning))
+
     def _array_id(self) -> str | None:
         if self.registration.array_id:
             return self.registration.array_id
@@ -78,14 +89,14 @@ class Run:
         self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
     ) -> Job:
         if closed_by and reading.cput is None:  # gone before its first read: a lower bound
-            reading = reading._replace(cput=0.0, read_while_empty=False)
-        clock, share, registered = self.clock, self.share, self.registration
+            figures = reading.figures | {"cput": 0.0}
+            reading = replace(reading, figures=figures, read_while_empty=False)
+        clock, allocation, registered = self.clock, self.allocation, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
         finished = state == "finished"
         until, suspended = clock.until(now), clock.suspended(now)
         walltime = clock.walltime(now) if suspended else until - clock.started
         average = reading.cput / walltime if walltime and reading.cput is not None else None
-        peak_cpus, resident_peak = self.peaks(reading)
         account, account_source = _label(registered.account, self.variables.get("account"))
         queue, queue_source = _label(registered.queue, self.variables.get("queue"))
         return Job.model_validate(
@@ -106,9 +117,9 @@ class Run:
                 "queue_source": queue_source,
                 "name": registered.name or self.variables.get("name"),
                 "array_id": self._array_id(),
-                "ncpus": share.ncpus,
-                "ncpus_source": share.source,
-                "threads": share.threads,
+                "ncpus": allocation.ncpus,
+                "ncpus_source": allocation.source,
+                "threads": allocation.threads,
                 "cpuset": self.cpuset,
                 "gpus": registered.gpus,
                 "exec_vnode": registered.exec_vnode,
@@ -121,26 +132,12 @@ class Run:
                 "end_estimated": self.end_estimated,
                 "walltime": walltime,
                 "suspended": suspended,
-                "cput": reading.cput,
-                "cput_user": reading.user,
-                "cput_system": reading.system,
-                "throttled": reading.throttled,
-                "waiting": reading.waiting,
+                **reading.figures,
+                **(self.peaks(reading) if self.earlier_peaks else {}),
                 "cpupercent": self.average.percent,
-                "usage_cpus": 0.0 if finished else reading.usage_cpus,
-                "peak_cpus": peak_cpus,
+                "usage_cpus": 0.0 if finished else reading.figures.get("usage_cpus"),
                 "average_cpus": average,
                 "efficiency": self._efficiency(average),
-                "memory_bytes": reading.memory,
-                "memory_peak_bytes": reading.memory_peak,
-                "memory_limit_bytes": reading.memory_limit,
-                "memory_resident_bytes": reading.resident,
-                "memory_resident_peak_bytes": resident_peak,
-                "memory_anon_bytes": reading.anon,
-                "memory_cache_bytes": reading.cache,
-                "memory_shmem_bytes": reading.shmem,
-                "memory_swap_cached_bytes": reading.swap_cached,
-                "oom_kills": reading.oom_kills,
                 "violations": self.violations,
                 "final": closed_by is not None,
                 "exact": self._is_exact(reading, closed_by) if finished else None,
@@ -148,15 +145,19 @@ class Run:
             }
         )
 
-    def peaks(self, reading: Reading) -> tuple[float | None, int | None]:
-        """Of CPU usage and resident memory, across restarts of the agent."""
-        return (
-            _highest(reading.peak_cpus, self.earlier_peak_cpus),
-            _highest(reading.resident_peak, self.earlier_resident_peak),
-        )
+    def peaks(self, reading: Reading) -> dict[str, int | float]:
+        """Each peak over the run's whole life, across restarts of the agent."""
+        earlier, latest = self.earlier_peaks, reading.figures
+        return earlier | {
+            name: max(latest[name], earlier.get(name, 0)) for name in PEAKS if name in latest
+        }
 
     def _efficiency(self, average: float | None) -> float | None:
-        return average / self.share.ncpus if self.share.ncpus and average is not None else None
+        return (
+            average / self.allocation.ncpus
+            if self.allocation.ncpus and average is not None
+            else None
+        )
 
     def _is_exact(self, reading: Reading, closed_by: Closure | None) -> bool:
         # A cgroup seen only before its first process may have had a whole life after that.
@@ -168,18 +169,3 @@ def _label(registered: str | None, claimed: str | None) -> tuple[str | None, Lab
     if registered:
         return registered, "registered"
     return claimed, "environment" if claimed else None
-
-
-def _highest(first: Figure | None, second: Figure | None) -> Figure | None:
-    return first if second is None else second if first is None else max(first, second)
-
-
-@dataclass(slots=True)
-class Checkpoint:
-    run: Run
-    reading: Reading
-    at: float
-    parent_inode: int
-
-    def job(self) -> Job:
-        return self.run.job(self.reading, self.at, empty_after=math.inf)

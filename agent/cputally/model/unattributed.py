@@ -1,6 +1,11 @@
 """CPU time that a scheduler's parent cgroup holds, and no job was given."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field
+
+from cputally.model.stored import StoredFormat, UnknownFields
 
 
 @dataclass(slots=True)
@@ -13,24 +18,37 @@ class ParentCgroup:
 
 @dataclass(slots=True)
 class UnattributedCpu:
-    """Checkpoints store these fields by name, so a change here is a change of ledger format."""
+    """The ledger stores these fields by name: to rename one, add an upgrade to the format."""
 
     boot_id: str
     parents: dict[int, ParentCgroup] = field(default_factory=dict)  # by inode
     unattributed: dict[str, float] = field(default_factory=dict)  # by scheduler
+    unknown: Annotated[UnknownFields, Field(exclude=True)] = ()
 
-    def open(self, parent: int, scheduler: str, earlier: float) -> None:
-        self.parents[parent] = ParentCgroup(scheduler, earlier)
+    @staticmethod
+    def load(text: bytes | str) -> "UnattributedCpu":
+        """Raises ValueError."""
+        loaded, unknown = _FORMAT.load(text)
+        return replace(loaded, unknown=unknown)
+
+    def dump(self) -> bytes:
+        return _FORMAT.dump(self, self.unknown)
+
+    def open(self, inode: int, scheduler: str, earlier: float) -> None:
+        self.parents[inode] = ParentCgroup(scheduler, earlier)
         self.unattributed.setdefault(scheduler, 0.0)
 
-    def settle(self, parent: int, cput: float | None) -> None:
-        if book := self.parents.get(parent):
-            book.settled += cput or 0.0
+    def settle(self, inode: int, cput: float | None) -> None:
+        if parent := self.parents.get(inode):
+            parent.settled += cput or 0.0
 
-    def balance(self, parent: int, parent_cput: float, live_cput: float) -> None:
-        """The jobs were read after the parent, so the remainder errs low, and its maximum holds."""
-        book = self.parents[parent]
-        remainder = round(parent_cput - book.settled - live_cput, 6)
-        if remainder > book.unattributed:
-            self.unattributed[book.scheduler] += remainder - book.unattributed
-            book.unattributed = remainder
+    def balance(self, inode: int, parent_cput: float, live_cput: float) -> None:
+        parent = self.parents[inode]
+        remainder = round(parent_cput - parent.settled - live_cput, 6)
+        # The jobs were read after the parent. This underestimates, so keep the running maximum.
+        if remainder > parent.unattributed:
+            self.unattributed[parent.scheduler] += remainder - parent.unattributed
+            parent.unattributed = remainder
+
+
+_FORMAT = StoredFormat(UnattributedCpu)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, slots=True)
 class WallClock:
-    """Times are monotonic. It is immutable, so a scrape never sees half of a change."""
+    """Times are monotonic. `observe` returns the same object if nothing has changed."""
 
     started: float
     emptied: float | None = None

@@ -1,28 +1,88 @@
-"""Which rules hold for a run. Only what root or the kernel said of it counts."""
+"""Chooses which rules and limits apply to a job. Enforcement, replay and the plot all ask here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cputally.config.enforce import Enforce, Exempt, Thresholds
+from cputally.config.schema import Config
 from cputally.model.cpupercent import Smoothing
-from cputally.model.job import CPU_RULES, Rule
+from cputally.model.job import CPU_RULES, Job, Rule
 from cputally.model.run import Run
+from cputally.model.schedulers import BUILT_IN, Layout
 from cputally.policy.rules import cpu_limit
 
 
 @dataclass(frozen=True, slots=True)
+class TrustedFacts:
+    """What root or the kernel says of a job. A job sets its own environment, so none is from it."""
+
+    scheduler: str
+    enforceable: bool = True  # its layout declares a payload
+    user: str | None = None
+    uid: int | None = None
+    account: str | None = None
+    queue: str | None = None
+    threads: float | None = None
+    mem: int | None = None
+    cput: float | None = None
+    walltime: float | None = None
+    enforce_time: bool = False
+
+    @classmethod
+    def of_run(cls, run: Run, enforceable: bool) -> "TrustedFacts":
+        given = run.registration
+        return cls(
+            scheduler=run.scheduler,
+            enforceable=enforceable,
+            user=given.user or run.user,
+            uid=run.uid,
+            account=given.account,
+            queue=given.queue,
+            threads=run.allocation.threads,
+            mem=given.mem,
+            cput=given.cput,
+            walltime=given.walltime,
+            enforce_time=given.enforce_time,
+        )
+
+    @classmethod
+    def of_record(cls, job: Job, site_layouts: Iterable[Layout]) -> "TrustedFacts":
+        """A record does not say whether its time limits were enforced, so they are left out."""
+        layouts = [*site_layouts, *BUILT_IN.get(job.scheduler, ())]
+        payloads = {each.payload for each in layouts if each.scheduler == job.scheduler}
+        return cls(
+            scheduler=job.scheduler,
+            # `cputally run` enforces its own cgroup, though the agent does not.
+            enforceable=job.scheduler == "run" or payloads != {None},
+            user=None if job.user == str(job.uid) else job.user,
+            uid=job.uid,
+            account=job.account if job.account_source == "registered" else None,
+            queue=job.queue if job.queue_source == "registered" else None,
+            threads=job.threads,
+            mem=job.mem_request_bytes,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class CpuPolicy:
-    acting: bool
+    acting: bool  # False in mode "warn"
     thresholds: Thresholds
     smoothing: Smoothing
     threads: float
     confine: bool
 
     @property
+    def limits(self) -> dict[Rule, float]:
+        """The limit in CPUs of each rule that is on."""
+        rules = (rule for rule in CPU_RULES if rule in self.thresholds.rules)
+        return {rule: cpu_limit(rule, self.thresholds, self.threads).cpus for rule in rules}
+
+    @property
     def judged(self) -> bool:
         return self.thresholds.cpuburst or self.thresholds.cpuaverage
 
     @property
-    def allow_cap(self) -> bool:
+    def allows_cap(self) -> bool:
         throttles = self.judged and self.thresholds.action == "throttle"
         return self.acting and (self.confine or throttles)
 
@@ -37,59 +97,55 @@ class HardPolicy:
     walltime: float | None
 
 
-def exempts(
-    exempt: Exempt,
-    scheduler: str,
-    user: str | None,
-    uid: int | None,
-    account: str | None,
-    queue: str | None,
-) -> bool:
-    # Until its owner has a name, a job may be anyone's.
-    if exempt.users and (user is None or user in exempt.users or str(uid) in exempt.users):
-        return True
-    return scheduler in exempt.schedulers or account in exempt.accounts or queue in exempt.queues
+@dataclass(frozen=True, slots=True)
+class JobPolicy:
+    cpu: CpuPolicy | None = None
+    hard: HardPolicy | None = None
+
+    def killing_limit(self, rule: Rule) -> float | None:
+        """The limit above which this rule kills the job, if it does."""
+        cpu, hard = self.cpu, self.hard
+        if rule not in CPU_RULES:
+            return getattr(hard, rule) if hard and hard.acting else None
+        kills = cpu and cpu.acting and cpu.thresholds.action == "kill"
+        return cpu.limits.get(rule) if cpu and kills else None
 
 
-def is_exempt(exempt: Exempt, run: Run) -> bool:
-    given = run.registration
-    return exempts(
-        exempt, run.scheduler, given.user or run.user, run.uid, given.account, given.queue
-    )
+NO_POLICY = JobPolicy()
 
 
-def cpu_terms(policy: Enforce, run: Run) -> CpuPolicy | None:
-    if policy.mode == "off" or not run.share.threads or is_exempt(policy.exempt, run):
-        return None
-    thresholds = policy.thresholds(run.registration.queue)
-    acting = policy.mode == "on"
-    return CpuPolicy(acting, thresholds, policy.smoothing, run.share.threads, policy.confine)
-
-
-def hard_terms(policy: Enforce, run: Run, own_limits: bool) -> HardPolicy | None:
-    """With `own_limits`, the limits are the flags of `cputally run`, which always hold."""
-    given = run.registration
-    if own_limits:
-        terms = HardPolicy(True, given.mem, given.cput, given.walltime)
-    elif policy.mode == "off" or is_exempt(policy.exempt, run):
-        return None
-    else:
-        rules = policy.thresholds(given.queue)
-        terms = HardPolicy(
-            policy.mode == "on",
-            given.mem if rules.mem else None,
-            given.cput if rules.cput and given.enforce_time else None,
-            given.walltime if rules.walltime and given.enforce_time else None,
+def choose_policy(enforce: Enforce, facts: TrustedFacts, own_limits: bool = False) -> JobPolicy:
+    """With `own_limits`, the hard limits are flags of a command, and hold whatever the config."""
+    cpu = hard = None
+    if enforce.mode != "off" and facts.enforceable and not _is_exempt(enforce.exempt, facts):
+        rules, acting = enforce.thresholds(facts.queue), enforce.mode == "on"
+        if facts.threads:
+            cpu = CpuPolicy(acting, rules, enforce.smoothing, facts.threads, enforce.confine)
+        hard = HardPolicy(
+            acting,
+            mem=facts.mem if rules.mem else None,
+            cput=facts.cput if rules.cput and facts.enforce_time else None,
+            walltime=facts.walltime if rules.walltime and facts.enforce_time else None,
         )
-    return terms if terms.mem or terms.cput or terms.walltime else None
+    if own_limits:
+        hard = HardPolicy(True, facts.mem, facts.cput, facts.walltime)
+    return JobPolicy(cpu, hard if hard and (hard.mem or hard.cput or hard.walltime) else None)
 
 
-def killing_limit(rule: Rule, cpu: CpuPolicy | None, hard: HardPolicy | None) -> float | None:
-    """The limit above which these terms kill by this rule, if they do."""
-    if rule not in CPU_RULES:
-        return getattr(hard, rule) if hard and hard.acting else None
-    if not (
-        cpu and cpu.acting and cpu.thresholds.action == "kill" and rule in cpu.thresholds.rules
-    ):
-        return None
-    return cpu_limit(rule, cpu.thresholds, cpu.threads).cpus
+def cpu_limits_of_record(job: Job, config: Config) -> dict[Rule, float]:
+    """The limits that the config would set, in any mode. A verdict's own limit comes first."""
+    facts = TrustedFacts.of_record(job, config.discovery.layouts())
+    cpu = choose_policy(config.enforce.with_keys(mode="warn"), facts).cpu
+    judged_by = {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
+    return (cpu.limits if cpu else {}) | judged_by
+
+
+def _is_exempt(exempt: Exempt, facts: TrustedFacts) -> bool:
+    # Until its owner has a name, a job may be an exempt user's.
+    if exempt.users and (facts.user in (None, *exempt.users) or str(facts.uid) in exempt.users):
+        return True
+    return (
+        facts.scheduler in exempt.schedulers
+        or facts.account in exempt.accounts
+        or facts.queue in exempt.queues
+    )

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from cputally.config.enforce import Thresholds
+from cputally.config.enforce import Enforce
 from cputally.model.cpupercent import MovingAverage, Smoothing
-from cputally.model.job import Action, Verdict, Violation
-from cputally.model.profile import cput_at
+from cputally.model.job import CPU_RULES, RULES, Action, Verdict, Violation
+from cputally.model.profile import Row, cput_at
 from cputally.policy import rules
+from cputally.policy.job_policy import HardPolicy, JobPolicy
 
 SAME_TIME = 1e-6
 
@@ -21,11 +22,13 @@ class Series(NamedTuple):
     cput: list[float]
     resident: Sequence[int | None] = ()
 
-
-class HardLimits(NamedTuple):
-    mem: int | None = None
-    cput: float | None = None
-    walltime: float | None = None
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Series":
+        return cls(
+            elapsed=[row.elapsed_seconds for row in rows],
+            cput=[row.cput_seconds for row in rows],
+            resident=[row.memory_resident_bytes for row in rows],
+        )
 
 
 class Outcome(BaseModel):
@@ -38,41 +41,49 @@ def poll_times(smoothing: Smoothing, start: float) -> Iterator[float]:
     return itertools.islice(itertools.accumulate(gaps, initial=start), 1, None)
 
 
-def replay(
-    series: Series,
-    thresholds: Thresholds,
-    smoothing: Smoothing,
-    ncpus: float | None,
-    limits: HardLimits,
-) -> Outcome:
+def trial_config(enforce: Enforce, queue: str | None) -> Enforce:
+    """The config as replay tries it: turned on, and with `queue`'s thresholds for every job."""
+    keys: dict[str, object] = {"mode": "warn"}
+    if queue:
+        keys |= {**dict(enforce.thresholds(queue)), "queues": {}}
+    if names_no_rule(enforce):
+        keys |= dict.fromkeys(CPU_RULES, True)
+    return enforce.with_keys(**keys)
+
+
+def names_no_rule(enforce: Enforce) -> bool:
+    sections = (enforce, *enforce.queues.values())
+    return not any(section.model_fields_set.intersection(RULES) for section in sections)
+
+
+def replay(series: Series, policy: JobPolicy, smoothing: Smoothing) -> Outcome:
     start, first_cput = series.elapsed[0], series.cput[0]
-    average = MovingAverage(first_cput, start)
-    judge = rules.CpuJudge(thresholds, smoothing, ncpus, 0.0, start, first_cput) if ncpus else None
-    found = list(_hard_violations(series, thresholds, limits))
+    average, cpu, judge = MovingAverage(first_cput, start), policy.cpu, None
+    if cpu:
+        judge = rules.CpuJudge(cpu.thresholds, smoothing, cpu.threads, 0.0, start, first_cput)
+    found = list(_hard_violations(series, policy.hard)) if policy.hard else []
     for moment in poll_times(smoothing, start):
         if moment > series.elapsed[-1] + SAME_TIME:
             break
         cput = cput_at(series.elapsed, series.cput, moment)
-        average.poll(smoothing, ncpus or 0, cput, moment)
-        if judge and (verdict := judge.poll(moment, moment, cput)):
-            found.append(_violation(verdict, thresholds.action, moment))
+        average = average.after_poll(smoothing, cpu.threads if cpu else 0, cput, moment)
+        if cpu and judge and (verdict := judge.poll(moment, moment, cput)):
+            found.append(_violation(verdict, cpu.thresholds.action, moment))
             judge = None
     found.sort(key=lambda violation: violation.elapsed_seconds)
     kills = (index for index, violation in enumerate(found) if violation.action == "kill")
     return Outcome(cpupercent=average.percent, violations=found[: next(kills, len(found)) + 1])
 
 
-def _hard_violations(
-    series: Series, thresholds: Thresholds, limits: HardLimits
-) -> Iterator[Violation]:
-    if thresholds.mem and limits.mem:
+def _hard_violations(series: Series, limits: HardPolicy) -> Iterator[Violation]:
+    if limits.mem:
         for moment, resident in zip(series.elapsed, series.resident, strict=False):
             if resident and (verdict := rules.judge_memory(resident, limits.mem)):
                 yield _violation(verdict, "kill", moment)
                 break
     for rule, values, limit in (
-        ("cput", series.cput, limits.cput if thresholds.cput else None),
-        ("walltime", series.elapsed, limits.walltime if thresholds.walltime else None),
+        ("cput", series.cput, limits.cput),
+        ("walltime", series.elapsed, limits.walltime),
     ):
         if limit and (index := bisect.bisect_right(values, limit)) < len(values):
             verdict = rules.judge_time(rule, values[index], limit)  # type: ignore[arg-type]

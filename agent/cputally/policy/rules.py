@@ -119,8 +119,8 @@ def judge_time(rule: Rule, seconds: float, limit: float) -> Verdict | None:
 class CpuJudge:
     """Judges one unbroken stretch of a job by the CPU rules, from its first read on.
 
-    Every doubt goes to the job. A counter can be `lag` CPU-seconds behind, and a read is only
-    known to lie between two times, so each gap is taken at its longest.
+    Every uncertainty counts in the job's favour. A counter can be `lag` CPU-seconds behind, and a
+    read is only known to lie between two times, so each gap is taken at its longest.
     """
 
     def __init__(
@@ -132,12 +132,10 @@ class CpuJudge:
         at: float,
         cput: float,
     ) -> None:
-        self._thresholds, self._smoothing, self._ncpus, self._lag = (
-            thresholds,
-            smoothing,
-            ncpus,
-            lag,
-        )
+        self._thresholds = thresholds
+        self._smoothing = smoothing
+        self._ncpus = ncpus
+        self._lag = lag
         self._first = self._latest = at, cput
         self._average = MovingAverage()
 
@@ -146,9 +144,10 @@ class CpuJudge:
         latest_at, latest_cput = self._latest
         self._latest = before, cput
         used = max(cput - latest_cput - self._lag, 0.0)
-        percent = average.poll(
+        self._average = average.after_poll(
             self._smoothing, self._ncpus, average.cput + used, average.walltime + after - latest_at
         )
+        percent = self._average.percent or 0.0
         if thresholds.cpuburst and (verdict := judge_burst(thresholds, self._ncpus, percent)):
             return verdict
         if thresholds.cpuaverage:

@@ -1,116 +1,89 @@
 """Asks an agent's HTTP API, over its local socket or at a URL."""
 
-import http.client
 import json
-import socket
 import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlencode, urlsplit
 
-from cputally.host.local_socket import SOCKET_NAME, short_path
+from cputally.host.local_socket import SOCKET_NAME
 from cputally.model.job import JOB_LIST, Job
 from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
+from cputally.records.source import by_start
 from cputally.util.errors import CputallyError, UsageError
+from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
 from cputally.web.credentials import Credentials
 
 TIMEOUT = 30.0
+MAX_ANSWER_BYTES = 512 << 20
 NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # OpenSSL's words for it
 
 Answer = TypeVar("Answer")
-
-
-class Unreachable(CputallyError):
-    pass
 
 
 class NotFound(CputallyError):
     pass
 
 
-class LocalConnection(http.client.HTTPConnection):
-    def __init__(self, state_dir: Path) -> None:
-        super().__init__("localhost", timeout=TIMEOUT)
-        self._state_dir = state_dir
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(TIMEOUT)
-        with short_path(self._state_dir) as path:
-            self.sock.connect(path)
-
-
 class AgentClient:
+    """A RecordSource, which also knows the jobs that are running now."""
+
     def __init__(
         self,
         name: str,
-        connect: Callable[[], http.client.HTTPConnection],
-        prefix: str = "",
+        server: Url | Path,
+        tls: ssl.SSLContext | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.name = name
-        self._connect = connect
-        self._prefix = prefix
-        self._headers = headers or {}
+        self._http = HttpClient(
+            name, server, self._explain, TIMEOUT, MAX_ANSWER_BYTES, tls, headers or {}
+        )
 
     @classmethod
     def local(cls, state_dir: Path) -> "AgentClient":
-        return cls(str(state_dir / SOCKET_NAME), lambda: LocalConnection(state_dir))
+        return cls(str(state_dir / SOCKET_NAME), state_dir)
 
     @classmethod
-    def at(cls, url: str, access: Credentials | None = None) -> "AgentClient":
-        access = access or Credentials()
-        if "@" in url:
+    def at(cls, url: str, credentials: Credentials | None = None) -> "AgentClient":
+        given = credentials or Credentials()
+        try:
+            if "@" in url:
+                raise SecretInUrl
+            server = Url.parse(url)
+            server.path.encode("ascii")
+        except SecretInUrl:
             raise UsageError(
                 "--agent: others could see a password in the URL; use --agent-user and "
                 "--agent-password-file"
-            )
-        try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            host, port = parts.hostname, parts.port
-            if parts.scheme not in ("http", "https") or not host or not parts.path.isascii():
-                raise ValueError
-            host.encode("idna")
+            ) from None
         except ValueError:
             raise UsageError(f"--agent: {url!r} is not a URL like http://node1:19306") from None
-        kind: Callable[..., http.client.HTTPConnection] = http.client.HTTPConnection
-        if parts.scheme == "https":
-            kind = partial(http.client.HTTPSConnection, context=access.tls_context())
-        elif access.ca or access.cert or access.key:
+        if not server.secure and (given.ca or given.cert or given.key):
             raise UsageError(f"--agent: certificates need https://, and {url!r} is plain HTTP")
-        prefix = parts.path.rstrip("/").removesuffix("/metrics")
-        return cls(url, lambda: kind(host, port, timeout=TIMEOUT), prefix, access.headers())
+        server = server._replace(path=server.path.removesuffix("/metrics"))
+        return cls(url, server, given.tls_context() if server.secure else None, given.headers())
 
     def get(self, path: str, parse: Callable[[bytes], Answer], **query: object) -> Answer:
-        target = f"{self._prefix}{path}?{urlencode(query)}".removesuffix("?")
-        try:
-            with closing(self._connect()) as connection:
-                connection.request("GET", target, headers=self._headers)
-                response = connection.getresponse()
-                body = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise Unreachable(self._explain(error)) from error
-        if response.status == 401:
+        reply = self._http.get(path, query)
+        if reply.status == 401:
             raise CputallyError(
                 f"the agent at {self.name} wants a user and a password that it knows; give them "
                 "with --agent-user and --agent-password-file"
             )
         try:
-            if response.status == 200:
-                return parse(body)
-            kind = NotFound if response.status == 404 else CputallyError
-            raise kind(f"the agent at {self.name} says: {json.loads(body)['error']}")
+            if reply.status == 200:
+                return parse(reply.body)
+            kind = NotFound if reply.status == 404 else CputallyError
+            raise kind(f"the agent at {self.name} says: {json.loads(reply.body)['error']}")
         except (ValueError, KeyError, TypeError) as error:
             raise CputallyError(
-                f"{self.name} does not answer as a cputally agent does (HTTP {response.status})"
+                f"{self.name} does not answer as a cputally agent does (HTTP {reply.status})"
             ) from error
 
     def _explain(self, error: Exception) -> str:
-        reason = getattr(error, "strerror", None) or str(error)
+        reason = reason_of(error)
         hung_up = isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
         if isinstance(error, ssl.SSLCertVerificationError):
             return (
@@ -139,16 +112,37 @@ class AgentClient:
         return self.get("/api/v1/jobs", JOB_LIST.validate_json)
 
     def finished(self, wanted: RecordFilter) -> Iterator[Job]:
+        # A run that is not final can go on and end again, and would then be on a later page too.
+        not_final = set()
+        try:
+            for job in self._pages("/api/v1/finished", wanted):
+                if job.key not in not_final:
+                    yield job
+                if not job.final:
+                    not_final.add(job.key)
+        except NotFound:
+            ended = (job for job in self._from_older_agent(wanted) if job.state == "finished")
+            yield from sorted(ended, key=lambda job: job.end or 0)
+
+    def runs_of(self, jobid: str) -> list[Job]:
+        try:
+            return self.get("/api/v1/runs", JOB_LIST.validate_json, jobid=jobid)
+        except NotFound:
+            return by_start(self._from_older_agent(RecordFilter(jobid=jobid)))
+
+    def _from_older_agent(self, wanted: RecordFilter) -> list[Job]:
+        """The first release has neither of those routes. Its final records come last, and win."""
+        jobs = [*filter(wanted.matches, self.jobs()), *self._pages("/api/v1/records", wanted)]
+        return list({job.key: job for job in jobs}.values())
+
+    def _pages(self, path: str, wanted: RecordFilter) -> Iterator[Job]:
         query = wanted.model_dump(exclude_none=True) | {"limit": MAX_PAGE}
         while True:
-            page = self.get("/api/v1/records", RecordPage.model_validate_json, **query)
+            page = self.get(path, RecordPage.model_validate_json, **query)
             yield from page.records
             if not page.more:
                 return
             query["after"] = page.next
-
-    def runs_of(self, jobid: str) -> list[Job]:
-        return list(self.finished(RecordFilter(jobid=jobid)))
 
     def trace(self, key: str) -> Trace | None:
         try:

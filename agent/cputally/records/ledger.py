@@ -7,20 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError
-
+from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
 from cputally.model.profile import POINT, Trace
-from cputally.model.records import RecordFilter, RecordPage, RecordQuery
-from cputally.model.run import Checkpoint
-from cputally.model.unattributed import UnattributedCpu
+from cputally.model.records import FinishedQuery, RecordFilter, RecordPage, RecordQuery
+from cputally.model.stored import NewerFormat
 from cputally.records import ledger_schema as schema
 from cputally.records.ledger_schema import Damaged, LedgerError
+from cputally.records.source import by_start
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT = TypeAdapter(Checkpoint)
-BOOKS = TypeAdapter(UnattributedCpu)
 _CONDITIONS = {
     "jobid": "jobid = :jobid",
     "scheduler": "scheduler = :scheduler",
@@ -32,7 +29,7 @@ _CONDITIONS = {
 
 
 class LedgerReader:
-    """For one thread. Every failure is a LedgerError."""
+    """A RecordSource, for one thread. Every failure is a LedgerError."""
 
     def __init__(self, state_dir: Path, timeout: float = 2.0) -> None:
         self.path = state_dir / schema.FILE_NAME
@@ -63,7 +60,9 @@ class LedgerReader:
         except sqlite3.Error as error:
             kind = Damaged if schema.is_damage(error) else LedgerError
             raise kind(f"cannot read the ledger {self.path}: {error}") from error
-        except ValidationError as error:
+        except NewerFormat as error:
+            raise LedgerError(f"cannot read a checkpoint in {self.path}: {error}") from error
+        except ValueError as error:
             raise LedgerError(f"the ledger {self.path} holds a damaged record") from error
 
     def _rows(self, query: str, parameters: Any = ()) -> Iterator[Any]:
@@ -91,26 +90,49 @@ class LedgerReader:
             "WHERE jobid = ? ORDER BY id"
         )
         with self._errors():
-            return [
-                CHECKPOINT.validate_json(state).job() if state else Job.model_validate_json(record)
-                for record, state in self._rows(query, (jobid,))
-            ]
+            return by_start(
+                [
+                    Checkpoint.load(state).job() if state else Job.model_validate_json(record)
+                    for record, state in self._rows(query, (jobid,))
+                ]
+            )
 
     def finished(self, wanted: RecordFilter) -> Iterator[Job]:
-        values = wanted.model_dump(exclude_none=True)
-        conditions = " AND ".join(["ended IS NOT NULL", *(_CONDITIONS[name] for name in values)])
-        return self._jobs(f"{conditions} ORDER BY ended", values)
+        conditions, values = _conditions(wanted)
+        return self._jobs(f"ended IS NOT NULL{conditions} ORDER BY ended, id", values)
+
+    def finished_page(self, query: FinishedQuery) -> RecordPage:
+        """Part of what `finished` gives."""
+        conditions, values = _conditions(query)
+        if query.after:
+            ended, _, row = query.after.partition(":")
+            conditions += " AND ended >= :ended AND (ended > :ended OR id > :row)"
+            values |= {"ended": float(ended), "row": int(row)}
+            if query.since is not None and query.since <= float(ended):
+                values["since"] = float(ended)  # SQLite may start its scan at either bound
+        rows = list(
+            self._rows(
+                f"SELECT ended, id, record FROM runs WHERE ended IS NOT NULL{conditions} "
+                "ORDER BY ended, id LIMIT :limit + 1",
+                values | {"limit": query.limit},
+            )
+        )
+        more, rows = len(rows) > query.limit, rows[: query.limit]
+        cursors = [query.after, *(f"{ended!r}:{row}" for ended, row, _ in rows[-1:])]
+        with self._errors():
+            records = [Job.model_validate_json(record) for _, _, record in rows]
+        return RecordPage(records=records, next=cursors[-1], more=more, reset=False)
 
     def latest_records(self, since: float, most: int) -> list[Job]:
         query = "ended >= ? AND +sequence IS NOT NULL ORDER BY ended DESC LIMIT ?"
         return list(self._jobs(query, (since, most)))[::-1]
 
     def page(self, query: RecordQuery) -> RecordPage:
+        """Final records, in the order of their commits."""
         ledger_id, last = self._meta("ledger_id") or "", self._meta("last_sequence") or 0
         cursor_id, _, position = query.after.partition("-")
         is_ours = cursor_id == ledger_id and position.isdecimal() and int(position) <= last
-        values = query.model_dump(exclude_none=True, exclude={"after", "limit"})
-        conditions = "".join(f" AND {_CONDITIONS[name]}" for name in values)
+        conditions, values = _conditions(query)
         rows = list(
             self._rows(
                 "SELECT sequence, record FROM runs WHERE sequence > :after AND sequence <= :last"
@@ -143,14 +165,21 @@ class LedgerReader:
         found = []
         for run_id, state in self._rows("SELECT run_id, state FROM checkpoints ORDER BY run_id"):
             try:
-                found.append(CHECKPOINT.validate_json(state))
-            except ValidationError:
+                found.append(Checkpoint.load(state))
+            except NewerFormat as error:
+                log.warning("%s: the checkpoint of row %d is ignored: %s", self.path, run_id, error)
+            except ValueError:
                 log.warning(
                     "%s: the checkpoint of row %d is damaged, and is ignored", self.path, run_id
                 )
         return found
 
-    def books(self) -> UnattributedCpu | None:
-        stored = self._meta("books")
-        with self._errors():
-            return BOOKS.validate_json(stored) if stored else None
+    def unattributed(self) -> bytes | None:
+        """An UnattributedCpu, as it was stored."""
+        stored: bytes | None = self._meta("books")
+        return stored
+
+
+def _conditions(wanted: RecordFilter) -> tuple[str, dict[str, Any]]:
+    values = wanted.model_dump(exclude_none=True, include=set(_CONDITIONS))
+    return "".join(f" AND {_CONDITIONS[name]}" for name in values), values

@@ -33,7 +33,7 @@ MIGRATIONS = (
 
     CREATE TABLE checkpoints (
         run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-        state BLOB NOT NULL  -- a model.run.Checkpoint in JSON
+        state BLOB NOT NULL  -- a model.checkpoint.Checkpoint in JSON
     );
 
     CREATE TABLE profiles (
@@ -43,6 +43,9 @@ MIGRATIONS = (
     );
     CREATE INDEX profiles_by_run ON profiles (run_id);
     """,
+    # The tables are unchanged, but a version that knows only format 1 cannot read checkpoints that
+    # name their figures. Old checkpoints are upgraded as they are read.
+    "SELECT 1",
 )
 
 

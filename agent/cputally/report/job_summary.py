@@ -2,10 +2,12 @@
 
 import itertools
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cputally.model.job import Job, Violation
+from cputally.model.job import FIGURES, Job, Violation
 from cputally.model.profile import Row, cput_at
+from cputally.model.resources.declaration import SECONDS
 from cputally.placement.exec_vnode import holds_gpus
 from cputally.report.jobs import shown
 from cputally.report.output import format_date
@@ -42,10 +44,6 @@ def _listed(*parts: tuple[str, str | None]) -> str:
     return ", ".join(template.format(value) for template, value in parts if value)
 
 
-def _time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds < 60 else format_hms(seconds)
-
-
 def _cpus(cpus: float) -> str:
     number = format_number(round(cpus, 2))
     return f"{number} CPU{'s' * (number != '1')}"
@@ -70,31 +68,27 @@ def _facts(job: Job, rows: Sequence[Row]) -> Iterator[tuple[str, str | None]]:
             ("GPU {}", ",".join(job.gpus)),
         ),
     )
-    yield (
-        "Time",
-        _listed(
-            ("cput {}", shown(job.cput, _time)),
-            ("walltime {}", shown(job.walltime, _time)),
-            ("suspended {}", shown(job.suspended or None, _time)),
-            ("throttled {}", shown(job.throttled or None, _time)),
-        ),
-    )
-    yield (
-        "CPUs",
-        _listed(
-            ("average {}", shown(job.average_cpus, "{:.2f}".format)),
-            ("peak {}", shown(job.peak_cpus, "{:.2f}".format)),
-            ("efficiency {}", shown(job.efficiency, "{:.0%}".format)),
-        ),
-    )
-    yield (
-        "Memory",
-        _listed(
-            ("peak {}", shown(job.memory_resident_peak_bytes, format_size)),
-            ("{} with page cache", shown(job.memory_peak_bytes, format_size)),
-        ),
-    )
+    rows_of_figures = _declared_figures(job)
+    rows_of_figures["Time"] += [
+        ("walltime {}", shown(job.walltime, SECONDS.in_sentence)),
+        ("suspended {}", shown(job.suspended or None, SECONDS.in_sentence)),
+    ]
+    for label, parts in rows_of_figures.items():
+        yield label, _listed(*parts)
     yield "CPU use", sparkline(rows, job.threads or job.ncpus or 1)
+
+
+def _declared_figures(job: Job) -> dict[str, list[tuple[str, str | None]]]:
+    rows = defaultdict(list)
+    for figure in FIGURES:
+        if (column := figure.column) and column.summary:
+            value = getattr(job, figure.name)
+            label, words = column.summary
+            is_hidden = column.hide_zero and not value
+            rows[label].append(
+                (words, None if is_hidden else shown(value, column.unit.in_sentence))
+            )
+    return rows
 
 
 def sparkline(rows: Sequence[Row], least_scale: float) -> str | None:
@@ -128,8 +122,8 @@ def sentences(job: Job) -> Iterator[str]:
 
 def _violation(violation: Violation) -> str:
     return (
-        f"{OUTCOMES[violation.action]} after {_time(violation.elapsed_seconds)}, under the "
-        f'{violation.rule} rule: "{violation.message}". That is: {violation.arithmetic}.'
+        f"{OUTCOMES[violation.action]} after {SECONDS.in_sentence(violation.elapsed_seconds)}, "
+        f'under the {violation.rule} rule: "{violation.message}". That is: {violation.arithmetic}.'
         + (f" Note: {violation.detail}." if violation.action in ("warn", "impossible") else "")
     )
 

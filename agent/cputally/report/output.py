@@ -54,5 +54,10 @@ def write_json_list(items: Iterable[object], file: TextIO | None = None) -> None
     print("[]" if separator == "[" else "\n]", file=file)
 
 
+def note(message: str) -> None:
+    """A remark for the reader that is no part of the report."""
+    print(f"cputally: {printable(message)}", file=sys.stderr)
+
+
 def format_date(epoch: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cputally.model.job import Job
+from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
 from cputally.util.text import printable
 from cputally.util.units import format_number, format_size
@@ -15,7 +15,7 @@ USED, CACHED, REQUESTED, VERDICT = "#0072b2", "#56b4e9", "#333333", "#cc3311"
 LIMIT_COLOURS = ("#d55e00", "#e69f00")
 
 
-def plot(job: Job, rows: Sequence[Row], cpu_limits: Mapping[str, float], path: Path) -> None:
+def plot(job: Job, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: Path) -> None:
     has_memory = any(row.memory_bytes is not None for row in rows)
     figure = Figure(figsize=(10, 6.5 if has_memory else 4), layout="constrained")
     panels = list(figure.subplots(1 + has_memory, sharex=True, squeeze=False).flat)
@@ -43,7 +43,7 @@ def plot(job: Job, rows: Sequence[Row], cpu_limits: Mapping[str, float], path: P
 
 
 def _draw_cpu(
-    panel: Axes, job: Job, times: list[float], rows: Sequence[Row], limits: Mapping[str, float]
+    panel: Axes, job: Job, times: list[float], rows: Sequence[Row], limits: Mapping[Rule, float]
 ) -> None:
     cpus = [(row.cpu_utilization or 0) / 100 for row in rows]
     # A row's utilisation is that of the time before it.

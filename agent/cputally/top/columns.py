@@ -1,15 +1,17 @@
 """The job list's columns, and which of them fit. Cells are Text, so nothing is read as markup."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from rich.text import Text
 
-from cputally.model.job import Job
+from cputally.model.job import FIGURES, Job
 from cputally.report.jobs import shown
 from cputally.report.output import UNKNOWN
 from cputally.top import figures
 from cputally.top.history import LENGTH, History
+from cputally.top.selection import ORDERS
 from cputally.util.text import printable
 from cputally.util.units import format_hms, format_number, format_size
 
@@ -20,6 +22,7 @@ COLOURS: dict[figures.Fit, str] = {
     "unknown": "#909296",
 }
 GAUGE_WIDTH = 7
+FIGURE_WIDTH = 10
 WIDEST_JOBID = 24
 # Columns of this priority and above come only after history and verdicts have had more room.
 EXTRA = 5
@@ -68,6 +71,16 @@ def _number(
     return Column(title, width, lambda job, *_: shown(value(job), show), order, True, priority)
 
 
+def _declared_columns() -> Iterator[Column]:
+    for figure in FIGURES:
+        if (column := figure.column) and column.top_priority is not None:
+            order = column.title.lower() if column.title.lower() in ORDERS else None
+            width, show = max(len(column.title), FIGURE_WIDTH), column.unit.in_table
+            yield _number(
+                column.title, width, attrgetter(figure.name), show, order, column.top_priority
+            )
+
+
 def _memory_asked(job: Job) -> int | None:
     return job.mem_request_bytes or job.memory_limit_bytes
 
@@ -83,9 +96,8 @@ COLUMNS = (
     _number("NCPUS", 6, lambda job: job.ncpus, format_number, "ncpus"),
     Column("OF REQUEST", GAUGE_WIDTH + 5, _gauge, "request", priority=1),
     HISTORY,
-    _number("MEMORY", 10, lambda job: job.memory_bytes, format_size, "memory", priority=4),
+    *_declared_columns(),
     _number("MEM ASKED", 10, _memory_asked, format_size, priority=7),
-    _number("CPUPERCENT", 10, lambda job: job.cpupercent, lambda p: str(int(p)), priority=8),
     _number("WALLTIME", 9, lambda job: job.walltime, format_hms, "walltime", priority=6),
     NOTES,
 )

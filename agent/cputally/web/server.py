@@ -1,14 +1,22 @@
-"""Accepts connections, and bounds their number and their time. Each has a thread of its own."""
+"""Serves HTTP with the standard library's socketserver: one thread for each connection.
 
+What is written here is what socketserver lacks, and what the tests of slow clients need: a deadline
+for a whole request, a limit on connections that evicts the longest idle, and a TLS handshake that
+is off the accepting thread. HTTP itself is http.server's, in handler.
+"""
+
+import logging
 import os
-import select
 import socket
+import socketserver
 import ssl
+import sys
 import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cputally.config.fields import Address
 from cputally.host.local_socket import SOCKET_NAME, short_path
@@ -16,6 +24,8 @@ from cputally.util.errors import CputallyError
 from cputally.web.access_control import AccessControl, Peer
 from cputally.web.handler import Handler, ask_for_https
 from cputally.web.messages import Application
+
+log = logging.getLogger(__name__)
 
 BACKLOG = 1024
 
@@ -65,14 +75,18 @@ class Server:
         self._access = access
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
+        self._acceptors: dict[socket.socket, _Acceptor] = {}
 
     def serve(self, listener: socket.socket) -> None:
         """Until `stop_serving` is called on the listener."""
-        threading.Thread(target=self._accept, args=(listener,), name="http", daemon=True).start()
+        acceptor = self._acceptors[listener] = _Acceptor(self, listener)
+        threading.Thread(target=acceptor.run, name="http", daemon=True).start()
 
     def stop_serving(self, listener: socket.socket) -> None:
+        if acceptor := self._acceptors.pop(listener, None):
+            acceptor.stopped = True
         with suppress(OSError):
-            listener.shutdown(socket.SHUT_RDWR)
+            listener.shutdown(socket.SHUT_RDWR)  # wakes the acceptor, and frees the port at once
 
     def drop_local_clients(self) -> None:
         with self._lock:
@@ -80,47 +94,38 @@ class Server:
                 if connection.client.family == socket.AF_UNIX:
                     self._drop(connection)
 
-    def _accept(self, listener: socket.socket) -> None:
-        poller = select.poll()
-        poller.register(listener, select.POLLIN)
-        listener.setblocking(False)
-        with listener:
-            while True:
-                events = poller.poll(self.timeout * 250 if self._connections else None)
-                if events and events[0][1] & select.POLLHUP:
-                    return
-                self._drop_overdue()
-                try:
-                    self._admit(*listener.accept())
-                except (BlockingIOError, ConnectionError):
-                    pass
-                except (OSError, RuntimeError):  # out of descriptors or threads
-                    self._drop_idlest()
-                    time.sleep(0.05)
-
-    def _admit(self, client: socket.socket, address: tuple[str, int] | str) -> None:
-        if len(self._connections) >= self.max_connections and not self._drop_idlest():
+    def admit(self, client: socket.socket, host: str | None) -> Connection:
+        """Raises ConnectionError if there is no room, or the client has gone already."""
+        if len(self._connections) >= self.max_connections and not self.drop_idlest():
             client.close()
-            return
-        peer = self._access.peer(address[0] if isinstance(address, tuple) else None)
+            raise ConnectionRefusedError
+        peer = self._access.peer(host)
         if peer.tls:
             try:
-                # The handshake waits on the client, so it is left to the client's own thread.
                 client = peer.tls.context.wrap_socket(
                     client, server_side=True, do_handshake_on_connect=False
                 )
-            except OSError:  # the client has gone already
+            except OSError as error:
                 client.close()
-                return
+                raise ConnectionAbortedError from error
         connection = Connection(client, peer, time.monotonic())
         with self._lock:
             self._connections.add(connection)
-        threading.Thread(target=self._talk, args=(connection,), name="client", daemon=True).start()
+        return connection
 
-    def _talk(self, connection: Connection) -> None:
+    def release(self, connection: Connection) -> None:
+        with self._lock:
+            self._connections.discard(connection)
+            connection.client.close()
+
+    @property
+    def check_period(self) -> float | None:
+        """How often deadlines are checked. With no connections, nothing wakes up."""
+        return self.timeout / 4 if self._connections else None
+
+    def talk(self, connection: Connection) -> None:
         client, peer = connection.client, connection.peer
         try:
-            client.setblocking(True)
             if client.family != socket.AF_UNIX:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if isinstance(client, ssl.SSLSocket):
@@ -133,20 +138,16 @@ class Server:
                 ask_for_https(client)
         except OSError:
             pass
-        finally:
-            with self._lock:
-                self._connections.discard(connection)
-                client.close()
 
-    def _drop_overdue(self) -> None:
-        """A deadline, and not a socket timeout, which a client could renew byte by byte."""
+    def drop_overdue(self) -> None:
+        """A socket timeout would not do: a client could renew it with every byte."""
         oldest = time.monotonic() - self.timeout
         with self._lock:
             for connection in list(self._connections):
                 if (connection.idle_since or oldest) < oldest:
                     self._drop(connection)
 
-    def _drop_idlest(self) -> bool:
+    def drop_idlest(self) -> bool:
         with self._lock:
             idle = [(c.idle_since, id(c), c) for c in self._connections if c.idle_since]
             if idle:
@@ -158,3 +159,52 @@ class Server:
         with suppress(OSError):
             # SSLSocket's own shutdown would turn TLS off under the client's thread.
             socket.socket.shutdown(connection.client, socket.SHUT_RDWR)
+
+
+class _Acceptor(socketserver.ThreadingMixIn, socketserver.BaseServer):
+    """One listener. To socketserver, a "request" is a whole connection."""
+
+    daemon_threads = True
+
+    def __init__(self, server: Server, listener: socket.socket) -> None:
+        super().__init__(listener.getsockname(), socketserver.BaseRequestHandler)
+        self.socket = listener
+        self.stopped = False
+        self._server = server
+
+    def run(self) -> None:
+        # serve_forever would wake twice a second on an idle node, to see if it should stop.
+        with self.socket:
+            while not self.stopped:
+                self.timeout = self._server.check_period
+                self.handle_request()
+                self._server.drop_overdue()
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def get_request(self) -> tuple[Any, Any]:
+        try:
+            client, address = self.socket.accept()
+        except OSError as error:
+            if not (self.stopped or isinstance(error, ConnectionError)):  # out of descriptors
+                self._make_room()
+            raise
+        host = address[0] if isinstance(address, tuple) else None
+        return self._server.admit(client, host), address
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        self._server.talk(request)
+
+    def shutdown_request(self, request: Any) -> None:
+        self._server.release(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if isinstance(sys.exception(), RuntimeError):  # no thread could be started
+            self._make_room()
+        else:
+            log.exception("internal error in a connection; please report it")
+
+    def _make_room(self) -> None:
+        self._server.drop_idlest()
+        time.sleep(0.05)

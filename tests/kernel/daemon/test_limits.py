@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cputally._fastpath import Probe, Sampler
+from cputally.daemon.sampling.sampler import Pace, Sampler
 from tests.support.cgroups import PBS_JOBS, Cgroup
 from tests.support.wait import wait_for
 
@@ -81,16 +81,16 @@ def test_an_overflowed_event_queue(sandbox, serve):
 
 
 def test_a_sampler_that_cannot_keep_its_rate_counts_overruns_and_rests(sandbox):
-    path = os.fsencode(sandbox.make("job").path)
+    path = sandbox.make("job").path
     sampler = Sampler()
-    sampler.set_pace(0.0001, 1, 10, 0)
-    probes = [Probe(sampler, path, token) for token in range(500)]
+    sampler.set_pace(Pace(0.0001, 1, 10, 0))
+    probes = [sampler.open(path, token) for token in range(500)]
     began, used = time.monotonic(), time.process_time() - time.thread_time()
     sampler.start()
-    wait_for(lambda: sampler.tally()[0] > 200 * len(probes))
+    wait_for(lambda: sampler.stats().samples > 200 * len(probes))
     sampler.stop()
     used = time.process_time() - time.thread_time() - used
-    assert sampler.tally()[2] > 200
+    assert sampler.stats().overruns > 200
     # Resting for half of the time worked leaves two thirds, on however fast a machine.
     assert used < 0.75 * (time.monotonic() - began)
 

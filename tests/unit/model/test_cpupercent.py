@@ -25,7 +25,7 @@ VECTORS = [
 )
 def test_pbs_vectors(ncpus, old, before, after, gap, walltime, new, whole):
     average = MovingAverage(cput=before, walltime=walltime, percent=old)
-    percent = average.poll(Smoothing(), ncpus, after, walltime + gap)
+    percent = average.after_poll(Smoothing(), ncpus, after, walltime + gap).percent
     assert percent == pytest.approx(new, abs=5e-4)
     assert int(percent) == whole
 
@@ -45,10 +45,9 @@ def test_ripple_does_not_ratchet_it_on_pbs_schedule():
     smoothing, average = Smoothing(), MovingAverage()
     for moment in itertools.accumulate(map(smoothing.gap_before, range(100))):
         cput = 2 * int(moment) + 4 * min(moment % 1, 0.5)
-        assert average.poll(smoothing, 2, cput, moment) == pytest.approx(200)
+        average = average.after_poll(smoothing, 2, cput, moment)
+        assert average.percent == pytest.approx(200)
 
 
 def test_it_is_unknown_until_time_has_passed():
-    average = MovingAverage()
-    average.poll(Smoothing(), 2, cput=0, walltime=0)
-    assert average.percent is None
+    assert MovingAverage().after_poll(Smoothing(), 2, cput=0, walltime=0).percent is None

@@ -1,6 +1,8 @@
-"""Measures the whole host now and then, so that a scrape finds it in memory."""
+"""Measures the whole host now and then, so that a scrape finds it in memory.
 
-import time
+The main thread measures, and HTTP threads call `view`. Placing jobs on vnodes is in placement.
+"""
+
 from collections.abc import Sequence
 
 from cputally.daemon.runtime.error_counter import ErrorCounter
@@ -18,9 +20,9 @@ FIRST_WINDOW = 1.0
 
 
 class NodeMeter(Observer):
-    def __init__(self, tracker: Tracker, troubles: ErrorCounter) -> None:
+    def __init__(self, tracker: Tracker, errors: ErrorCounter) -> None:
         self._tracker = tracker
-        self._errors = troubles
+        self._errors = errors
         self._space = FreeSpace()
         self._placer = Placer()
         self._load: Load | None = None
@@ -36,7 +38,7 @@ class NodeMeter(Observer):
 
     def opened(self, live: LiveRun) -> None:
         if live.run.scheduler not in NOT_JOBS:
-            self._carried -= live.reading().cput or 0.0
+            self._carried -= live.probe.reading().cput or 0.0
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         if live and job.scheduler not in NOT_JOBS:
@@ -51,7 +53,7 @@ class NodeMeter(Observer):
             self._load = self._load and Load(self._load.numa)
             self._errors.report("read", f"cannot read {error.filename}: {error.strerror}")
             return
-        now = time.monotonic()
+        now = self._tracker.loop.now()
         cput = self._jobs_cput(now)
         if self._previous:
             then, busy_then, cput_then = self._previous
@@ -62,14 +64,14 @@ class NodeMeter(Observer):
         self._previous = now, busy, cput
 
     def _jobs_cput(self, now: float) -> float:
-        """A sample may be an interval old, so each job's is carried on to now at its usage."""
+        """A sample may be an interval old, so each is extrapolated to now at the job's usage."""
         total, interval = self._carried, self._tracker.config.sampling.interval
         for live in self._tracker.live.values():
             if live.run.scheduler not in NOT_JOBS:
-                reading = live.reading()
+                reading = live.probe.reading()
                 total += reading.cput or 0.0
-                if reading.usage_cpus:
-                    total += reading.usage_cpus * min(now - reading.at, interval)
+                if usage_cpus := reading.figures.get("usage_cpus"):
+                    total += usage_cpus * min(now - reading.at, interval)
         return total
 
     def view(self, jobs: Sequence[Job]) -> NodeView | None:

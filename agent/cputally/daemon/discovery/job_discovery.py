@@ -1,24 +1,34 @@
-"""Turns what discovery sees into runs, and keeps it up when watches or descriptors run out."""
+"""Turns the cgroups that appear and vanish into runs, even when watches or descriptors run out.
+
+It owns the watched tree, the registrar and the probes on steps. The main thread calls it, except
+for `step_probes`. The runs themselves belong to the tracker.
+"""
 
 import errno
 import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from cputally._fastpath import Probe
 from cputally.daemon.discovery.registrar import Registrar
 from cputally.daemon.discovery.tree import CgroupTree, Directory
-from cputally.daemon.exporter.source import StepUsage
 from cputally.daemon.runtime.error_counter import ErrorCounter
-from cputally.daemon.tracking.live import LiveRun
+from cputally.daemon.sampling.sampler import Probe
+from cputally.daemon.tracking.live import FoundJob, LiveRun
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.unattributed_meter import UnattributedMeter
-from cputally.model.reading import Reading
+from cputally.host.cgroup_files import CPU_STAT, PROCS
 from cputally.model.unattributed import UnattributedCpu
 from cputally.util.text import decode
 
 RESCAN_SHARE = 0.02  # of one CPU, at most, while watches are missing
+
+
+class StepProbe(NamedTuple):
+    run_key: str
+    step: str
+    probe: Probe
 
 
 class JobDiscovery:
@@ -26,29 +36,35 @@ class JobDiscovery:
         self,
         root: Path,
         tracker: Tracker,
-        books: UnattributedCpu,
-        troubles: ErrorCounter,
+        unattributed: UnattributedCpu,
+        errors: ErrorCounter,
         descriptors: int,
     ) -> None:
         self.tree = CgroupTree(str(root), tracker.config.discovery.layouts(), self)
-        self.registrar = Registrar(tracker, troubles)
-        self.bookkeeper = UnattributedMeter(tracker, books, self._catch_up)
+        self.registrar = Registrar(tracker, errors)
+        self.unattributed_meter = UnattributedMeter(tracker, unattributed, self._catch_up)
         self.untracked: set[str] = set()
         self._tracker = tracker
-        self._errors = troubles
+        self._errors = errors
         self._descriptors = descriptors
         self._runs: dict[Directory, LiveRun] = {}
-        self._steps: dict[Directory, tuple[LiveRun, Probe]] = {}
+        self._steps: dict[Directory, StepProbe] = {}
         self._unwatched: set[LiveRun] = set()
         self._rescanned_at = self._rescan_took = 0.0
         self._overflows = 0
-        tracker.loop.on_readable(self.tree.inotify.fd, self.tree.drain)
-        tracker.loop.on_readable(self.registrar.inotify.fd, self.registrar.drain)
+        tracker.loop.on_readable(self.tree.watches.fd, self.tree.drain)
+        tracker.loop.on_readable(self.registrar.watches.fd, self._take_registrations)
 
     def start(self) -> None:
         self._rescan_tree()
         self.registrar.start(self._tracker.close_abandoned())
-        self.bookkeeper.balance()
+        self.unattributed_meter.balance()
+
+    def _take_registrations(self) -> None:
+        # A registration must bind to the job that is there now, not to one that has just ended.
+        self.tree.drain()
+        self._tracker.handle_notices()
+        self.registrar.drain()
 
     def reconfigure(self) -> None:
         self.tree.drain()
@@ -58,9 +74,11 @@ class JobDiscovery:
     def tick(self) -> None:
         """Call every second or so."""
         self.tree.drain()
-        if (overflows := self._tracker.sampler.tally()[3]) > self._overflows:
+        if (overflows := self._tracker.sampler.stats().overflows) > self._overflows:
             self._overflows = overflows
-            self.trouble("overflow", "the sampler's inotify queue overflowed; reading every job")
+            self.report_error(
+                "overflow", "the sampler's inotify queue overflowed; reading every job"
+            )
         waited = time.monotonic() - self._rescanned_at
         degraded = self.tree.needs_rescan or self.registrar.needs_rescan or self._unwatched
         if waited >= self._tracker.config.discovery.rescan_interval or (
@@ -68,7 +86,9 @@ class JobDiscovery:
         ):
             began = time.thread_time()
             self._rescan_tree()
-            self._unwatched = {live for live in self._unwatched if not self._tracker.rewatch(live)}
+            for live in self._unwatched:
+                self._tracker.rewatch(live)
+            self._unwatched = {live for live in self._unwatched if not live.fully_watched}
             self._tracker.close_abandoned()
             self.registrar.rescan()
             self._rescan_took = time.thread_time() - began
@@ -85,29 +105,28 @@ class JobDiscovery:
             self._rescan_tree()
         return not self.untracked
 
-    def steps(self) -> list[StepUsage]:
-        usages = []
-        for directory, (live, probe) in self._steps.copy().items():
-            run, step = live.run, decode(os.path.basename(directory.path)).removeprefix("step_")
-            if not live.awaiting and (cput := Reading._make(probe.figures()).cput) is not None:
-                usages.append(StepUsage(run.scheduler, run.jobid, run.number, step, cput))
-        return usages
+    def step_probes(self) -> list[StepProbe]:
+        """For any thread."""
+        return list(self._steps.copy().values())
 
     def appeared(self, directory: Directory, just_made: bool) -> bool:
         if directory.is_job:
             return self._open(directory, just_made)
         if directory.layout is None:
-            if directory.books:
-                self.bookkeeper.add_parent(directory, just_made)
+            if scheduler := directory.exclusive_scheduler:
+                self.unattributed_meter.add_parent(
+                    directory.path, directory.inode, scheduler, just_made
+                )
             return True
         live = self._runs[directory.job]
         if directory.is_payload:
-            self._tracker.add_payload(live, directory.path.removeprefix(f"{live.path}/"))
+            self._tracker.add_payload(live, _within(live, directory))
             self._note_missing_watches(live)
         if directory.depth == 1 and self._tracker.config.exporter.steps and self._has_room():
             with suppress(OSError):
-                probe = Probe(self._tracker.sampler, os.fsencode(directory.path), 0)
-                self._steps[directory] = live, probe
+                step = decode(os.path.basename(directory.path)).removeprefix("step_")
+                probe = self._tracker.sampler.open(directory.path, token=0)
+                self._steps[directory] = StepProbe(live.run.key, step, probe)
         return True
 
     def vanished(self, directory: Directory) -> None:
@@ -116,17 +135,19 @@ class JobDiscovery:
             self._unwatched.discard(live)
             self._tracker.close(live)
         elif directory.layout is None:
-            self.bookkeeper.remove_parent(directory)
+            self.unattributed_meter.remove_parent(directory.inode)
         elif directory.is_payload:
             live = self._runs[directory.job]
-            self._tracker.remove_payload(live, directory.path.removeprefix(f"{live.path}/"))
+            self._tracker.remove_payload(live, _within(live, directory))
         if step := self._steps.pop(directory, None):
-            step[1].close()
+            step.probe.close()
 
     def missed(self, job: Directory) -> None:
-        self._tracker.record_missed(job, self.registrar.adopt)
+        found = _found_job(job)
+        registration = self.registrar.take_for_missed(found.layout.scheduler, found.path_id)
+        self._tracker.record_missed(found, registration)
 
-    def trouble(self, kind: str, message: str) -> None:
+    def report_error(self, kind: str, message: str) -> None:
         self._errors.report(kind, message)
 
     def _has_room(self) -> bool:
@@ -140,34 +161,44 @@ class JobDiscovery:
             cure = f"the open-file limit leaves room for {self._descriptors} jobs; raise it"
             return self._refuse(directory, f"{cure} (ulimit -n, LimitNOFILE=)")
         try:
-            live = self._runs[directory] = self._tracker.open(directory, just_made)
+            live = self._runs[directory] = self._tracker.open(_found_job(directory), just_made)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 return self._refuse(directory, "out of open files; raise the limit (ulimit -n)")
             if error.errno in (errno.ENOENT, errno.ENODEV) and _is_being_removed(directory):
                 raise FileNotFoundError from error
             self.untracked.add(directory.path)
-            self.trouble("read", f"cannot read {directory.path}/cpu.stat: {error.strerror}")
+            self.report_error("read", f"cannot read {directory.path}/{CPU_STAT}: {error.strerror}")
             return False
+        directory.inode = live.run.inode  # the path may have been reused since it was listed
         self._note_missing_watches(live)
         return True
 
     def _refuse(self, directory: Directory, reason: str) -> bool:
         self.untracked.add(directory.path)
-        self.trouble("job_limit", f"some jobs are not followed until others end: {reason}")
+        self.report_error("job_limit", f"some jobs are not followed until others end: {reason}")
         return False
 
     def _note_missing_watches(self, live: LiveRun) -> None:
-        if not all(gate.watched for gate in live.gates.values()):
+        if not live.fully_watched:
             self._unwatched.add(live)
-            self.trouble(
+            self.report_error(
                 "watch",
                 "cannot watch every job's cgroup.events, so some last counters may be missed. "
                 "Check the sysctls fs.inotify.max_user_*",
             )
 
 
+def _found_job(directory: Directory) -> FoundJob:
+    assert directory.layout and directory.parent
+    return FoundJob(directory.path, directory.layout, directory.path_id, directory.parent.inode)
+
+
+def _within(live: LiveRun, inner: Directory) -> str:
+    return inner.path.removeprefix(f"{live.cgroup.path}/")
+
+
 def _is_being_removed(directory: Directory) -> bool:
-    """rmdir takes a cgroup's files first. Outside cgroup2, a file may simply be missing."""
+    """Whether a missing file means that rmdir has begun, as it does on a real cgroup2 mount."""
     parent = os.path.dirname(directory.path)
-    return os.path.exists(f"{parent}/cgroup.procs") or not os.path.exists(directory.path)
+    return os.path.exists(f"{parent}/{PROCS}") or not os.path.exists(directory.path)

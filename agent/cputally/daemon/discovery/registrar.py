@@ -1,14 +1,15 @@
-"""Binds each registration to one run, and to no other."""
+"""Binds each registration to one run, and to no other.
+
+It owns the registrations that wait for a run, and their files in run_dir. The main thread calls it.
+`cputally register` writes the files, through host.registry, and the tracker applies them.
+"""
 
 import logging
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
-from cputally.daemon.discovery.inotify import Inotify
+from cputally.daemon.discovery.directory_watches import DirectoryWatches
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
@@ -17,17 +18,18 @@ from cputally.model.job import Job
 from cputally.model.registration import BIND_WITHIN, Registration
 from cputally.model.run import Run
 from cputally.model.schedulers import pbs_sequence
+from cputally.model.stored import NewerFormat, StoredFormat
 
 log = logging.getLogger(__name__)
 
-_REGISTRATION = TypeAdapter(Registration)
+REGISTRATION_FORMAT = StoredFormat(Registration)
 
 
 class Registrar(Observer):
-    def __init__(self, tracker: Tracker, troubles: ErrorCounter) -> None:
-        self.inotify = Inotify()
+    def __init__(self, tracker: Tracker, errors: ErrorCounter) -> None:
+        self.watches = DirectoryWatches()
         self._tracker = tracker
-        self._errors = troubles
+        self._errors = errors
         self._registry = Registry(tracker.config.run_dir)
         self._watched = False
         self._started = False
@@ -36,16 +38,19 @@ class Registrar(Observer):
         self._runs: dict[str, set[LiveRun]] = {}
         self._indexed_as: dict[int, set[str]] = {}
         self._spent: dict[Path, float] = {}  # files that were used, but could not be moved
-        self._bound = self._read_bound()
+        # By inode: what an earlier agent had bound, until its run is found again.
+        self.inherited = self._read_bound()
 
     def start(self, abandoned: list[Run]) -> None:
-        """Call once every job has been found: only then are several matches known as such."""
+        """Call once every job has been found, so that an ambiguous match is recognised."""
         self._load_all()
         for run in abandoned:
             self._drop_if_meant_for(run)
-        for inode in self._bound:
+        for inode in self.inherited.keys() - {
+            live.run.inode for live in self._tracker.live.values()
+        }:
             self._remove(self._bound_file(inode))
-        self._bound.clear()
+        self.inherited = {}
         self._started = True
         self._bind_all()
 
@@ -58,15 +63,11 @@ class Registrar(Observer):
         return not self._watched
 
     def drain(self) -> None:
-        for event in self.inotify.read():
+        for event in self.watches.read():
             if event.overflowed or not event.name:  # or the directory itself is gone
                 self._watched = False
             elif event.appeared and (found := self._load(self._registry.pending / event.name)):
                 self._bind(pbs_sequence(found.jobid))
-
-    def opened(self, live: LiveRun) -> None:
-        if registration := self._bound.pop(live.run.inode, None):
-            live.run.registration = registration
 
     def changed(self, live: LiveRun) -> None:
         names = {pbs_sequence(live.run.jobid), pbs_sequence(live.path_id)}
@@ -74,7 +75,7 @@ class Registrar(Observer):
         for name in names:
             self._runs.setdefault(name, set()).add(live)
             if self._started and name in self._pending:
-                self._tracker.loop.after(0, self._bind, name)
+                self._tracker.loop.soon(self._bind, name)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         if not live:
@@ -86,18 +87,18 @@ class Registrar(Observer):
         if live.run.registration.jobid:
             self._remove(self._bound_file(live.run.inode))
 
-    def adopt(self, run: Run) -> None:
-        """Gives a run that is already over the registration that waited for it."""
+    def take_for_missed(self, scheduler: str, jobid: str) -> Registration | None:
+        """The registration that waited for a job which came and went before it could be opened."""
         self.drain()
-        if pbs_sequence(run.jobid) in self._runs:  # it may as well be a live run's
-            return
-        for path, registration in list(self._pending.get(pbs_sequence(run.jobid), {}).items()):
-            if (
-                _names(registration, run)
-                and time.monotonic() - registration.written_at < BIND_WITHIN
-            ):
-                run.registration = registration
+        name, taken = pbs_sequence(jobid), None
+        if name in self._runs:  # it may as well be a live run's
+            return None
+        for path, registration in list(self._pending.get(name, {}).items()):
+            is_recent = self._tracker.loop.now() - registration.written_at < BIND_WITHIN
+            if is_recent and _names(registration, scheduler, jobid):
+                taken = registration
                 self._discard(path, registration)
+        return taken
 
     def _bind_all(self) -> None:
         for name in list(self._pending):
@@ -116,11 +117,10 @@ class Registrar(Observer):
                 self._discard(path, registration)
                 self._errors.report(
                     "registration",
-                    f"the registration of job {registration.jobid} has several "
-                    "matches, so it binds "
-                    f"to none: {', '.join(sorted(live.run.cgroup for live in matches))}",
+                    f"the registration of job {registration.jobid} has several matches, so it "
+                    f"binds to none: {', '.join(sorted(live.run.cgroup for live in matches))}",
                 )
-            elif time.monotonic() - registration.written_at > BIND_WITHIN + 30:
+            elif self._tracker.loop.now() - registration.written_at > BIND_WITHIN + 30:
                 self._discard(path, registration)
                 log.info("the registration of job %s expired unused", registration.jobid)
 
@@ -135,16 +135,15 @@ class Registrar(Observer):
             if not path.exists():
                 return
             self._spent[path] = registration.written_at
-        live.run.registration = registration
-        if live.layout.id_from == "environment":
-            self._tracker.rename(live, registration.jobid)
-        self._tracker.update(live)
+        self._tracker.register(live, registration)
 
     def _drop_if_meant_for(self, ended: Run) -> None:
-        """A run ended while the agent was down, so it is unknown which run a file was for."""
+        """Drops registrations that may have been for a run that ended while the agent was down."""
         name = pbs_sequence(ended.jobid)
         for path, registration in list(self._pending.get(name, {}).items()):
-            if _names(registration, ended) and _is_in_time(registration, ended):
+            if _names(registration, ended.scheduler, ended.jobid) and _is_in_time(
+                registration, ended
+            ):
                 self._discard(path, registration)
                 log.warning(
                     "the registration of job %s is dropped: it may be meant for run %d, which "
@@ -160,7 +159,7 @@ class Registrar(Observer):
             self._report(f"cannot make {error.filename}: {error.strerror}; set run_dir")
         self._watched = False
         with suppress(OSError):
-            self.inotify.watch(str(self._registry.pending))
+            self.watches.watch(str(self._registry.pending))
             self._watched = True
         self._pending.clear()
         paths = set(self._registry.pending.glob("*.json"))
@@ -177,13 +176,16 @@ class Registrar(Observer):
 
     def _read(self, path: Path) -> Registration | None:
         try:
-            registration = _REGISTRATION.validate_json(self._registry.read(path))
+            registration, _ = REGISTRATION_FORMAT.load(self._registry.read(path))
         except FileNotFoundError:
             return None
         except OSError as error:
             self._report(f"refused the registration {path}: {error.strerror}")
             return None
-        except ValidationError:
+        except NewerFormat as error:
+            self._report(f"refused the registration {path}: {error}. Restart the agent")
+            return None
+        except ValueError:
             self._report(f"refused the registration {path}: `cputally register` did not write it")
             return None
         if registration.boot_id != self._tracker.machine.boot_id:
@@ -217,8 +219,8 @@ class Registrar(Observer):
         self._errors.report("registration", message)
 
 
-def _names(registration: Registration, run: Run) -> bool:
-    return registration.scheduler in (None, run.scheduler) and registration.jobid == run.jobid
+def _names(registration: Registration, scheduler: str, jobid: str) -> bool:
+    return registration.scheduler in (None, scheduler) and registration.jobid == jobid
 
 
 def _matches(registration: Registration, live: LiveRun) -> bool:
@@ -230,7 +232,7 @@ def _matches(registration: Registration, live: LiveRun) -> bool:
 
 
 def _is_in_time(registration: Registration, run: Run) -> bool:
-    # A cgroup that had emptied is a run on its way out; a requeued job's prolog means the next.
+    # A registration written after a run emptied is from a requeued job's prolog, for its next run.
     emptied = run.clock.emptied
     if run.has_run and not run.end_estimated and emptied and emptied < registration.written_at:
         return False

@@ -1,7 +1,7 @@
 """Follows the part of the cgroup tree that the layouts can match.
 
 It goes below a job only along the path to its payloads, so nothing that a job makes inside its
-own subtree is ever seen.
+own subtree is ever seen. The main thread calls it, and job_discovery turns what it sees into runs.
 """
 
 import os
@@ -11,11 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cputally.daemon.discovery.inotify import Inotify
+from cputally.daemon.discovery.directory_watches import DirectoryWatches
+from cputally.daemon.runtime.loop import STALLED_AFTER
 from cputally.model.schedulers import Layout
 from cputally.util.text import decode
-
-STALLED_AFTER = 2.5
 
 
 @dataclass(slots=True, eq=False)
@@ -47,7 +46,7 @@ class Directory:
         return self.parent.job if self.parent and not self.is_job else self
 
     @property
-    def books(self) -> str | None:
+    def exclusive_scheduler(self) -> str | None:
         """The scheduler whose jobs, and nothing else, this directory holds."""
         for layout in self.candidates:
             if layout.parent_is_exclusive and self.depth == len(layout.path) - 1 > 0:
@@ -67,12 +66,12 @@ class Listener(Protocol):
     def missed(self, job: Directory) -> None:
         """A job came and went before it could be opened."""
 
-    def trouble(self, kind: str, message: str) -> None: ...
+    def report_error(self, kind: str, message: str) -> None: ...
 
 
 class CgroupTree:
     def __init__(self, root: str, layouts: Sequence[Layout], listener: Listener) -> None:
-        self.inotify = Inotify()
+        self.watches = DirectoryWatches()
         self.root = Directory(root, 0, 0, None, layouts)
         self._listener = listener
         self._by_watch: dict[int, Directory] = {}
@@ -85,17 +84,17 @@ class CgroupTree:
         return self.incomplete or self._events_lost
 
     def drain(self) -> None:
-        """Call every second at least: events carry no time, so this is what dates them."""
+        """Call at least every second. Events carry no time, so they are dated by this call."""
         began = time.monotonic()
-        for event in self.inotify.read():
+        for event in self.watches.read():
             if event.overflowed:
                 self._events_lost = True
-                self._listener.trouble("overflow", "the inotify queue overflowed; rescanning")
+                self._listener.report_error("overflow", "the inotify queue overflowed; rescanning")
             elif event.is_directory and (parent := self._by_watch.get(event.watch)):
                 punctual = time.monotonic() - self._drained_at < STALLED_AFTER
                 known = parent.children.get(event.name)
                 self._reconcile(parent, event.name, event.appeared, punctual)
-                # The removal was not this job's, so another had its name before it.
+                # A removal that left this job in place was of an earlier job with the same name.
                 outlived = known and not event.appeared and parent.children.get(event.name) is known
                 if known and outlived and known.is_job:
                     self._listener.missed(known)
@@ -119,7 +118,7 @@ class CgroupTree:
                 self._renew_candidates(child)
 
     def _reconcile(self, parent: Directory, name: str, created: bool, punctual: bool) -> None:
-        """Events may be stale, so each is only a reason to look."""
+        """Compares one entry with the file system, since its event may be out of date."""
         known = parent.children.get(name)
         child = known or _classify(parent, name)
         if child is None:
@@ -135,7 +134,7 @@ class CgroupTree:
             self._cannot("read", child, error)
 
     def _ensure(self, parent: Directory, name: str, inode: int, just_made: bool) -> bool:
-        """Whether the directory was being followed already."""
+        """Follows the directory if a layout wants it. Returns whether it was followed already."""
         if known := parent.children.get(name):
             if known.inode == inode:
                 return True
@@ -174,7 +173,7 @@ class CgroupTree:
         if directory.watch is not None:
             return
         try:
-            directory.watch = self.inotify.watch(directory.path)
+            directory.watch = self.watches.watch(directory.path)
             self._by_watch[directory.watch] = directory
         except FileNotFoundError:
             pass
@@ -186,7 +185,7 @@ class CgroupTree:
         message = f"cannot {verb} {directory.path}: {error.strerror}"
         if verb == "watch":
             message += "; rescanning instead. Check the sysctls fs.inotify.max_user_*"
-        self._listener.trouble(verb, message)
+        self._listener.report_error(verb, message)
 
     def _remove(self, parent: Directory, name: str) -> None:
         directory = parent.children.pop(name)
@@ -194,7 +193,7 @@ class CgroupTree:
             self._remove(directory, inner)
         if directory.watch is not None and self._by_watch.get(directory.watch) is directory:
             del self._by_watch[directory.watch]
-            self.inotify.unwatch(directory.watch)
+            self.watches.unwatch(directory.watch)
         self._listener.vanished(directory)
 
 

@@ -1,1 +1,1 @@
-"""Holds jobs to their limits: decides, acts, and tells their owners."""
+"""Holds jobs to their requests. `enforcer` decides, `executor` acts, and `service` joins them."""

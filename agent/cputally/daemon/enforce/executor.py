@@ -1,190 +1,218 @@
-"""Caps and kills over their whole life: saved, done, followed up, and undone."""
+"""Caps and kills jobs. It owns each run's cap and kill, and saves every intent before it acts.
+
+The main thread calls it, through enforce.service, which also sets its timers. Whether to act is
+decided in enforce.enforcer. It never changes a run: the service tells the tracker what was done.
+"""
 
 import logging
 import os
-import signal
-import threading
-import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from cputally.daemon.enforce import actions
-from cputally.daemon.enforce.journal import ActionJournal, Intent, Kill
+from cputally.daemon.enforce.decisions import Kill, KillState
+from cputally.daemon.enforce.journal import ActionJournal, Intent, SavedKill
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.live import Cap, LiveRun
-from cputally.daemon.tracking.tracker import Tracker
+from cputally.host.cgroup import Cgroup, Quota
 from cputally.model.job import Verdict
+from cputally.model.stored import UnknownFields
 
 log = logging.getLogger(__name__)
 
-KILL_AGAIN_AFTER = 1.0
+TRY_AGAIN_AFTER = 1.0
 
 
 class Impossible(Exception):
     """Why an action cannot be taken."""
 
 
+@dataclass(slots=True)
+class Actions:
+    """What is in force on one run."""
+
+    cap: Cap | None = None
+    kill: Kill | None = None
+    unknown_fields: UnknownFields = ()  # of the intent that it was resumed from
+
+
 class ActionExecutor:
-    def __init__(self, tracker: Tracker, intents: ActionJournal, troubles: ErrorCounter) -> None:
-        self.kills: dict[int, Kill] = {}  # by token
-        self.pardons: dict[int, threading.Event] = {}  # likewise; for the verdict command's thread
-        self._tracker = tracker
-        self._intents = intents
-        self._errors = troubles
-        self._inherited = intents.load(tracker.machine.boot_id)
+    def __init__(
+        self, journal: ActionJournal, boot_id: str, now: Callable[[], float], errors: ErrorCounter
+    ) -> None:
+        self._journal = journal
+        self._now = now
+        self._errors = errors
+        self._actions: dict[LiveRun, Actions] = {}
+        self._inherited = journal.load(boot_id)  # by inode
+
+    def cap_of(self, live: LiveRun) -> Cap | None:
+        return self._actions[live].cap if live in self._actions else None
+
+    def kill_of(self, live: LiveRun) -> Kill | None:
+        return self._actions[live].kill if live in self._actions else None
+
+    def forget(self, live: LiveRun) -> None:
+        """The cgroup is gone, and its cap with it."""
+        if live in self._actions:
+            self._actions[live] = Actions()
+            self._try_to_save(live)
+            del self._actions[live]
+
+    # After a crash
+
+    def inherited_caps(self) -> dict[int, Cap]:
+        return {inode: intent.cap for inode, intent in self._inherited.items() if intent.cap}
 
     def resume(self, live: LiveRun) -> None:
-        """Resumes what a crashed agent had begun on this run."""
+        """Goes on with what an earlier agent had begun on this run."""
         if not (intent := self._inherited.pop(live.run.inode, None)):
             return
-        if intent.cap and live.probe.limits()[2] == intent.cap.written:
-            live.cap = intent.cap
-        kill = intent.kill
-        # A verdict that the crash kept out of the record is reached again, or not acted on.
-        if kill and (kill.sigterm_sent or live.run.has_violation(kill.rule, "kill")):
-            log.info("%s: taking up its kill for %s", live.label, kill.rule)
-            # This agent hears nothing of the verdict command that SIGTERM was waiting for.
-            self._follow_up(live, kill if kill.sigterm_sent else kill.model_copy(update={"due": 0}))
+        actions = self._actions[live] = Actions(live.cap, None, intent.unknown)
+        saved = intent.kill
+        # No signal is sent for a verdict that the crash kept out of the record. If the job is
+        # still over its limit, it gets a new verdict.
+        if saved and (saved.sigterm_sent or live.run.has_violation(saved.rule, "kill")):
+            log.info("%s: taking up its kill for %s", live.label, saved.rule)
+            if saved.sigterm_sent:
+                actions.kill = Kill(KillState.AWAITING_SIGKILL, saved.rule, saved.limit, saved.due)
+            else:  # this agent would never hear that the verdict command has ended
+                actions.kill = Kill(KillState.AWAITING_SIGTERM, saved.rule, saved.limit, due=0)
         self._try_to_save(live)
 
-    def lift_orphans(self) -> None:
-        """Caps of a crashed agent on cgroups that this one does not follow."""
+    def remove_orphaned_throttles(self, cgroup_at: Callable[[str, int], Cgroup]) -> None:
+        """Removes an earlier agent's caps from the cgroups that this one does not follow."""
         for intent in self._inherited.values():
-            with suppress(OSError), actions.opened(intent.path, intent.inode) as job:
-                if intent.cap and actions.lift(job, intent.cap):
+            with suppress(OSError):
+                if intent.cap and _restore_quota(cgroup_at(intent.path, intent.inode), intent.cap):
                     log.info("lifted the cap on %s", intent.path)
-            self._intents.save(intent.model_copy(update={"cap": None, "kill": None}))
+            self._journal.save(replace(intent, cap=None, kill=None))
         self._inherited.clear()
 
-    def cap(self, live: LiveRun, threads: float) -> str:
+    # Caps
+
+    def throttle(self, live: LiveRun, quota: Quota) -> str:
         """Returns what was done, or raises Impossible."""
-        quota = actions.quota_for(threads)
         try:
-            with actions.opened(live.path, live.run.inode) as job:
-                try:
-                    previous = actions.read_quota(job)
-                except FileNotFoundError:
-                    raise Impossible("the cpu controller is not enabled for this cgroup") from None
-                if actions.is_at_least_as_tight(previous, quota):
-                    return "its cpu.max is already at least as tight"
-                live.cap = Cap(quota, previous)
-                self._save(live)
-                actions.write_quota(job, quota)
+            previous = live.cgroup.read_quota()
         except OSError as error:
-            live.cap = None
+            if isinstance(error, FileNotFoundError) and live.cgroup.exists():
+                raise Impossible("the cpu controller is not enabled for this cgroup") from None
+            raise Impossible(_reason(error)) from error
+        if previous and previous.is_at_least_as_tight_as(quota):
+            return "its cpu.max is already at least as tight"
+        actions = self._actions.setdefault(live, Actions())
+        if actions.cap:  # its `previous` must not be lost
+            raise Impossible("its earlier cap could not be lifted")
+        actions.cap = Cap(quota, previous)
+        try:
+            self._save(live)
+            live.cgroup.write_quota(quota)
+        except OSError as error:
+            actions.cap = None
             self._try_to_save(live)
             raise Impossible(_reason(error)) from error
-        live.read_now(slow_files=True)
-        return f"cpu.max is now {quota[0]} {quota[1]}"
+        return f"cpu.max is now {quota.quota} {quota.period}"
 
-    def lift(self, live: LiveRun) -> None:
-        if not live.cap:
+    def remove_throttle(self, live: LiveRun) -> None:
+        if not (cap := self.cap_of(live)):
             return
         try:
-            with actions.opened(live.path, live.run.inode) as job:
-                if actions.lift(job, live.cap):
-                    log.info("%s: lifted the cap", live.label)
-                else:
-                    log.info("%s: somebody else has replaced its cap", live.label)
+            if _restore_quota(live.cgroup, cap):
+                log.info("%s: lifted the cap", live.label)
+            else:
+                log.info("%s: somebody else has replaced its cap", live.label)
         except FileNotFoundError:
             pass
         except OSError as error:
-            self._errors.report(
-                "enforcement", f"{live.label}: cannot lift its cap: {_reason(error)}"
-            )
+            self._report(live, f"cannot lift its cap: {_reason(error)}")
             return
-        live.read_now(slow_files=True)
-        live.cap = None
+        self._actions[live].cap = None
         self._try_to_save(live)
 
-    def kill(self, live: LiveRun, verdict: Verdict, notice: float) -> str:
-        """Returns what was done, or raises Impossible. `send_sigterm_now` cuts the notice short."""
+    # Kills
+
+    def note_warned_kill(self, live: LiveRun, verdict: Verdict) -> None:
+        kill = Kill(KillState.WARNED, verdict.rule, verdict.limit)
+        self._actions.setdefault(live, Actions()).kill = kill
+
+    def start_kill(self, live: LiveRun, verdict: Verdict, notice: float, kill_delay: float) -> str:
+        """Returns what was done, or raises Impossible. SIGTERM waits for `notice` seconds."""
         if not live.payloads:
             raise Impossible("no process is in the job's payload, and nothing else is signalled")
-        due = time.monotonic() + notice
-        kill = Kill(rule=verdict.rule, limit=verdict.limit, due=due, sigterm_sent=False)
-        self.kills[live.token], self.pardons[live.token] = kill, threading.Event()
+        kill = Kill(KillState.AWAITING_SIGTERM, verdict.rule, verdict.limit, self._now() + notice)
+        self._actions.setdefault(live, Actions()).kill = kill
         try:
             self._save(live)
-            if notice:
-                self._follow_up(live, kill)
-            else:
-                self._terminate(live, kill)
+            if not notice:
+                self._send_sigterm(live, kill, kill_delay)
         except OSError as error:
-            self.call_off_kill(live)
+            self.end_kill(live)
             raise Impossible(_reason(error)) from error
         first = "SIGTERM follows the verdict command" if notice else "sent SIGTERM"
-        return f"{first}; SIGKILL follows in {self._tracker.config.enforce.kill_delay:g} s"
+        return f"{first}; SIGKILL follows in {kill_delay:g} s"
 
-    def send_sigterm_now(self, token: int, kill: Kill | None) -> None:
-        if kill and not kill.sigterm_sent:
-            self._finish(token, kill)
+    def advance_kill(self, live: LiveRun, kill_delay: float) -> None:
+        """Takes the kill's next step, which is due."""
+        kill = self.kill_of(live)
+        if not kill or kill.state is KillState.WARNED:
+            return
+        if not live.payloads:
+            self.end_kill(live)
+            return
+        self._actions[live].kill = replace(kill, due=self._now() + TRY_AGAIN_AFTER)
+        try:
+            if kill.state is KillState.AWAITING_SIGKILL:
+                live.cgroup.kill(live.payloads)
+            elif live.run.clock.frozen is None:  # a suspended job could not handle SIGTERM
+                self._send_sigterm(live, kill, kill_delay)
+        except FileNotFoundError:  # discovery is about to close the run
+            pass
+        except OSError as error:
+            self._report(live, f"cannot kill it: {_reason(error)}")
 
-    def pardon(self, live: LiveRun) -> None:
-        if pardoned := self.pardons.get(live.token):
-            pardoned.set()
-        self.call_off_kill(live)
-
-    def call_off_kill(self, live: LiveRun) -> None:
-        self.pardons.pop(live.token, None)
-        if self.kills.pop(live.token, None):
+    def end_kill(self, live: LiveRun) -> None:
+        if self.kill_of(live):
+            self._actions[live].kill = None
             self._try_to_save(live)
 
-    def release(self, live: LiveRun) -> None:
-        """The cgroup is gone, and its cap with it."""
-        self.pardons.pop(live.token, None)
-        if self.kills.pop(live.token, None) or live.cap:
-            live.cap = None
-            self._save(live)
-
-    def _follow_up(self, live: LiveRun, kill: Kill) -> None:
-        self.kills[live.token] = kill
-        self._tracker.loop.after(
-            max(kill.due - time.monotonic(), 0), self._finish, live.token, kill
+    def _send_sigterm(self, live: LiveRun, kill: Kill, kill_delay: float) -> None:
+        live.cgroup.terminate(live.payloads)
+        self._actions[live].kill = replace(
+            kill, state=KillState.AWAITING_SIGKILL, due=self._now() + kill_delay
         )
-
-    def _terminate(self, live: LiveRun, kill: Kill) -> None:
-        with actions.opened(live.path, live.run.inode) as job:
-            actions.send_signal(job, live.payloads, signal.SIGTERM)
-        due = time.monotonic() + self._tracker.config.enforce.kill_delay
-        self._follow_up(live, kill.model_copy(update={"due": due, "sigterm_sent": True}))
-        # After the verdict is shown. At worst, the next agent sends SIGTERM again.
-        self._tracker.loop.after(0, self._try_to_save, live)
+        self._try_to_save(live)  # if this fails, the next agent only sends SIGTERM again
 
     def _try_to_save(self, live: LiveRun) -> None:
         with suppress(OSError):
             self._save(live)
 
-    def _finish(self, token: int, kill: Kill) -> None:
-        live = self._tracker.live.get(token)
-        if not live or self.kills.get(token) is not kill:
-            return
-        if not live.payloads:
-            self.call_off_kill(live)
-            self._tracker.announce(live)
-            return
-        try:
-            if kill.sigterm_sent:
-                with actions.opened(live.path, live.run.inode) as job:
-                    actions.kill(job, live.payloads)
-            elif live.run.clock.frozen is None:  # a suspended job could not handle SIGTERM
-                self._terminate(live, kill)
-                return
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            self._errors.report("enforcement", f"{live.label}: cannot kill it: {_reason(error)}")
-        self._tracker.loop.after(KILL_AGAIN_AFTER, self._finish, token, kill)
-
     def _save(self, live: LiveRun) -> None:
-        self._intents.save(
+        actions, saved = self._actions[live], None
+        if (kill := actions.kill) and kill.state is not KillState.WARNED:
+            sigterm_sent = kill.state is KillState.AWAITING_SIGKILL
+            saved = SavedKill(kill.rule, kill.limit, kill.due, sigterm_sent)
+        self._journal.save(
             Intent(
                 boot_id=live.run.boot_id,
                 inode=live.run.inode,
-                path_hex=os.fsencode(live.path).hex(),
-                cap=live.cap,
-                kill=self.kills.get(live.token),
+                path_hex=os.fsencode(live.cgroup.path).hex(),
+                cap=actions.cap,
+                kill=saved,
+                unknown=actions.unknown_fields,
             )
         )
+
+    def _report(self, live: LiveRun, message: str) -> None:
+        self._errors.report("enforcement", f"{live.label}: {message}")
+
+
+def _restore_quota(cgroup: Cgroup, cap: Cap) -> bool:
+    """Returns False, and changes nothing, if somebody else has set cpu.max since the cap."""
+    if cgroup.read_quota() != cap.written:
+        return False
+    cgroup.write_quota(cap.previous)
+    return True
 
 
 def _reason(error: OSError) -> str:

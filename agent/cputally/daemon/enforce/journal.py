@@ -1,37 +1,46 @@
-"""What the agent is about to do to a job, saved first so that a crash forgets nothing."""
+"""Saves what the agent is about to do to a job, so that a crash loses none of it."""
 
+import errno
 import logging
 import os
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, ValidationError
+from pydantic import Field
 
 from cputally.daemon.tracking.live import Cap
 from cputally.model.job import Rule
+from cputally.model.stored import NewerFormat, StoredFormat, UnknownFields
 from cputally.util.files import write_atomically
 
 log = logging.getLogger(__name__)
 
 
-class Kill(BaseModel):
+@dataclass(frozen=True)
+class SavedKill:
     rule: Rule
     limit: float
     due: float  # when the next signal follows, on the monotonic clock
     sigterm_sent: bool = True
 
 
-class Intent(BaseModel):
-    format: int = 1
+@dataclass(frozen=True)
+class Intent:
     boot_id: str
     inode: int
     path_hex: str  # a path need not be text
     cap: Cap | None = None
-    kill: Kill | None = None
+    kill: SavedKill | None = None
+    unknown: Annotated[UnknownFields, Field(exclude=True)] = ()
 
     @property
     def path(self) -> str:
         return os.fsdecode(bytes.fromhex(self.path_hex))
+
+
+_FORMAT = StoredFormat(Intent)
 
 
 class ActionJournal:
@@ -39,18 +48,21 @@ class ActionJournal:
 
     def __init__(self, directory: Path | None) -> None:
         self._directory = directory
+        self._too_new: set[Path] = set()
 
     def load(self, boot_id: str) -> dict[int, Intent]:
         intents = {}
         for path in self._directory.glob("*.json") if self._directory else ():
             try:
-                intent = Intent.model_validate_json(path.read_bytes())
+                intent, unknown = _FORMAT.load(path.read_bytes())
                 if intent.boot_id == boot_id:
-                    intents[intent.inode] = intent
+                    intents[intent.inode] = replace(intent, unknown=unknown)
                 else:
                     path.unlink()
-            except (OSError, ValidationError) as error:
+            except (OSError, ValueError) as error:
                 log.warning("cannot take up %s, so a cap may be left in place: %s", path, error)
+                if isinstance(error, NewerFormat):
+                    self._too_new.add(path)
         return intents
 
     def save(self, intent: Intent) -> None:
@@ -58,9 +70,11 @@ class ActionJournal:
         if not self._directory:
             return
         path = self._directory / f"{intent.inode}.json"
+        if path in self._too_new and path.exists():
+            raise FileExistsError(errno.EEXIST, "a newer cputally wrote it", str(path))
         if intent.cap or intent.kill:
             self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(path, intent.model_dump_json().encode())
+            write_atomically(path, _FORMAT.dump(intent, intent.unknown))
         else:
             with suppress(OSError):
                 path.unlink()

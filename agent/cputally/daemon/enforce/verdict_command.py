@@ -1,4 +1,4 @@
-"""ActionExecutor each verdict to the site's command, off the main thread."""
+"""Runs the site's verdict command for each verdict, one at a time, on a thread of its own."""
 
 import json
 import os
@@ -9,52 +9,54 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cputally.config.enforce import Enforce
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.model.job import Job, Violation
 
 MAX_WAITING = 1024
-LOOK_FOR_A_PARDON_EVERY = 0.02
+CHECK_FOR_CANCEL_EVERY = 0.02
 
 
-class PendingCommand(NamedTuple):
+@dataclass(eq=False)
+class PendingCommand:
     command: Sequence[str]
     timeout: float
     verdict: bytes
-    when_done: Callable[[], None]
-    pardoned: threading.Event
+    when_done: Callable[["PendingCommand"], None]
+    cancelled: bool = False
+
+    def cancel(self) -> None:
+        """Kills the command if it runs, and otherwise keeps it from starting."""
+        self.cancelled = True
 
 
 class VerdictCommands:
-    def __init__(self, troubles: ErrorCounter) -> None:
-        self._errors = troubles
+    def __init__(self, errors: ErrorCounter) -> None:
+        self._errors = errors
         self._waiting: queue.Queue[PendingCommand] = queue.Queue(MAX_WAITING)
         self._thread = threading.Thread(target=self._work, name="verdicts", daemon=True)
 
     def send(
         self,
-        policy: Enforce,
+        enforce: Enforce,
         job: Job,
         violation: Violation,
-        when_done: Callable[[], None],
-        pardoned: threading.Event | None,
-    ) -> None:
-        """`when_done` is called on another thread. A pardon ends the command, which may act too."""
-        if not (command := policy.verdict_command):
-            return
+        when_done: Callable[[PendingCommand], None],
+    ) -> PendingCommand:
+        """`when_done` is called on the other thread."""
+        command = enforce.verdict_command
         fields = job.model_dump(mode="json") | violation.model_dump(mode="json")
         verdict = json.dumps(fields).encode() + b"\n"
-        errand = PendingCommand(
-            command, policy.verdict_timeout, verdict, when_done, pardoned or threading.Event()
-        )
+        pending = PendingCommand(command, enforce.verdict_timeout, verdict, when_done)
         try:
-            self._waiting.put_nowait(errand)
+            self._waiting.put_nowait(pending)
         except queue.Full:
             self._report(command, f"is {MAX_WAITING} verdicts behind; it misses job {job.jobid}'s")
         if not self._thread.is_alive():
             self._thread.start()
+        return pending
 
     def finish(self, timeout: float) -> None:
         with self._waiting.all_tasks_done:
@@ -64,35 +66,37 @@ class VerdictCommands:
 
     def _work(self) -> None:
         while True:
-            errand = self._waiting.get()
+            pending = self._waiting.get()
             try:
-                if not errand.pardoned.is_set():
-                    self._run(errand)
+                if not pending.cancelled:
+                    self._run(pending)
             except (OSError, ValueError) as error:
-                self._report(errand.command, f"cannot be run: {error}")
-            errand.when_done()
+                self._report(pending.command, f"cannot be run: {error}")
+            except Exception as error:
+                self._errors.report_bug("the verdict command's thread", error)
+            pending.when_done(pending)
             self._waiting.task_done()
 
-    def _run(self, errand: PendingCommand) -> None:
-        command, deadline = errand.command, time.monotonic() + errand.timeout
+    def _run(self, pending: PendingCommand) -> None:
+        command, deadline = pending.command, time.monotonic() + pending.timeout
         # A file, so that writing never waits for the command to read.
         with open(os.memfd_create("verdict"), "w+b") as verdict:
-            verdict.write(errand.verdict)
+            verdict.write(pending.verdict)
             verdict.seek(0)
             process = subprocess.Popen(
                 command, stdin=verdict, stdout=subprocess.DEVNULL, start_new_session=True
             )
         with process:
             while process.returncode is None:
-                if errand.pardoned.is_set() or time.monotonic() > deadline:
+                if pending.cancelled or time.monotonic() > deadline:
                     os.killpg(process.pid, signal.SIGKILL)
-                    if not errand.pardoned.is_set():
+                    if not pending.cancelled:
                         self._report(
-                            command, f"was killed at its time limit of {errand.timeout:g} s"
+                            command, f"was killed at its time limit of {pending.timeout:g} s"
                         )
                     return
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(LOOK_FOR_A_PARDON_EVERY)
+                    process.wait(CHECK_FOR_CANCEL_EVERY)
         if process.returncode:
             self._report(command, f"failed with status {process.returncode}")
 

@@ -7,7 +7,8 @@ from prometheus_client import Metric
 from cputally import __version__
 from cputally.config.schema import Config
 from cputally.daemon.exporter.family import family, single
-from cputally.daemon.exporter.source import LedgerStatus, Status
+from cputally.daemon.exporter.source import Status
+from cputally.daemon.recorder.ledger_service import LedgerStatus
 
 
 def agent_metrics(status: Status, config: Config) -> Iterator[Metric]:

@@ -1,10 +1,15 @@
-"""Gathers every metric family, and renders a scrape."""
+"""Gathers every metric family, and renders a scrape.
 
+HTTP threads call it. It reads only what the agent has in memory, through exporter.source. Each
+source of series is a function in a file beside this one.
+"""
+
+import functools
 import gzip
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from prometheus_client import Metric, ProcessCollector
@@ -13,34 +18,60 @@ from prometheus_client.registry import Collector
 
 from cputally.daemon.exporter.agent_metrics import agent_metrics
 from cputally.daemon.exporter.cluster_metrics import cluster_metrics
+from cputally.daemon.exporter.family import family
 from cputally.daemon.exporter.job_metrics import job_metrics, step_metrics
 from cputally.daemon.exporter.jobstats import jobstats_metrics
 from cputally.daemon.exporter.node_metrics import node_metrics
 from cputally.daemon.exporter.source import Source
 from cputally.host import heap
+from cputally.util.errors import CputallyError
 
 GZIP_LEVEL = 1  # level 9 costs ten times as much, for a sixth fewer bytes
 
 
 class AgentCollector(Collector):
+    """A source of series that fails costs only its own, and is reported as failed."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._process = ProcessCollector(registry=None)
 
     def collect(self) -> Iterator[Metric]:
-        config = self._source.config
-        yield from agent_metrics(self._source.status(), config)
-        with suppress(OSError):  # out of descriptors
-            yield from self._process.collect()
-        jobs = self._source.jobs()
-        if node := self._source.node(jobs):
-            yield from node_metrics(node)
-        yield from job_metrics(jobs)
-        yield from cluster_metrics(jobs)
+        succeeded = {}
+        for name, read in self._sources().items():
+            families = self._families(name, read)
+            succeeded[name] = families is not None
+            yield from families or ()
+        yield family(
+            "cputally_scrape_source_success",
+            "0 if this source of series failed in this scrape.",
+            (({"source": name}, int(worked)) for name, worked in succeeded.items()),
+        )
+
+    def _sources(self) -> dict[str, Callable[[], Iterable[Metric]]]:
+        agent, config = self._source, self._source.config
+        jobs = functools.cache(agent.jobs)
+        sources: dict[str, Callable[[], Iterable[Metric]]] = {
+            "agent": lambda: agent_metrics(agent.status(), config),
+            "process": self._process.collect,
+            "node": lambda: node_metrics(agent.node(jobs())),
+            "jobs": lambda: chain(job_metrics(jobs()), cluster_metrics(jobs())),
+        }
         if config.exporter.compat == "jobstats":
-            yield from jobstats_metrics(jobs)
+            sources["jobstats"] = lambda: jobstats_metrics(jobs())
         if config.exporter.steps:
-            yield from step_metrics(self._source.steps())
+            sources["steps"] = lambda: step_metrics(agent.steps())
+        return sources
+
+    def _families(self, name: str, read: Callable[[], Iterable[Metric]]) -> list[Metric] | None:
+        """All of a source's series, or none: a part of them would look like jobs that ended."""
+        try:
+            return list(read())
+        except (OSError, CputallyError) as error:
+            self._source.errors.report("read", f"a scrape lacks its {name} series: {error}")
+        except Exception as error:
+            self._source.errors.report_bug(f"the {name} series", error)
+        return None
 
 
 class Scrape(NamedTuple):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from http import HTTPStatus
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import ValidationError
@@ -13,20 +14,30 @@ from cputally.daemon.exporter.collector import GZIP_LEVEL, Scraper
 from cputally.daemon.exporter.source import Source
 from cputally.host import heap
 from cputally.model.job import JOB_LIST
-from cputally.model.records import RecordQuery
-from cputally.util.errors import CputallyError
+from cputally.model.records import FinishedQuery, RecordQuery
+from cputally.util.errors import CputallyError, UsageError
 from cputally.web.messages import JSON, TEXT, Request, Response, error_response
 
 SMALLEST_COMPRESSED = 1024
+
+Query = TypeVar("Query", bound=RecordQuery)
 
 
 def _json(body: bytes | str) -> Response:
     return Response(HTTPStatus.OK, JSON, body.encode() if isinstance(body, str) else body)
 
 
-def _verdict(problem: str | None, otherwise: str) -> Response:
+def _health(problem: str | None, otherwise: str) -> Response:
     status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK
     return Response(status, TEXT, f"{problem or otherwise}\n".encode())
+
+
+def _parse_query(kind: type[Query], request: Request) -> Query:
+    try:
+        return kind.model_validate(dict(parse_qsl(request.query)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{problem['loc'][0]}: {problem['msg']}") from error
 
 
 class Routes:
@@ -41,6 +52,8 @@ class Routes:
             "/api/v1/jobs": self._jobs,
             "/api/v1/node": self._node,
             "/api/v1/records": self._records,
+            "/api/v1/finished": self._finished,
+            "/api/v1/runs": self._runs,
             "/api/v1/profile": self._profile,
         }
 
@@ -51,6 +64,8 @@ class Routes:
             )
         try:
             response = route(request)
+        except UsageError as error:
+            return error_response(HTTPStatus.BAD_REQUEST, str(error))
         except CputallyError as error:
             return error_response(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         if (
@@ -69,11 +84,11 @@ class Routes:
         return Response(HTTPStatus.OK, content_type, body, request.takes_gzip)
 
     def _healthy(self, request: Request) -> Response:
-        return _verdict(self._source.status().stalled, "healthy")
+        return _health(self._source.status().stalled, "healthy")
 
     def _ready(self, request: Request) -> Response:
         status = self._source.status()
-        return _verdict(status.stalled if status.ready else "still finding jobs", "ready")
+        return _health(status.stalled if status.ready else "still finding jobs", "ready")
 
     def _jobs(self, request: Request) -> Response:
         body = JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True)
@@ -81,21 +96,28 @@ class Routes:
         return _json(body)
 
     def _node(self, request: Request) -> Response:
-        if not (node := self._source.node(self._source.jobs())):
-            raise CputallyError("the node's CPUs and memory cannot be read; see the agent's log")
+        node = self._source.node(self._source.jobs())
         return _json(json.dumps(asdict(node), separators=(",", ":")))
 
     def _records(self, request: Request) -> Response:
-        try:
-            query = RecordQuery.model_validate(dict(parse_qsl(request.query)))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            return error_response(HTTPStatus.BAD_REQUEST, f"{problem['loc'][0]}: {problem['msg']}")
-        return _json(self._source.records(query).model_dump_json(ensure_ascii=True))
+        query = _parse_query(RecordQuery, request)
+        page = self._source.read_ledger(lambda ledger: ledger.page(query))
+        return _json(page.model_dump_json(ensure_ascii=True))
+
+    def _finished(self, request: Request) -> Response:
+        query = _parse_query(FinishedQuery, request)
+        page = self._source.read_ledger(lambda ledger: ledger.finished_page(query))
+        return _json(page.model_dump_json(ensure_ascii=True))
+
+    def _runs(self, request: Request) -> Response:
+        if not (jobid := dict(parse_qsl(request.query)).get("jobid")):
+            raise UsageError("jobid: give the id of a job")
+        runs = self._source.read_ledger(lambda ledger: ledger.runs_of(jobid))
+        return _json(JOB_LIST.dump_json(runs, ensure_ascii=True))
 
     def _profile(self, request: Request) -> Response:
         if not (key := dict(parse_qsl(request.query)).get("key")):
-            return error_response(HTTPStatus.BAD_REQUEST, "key: give the key of a job or a record")
-        if not (trace := self._source.trace(key)):
+            raise UsageError("key: give the key of a job or a record")
+        if not (trace := self._source.read_ledger(lambda ledger: ledger.trace(key))):
             return error_response(HTTPStatus.NOT_FOUND, "the ledger has no profile with that key")
         return _json(trace.model_dump_json())

@@ -1,14 +1,17 @@
 """What the exporter needs of the agent. Every method is called from HTTP threads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from cputally.config.schema import Config
+from cputally.daemon.recorder.ledger_service import LedgerStatus
+from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.model.job import Action, Job, Rule
-from cputally.model.profile import Trace
-from cputally.model.records import RecordPage, RecordQuery
 from cputally.placement.view import NodeView
+from cputally.records.ledger import LedgerReader
+
+Answer = TypeVar("Answer")
 
 
 class StepUsage(NamedTuple):
@@ -20,17 +23,9 @@ class StepUsage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LedgerStatus:
-    healthy: bool
-    size: int
-    waiting: int
-    dropped: int
-
-
-@dataclass(frozen=True)
 class Status:
     ready: bool
-    stalled: str | None  # what has stopped turning, if anything has
+    stalled: str | None  # which part has stopped running, if one has
     samples: int
     sample_errors: int
     overruns: int
@@ -54,12 +49,13 @@ class Source(Protocol):
     def jobs(self) -> list[Job]:
         """Live runs, and finished ones that still linger."""
 
-    def node(self, jobs: Sequence[Job]) -> NodeView | None:
-        """The node with these jobs on it. None if its hardware could not be read."""
+    def node(self, jobs: Sequence[Job]) -> NodeView:
+        """The node with these jobs on it. Raises CputallyError if its hardware was never read."""
 
     def steps(self) -> list[StepUsage]: ...
 
-    def records(self, query: RecordQuery) -> RecordPage:
-        """Raises CputallyError if the ledger cannot be read; so does `trace`."""
+    def read_ledger(self, question: Callable[[LedgerReader], Answer]) -> Answer:
+        """Raises CputallyError if the ledger cannot be read."""
 
-    def trace(self, key: str) -> Trace | None: ...
+    @property
+    def errors(self) -> ErrorCounter: ...

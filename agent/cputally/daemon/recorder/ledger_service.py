@@ -1,12 +1,14 @@
-"""The agent's dealings with its ledger, none of which may stop it."""
+"""The ledger as the rest of the agent sees it. No fault of the ledger may stop the agent.
+
+It owns the writer and the recorder. The main thread calls it, except for `read` and `status`.
+"""
 
 import logging
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cputally.config.schema import Config
-from cputally.daemon.exporter.source import LedgerStatus
 from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.recorder.recorder import Recorder
 from cputally.daemon.recorder.spool import Spool
@@ -15,10 +17,10 @@ from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
+from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
-from cputally.model.run import Checkpoint
 from cputally.model.unattributed import UnattributedCpu
-from cputally.records.ledger import BOOKS, LedgerReader
+from cputally.records.ledger import LedgerReader
 from cputally.records.ledger_schema import Damaged, LedgerError
 from cputally.util.errors import CputallyError
 
@@ -29,17 +31,31 @@ WAIT_TO_OPEN = 3.0
 WAIT_TO_CLOSE = 10.0
 
 
+class LedgerStatus(NamedTuple):
+    healthy: bool
+    size: int
+    waiting: int
+    dropped: int
+
+
+class SavedState(NamedTuple):
+    """What an earlier agent left."""
+
+    unattributed: UnattributedCpu
+    checkpoints: list[Checkpoint]
+    lingering: list[Job]
+
+
 class LedgerOff(Observer):
     """With the ledger off, the log still gets every record."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
 
-    def open(self, boot_id: str) -> tuple[UnattributedCpu, list[Checkpoint], list[Job]]:
-        """The books, the open runs and the lingering records that an earlier agent left."""
-        return UnattributedCpu(boot_id), [], []
+    def open(self, boot_id: str) -> SavedState:
+        return SavedState(UnattributedCpu(boot_id), [], [])
 
-    def observer(self, tracker: Tracker, books: UnattributedCpu) -> Observer:
+    def observer(self, tracker: Tracker, unattributed: UnattributedCpu) -> Observer:
         return self
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
@@ -63,7 +79,7 @@ class LedgerOff(Observer):
 
 
 class LedgerService(LedgerOff):
-    def __init__(self, config: Config, loop: Loop, lock: StateLock, troubles: ErrorCounter) -> None:
+    def __init__(self, config: Config, loop: Loop, lock: StateLock, errors: ErrorCounter) -> None:
         super().__init__(config)
         spool = Spool(config.run_dir, config.state_dir)
         self._writer = LedgerWriter(
@@ -71,21 +87,20 @@ class LedgerService(LedgerOff):
             config.ledger,
             lock,
             spool,
-            troubles,
+            errors,
             lambda: loop.post(self._on_new_file),
         )
         self._reader: LedgerReader | None = None  # the main thread's
         self._recorder: Recorder | None = None
 
-    def open(self, boot_id: str) -> tuple[UnattributedCpu, list[Checkpoint], list[Job]]:
+    def open(self, boot_id: str) -> SavedState:
         unsaved = self._writer.start()
         self._writer.opened.wait(WAIT_TO_OPEN)
         exporter = self.config.exporter
         try:
             with LedgerReader(self.config.state_dir) as reader:
-                books = BOOKS.validate_json(unsaved.books) if unsaved.books else reader.books()
-                return (
-                    books if books and books.boot_id == boot_id else UnattributedCpu(boot_id),
+                return SavedState(
+                    _restore_unattributed(unsaved.unattributed or reader.unattributed(), boot_id),
                     [c for c in reader.checkpoints() if c.run.key not in unsaved.entries],
                     reader.latest_records(time.time() - exporter.linger, exporter.max_lingering),
                 )
@@ -93,8 +108,8 @@ class LedgerService(LedgerOff):
             log.warning("starting without saved state: %s", error)
             return super().open(boot_id)
 
-    def observer(self, tracker: Tracker, books: UnattributedCpu) -> Observer:
-        self._recorder = Recorder(tracker, self._writer, books)
+    def observer(self, tracker: Tracker, unattributed: UnattributedCpu) -> Observer:
+        self._recorder = Recorder(tracker, self._writer, unattributed)
         return self._recorder
 
     def configure(self, config: Config) -> None:
@@ -107,7 +122,7 @@ class LedgerService(LedgerOff):
             return self._reader.highest_run(scheduler, jobid)
         except LedgerError as error:
             self._close_reader()
-            self._met(error)
+            self._check_if_damaged(error)
             return 0
 
     def read(self, question: Callable[[LedgerReader], Answer]) -> Answer:
@@ -116,7 +131,7 @@ class LedgerService(LedgerOff):
             with LedgerReader(self.config.state_dir) as reader:
                 return question(reader)
         except LedgerError as error:
-            self._met(error)
+            self._check_if_damaged(error)
             raise
 
     def status(self) -> LedgerStatus:
@@ -129,7 +144,7 @@ class LedgerService(LedgerOff):
         self._close_reader()
         self._writer.stop(WAIT_TO_CLOSE)
 
-    def _met(self, error: LedgerError) -> None:
+    def _check_if_damaged(self, error: LedgerError) -> None:
         if isinstance(error, Damaged):
             self._writer.check_again()
 
@@ -142,3 +157,12 @@ class LedgerService(LedgerOff):
         if self._reader:
             self._reader.close()
             self._reader = None
+
+
+def _restore_unattributed(stored: bytes | None, boot_id: str) -> UnattributedCpu:
+    try:
+        if stored and (saved := UnattributedCpu.load(stored)).boot_id == boot_id:
+            return saved
+    except ValueError as error:
+        log.warning("unattributed CPU time starts again from 0: %s", error)
+    return UnattributedCpu(boot_id)

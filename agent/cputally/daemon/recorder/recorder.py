@@ -1,17 +1,20 @@
-"""Decides what goes to the ledger and when. Runs on the main thread, and never writes itself."""
+"""Decides what goes to the ledger and when.
+
+It owns the batch that is being gathered. The main thread calls it. It never touches the disk: the
+writer's thread commits each batch.
+"""
 
 import itertools
-import time
 from collections import OrderedDict
 
 from cputally.daemon.recorder.store import Batch, Entry
 from cputally.daemon.recorder.writer import LedgerWriter
-from cputally.daemon.tracking.live import LiveRun, Observer, Read
+from cputally.daemon.sampling.sampler import Read
+from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
+from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
-from cputally.model.run import Checkpoint
 from cputally.model.unattributed import UnattributedCpu
-from cputally.records.ledger import BOOKS, CHECKPOINT
 
 FLUSH_AFTER = 0.2
 # Routine checkpoints of a very full node take turns, which bounds their cost.
@@ -19,10 +22,12 @@ RUNS_PER_ROUND = 256
 
 
 class Recorder(Observer):
-    def __init__(self, tracker: Tracker, writer: LedgerWriter, books: UnattributedCpu) -> None:
+    def __init__(
+        self, tracker: Tracker, writer: LedgerWriter, unattributed: UnattributedCpu
+    ) -> None:
         self._tracker = tracker
         self._writer = writer
-        self._books = books
+        self._unattributed = unattributed
         self._batch = Batch()
         self._dirty: dict[int, bool] = {}  # by token: whether more than its counters changed
         self._by_checkpoint_age: OrderedDict[int, None] = OrderedDict()
@@ -33,7 +38,7 @@ class Recorder(Observer):
         self._mark(live.token, rewrite=True)
 
     def polled(self, live: LiveRun, read: Read) -> None:
-        # A poll that is lost is taken again after the restart, so it too can wait its turn.
+        # On a very full node a poll waits for its turn. One that a crash loses is taken again.
         if len(self._tracker.live) <= RUNS_PER_ROUND:
             self._mark(live.token)
 
@@ -76,13 +81,13 @@ class Recorder(Observer):
                 self._checkpoint(live, rewrite)
         if self._batch.entries or self._batch.progress:
             batch, self._batch = self._batch, Batch()
-            batch.books = BOOKS.dump_json(self._books)
+            batch.unattributed = self._unattributed.dump()
             self._writer.submit(batch)
 
     def _checkpoint(self, live: LiveRun, rewrite: bool) -> None:
         config, run = self._tracker.config, live.run
-        reading, now = live.reading(), time.monotonic()
-        checkpoint = CHECKPOINT.dump_json(Checkpoint(run, reading, now, live.parent_inode))
+        reading, now = live.probe.reading(), self._tracker.loop.now()
+        checkpoint = Checkpoint(run, reading, now, live.parent_inode, live.unknown_fields).dump()
         is_finished = run.state(now, config.discovery.empty_after) == "finished"
         if rewrite or is_finished:
             self._add_entry(run.job(reading, now, config.discovery.empty_after), live, checkpoint)

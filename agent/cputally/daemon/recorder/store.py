@@ -1,4 +1,8 @@
-"""Writes the ledger. One thread uses it."""
+"""The SQL that writes and prunes the ledger.
+
+Only the writer's thread calls it. The tables are in records.ledger_schema, and reading them is in
+records.ledger.
+"""
 
 import os
 import sqlite3
@@ -8,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from cputally.model.job import Job
 from cputally.records import ledger_schema as schema
@@ -17,8 +20,27 @@ PRUNE_ROWS = 100
 ROW_OVERHEAD = 200  # bytes of a record's other columns and indexes
 PRUNE_TO = 0.9  # of max_size, so that pruning is rare
 
+# The last line keeps a final record from being written over.
+_STORE_RUN = """
+    INSERT INTO runs (key, scheduler, jobid, run, user, account, ended, started, tick, record,
+        sequence)
+    VALUES (:key, :scheduler, :jobid, :run, :user, :account, :ended, :started, :tick, :record,
+        :sequence)
+    ON CONFLICT (key) DO UPDATE
+    SET jobid = :jobid, run = :run, user = :user, account = :account, ended = :ended,
+        started = coalesce(:started, started), record = :record, sequence = :sequence
+    WHERE sequence IS NULL
+"""
+_STORE_CHECKPOINT = (
+    "INSERT OR REPLACE INTO checkpoints SELECT id, :checkpoint FROM runs WHERE key = :key"
+)
+_DROP_CHECKPOINT = "DELETE FROM checkpoints WHERE run_id = (SELECT id FROM runs WHERE key = :key)"
 
-class Entry(NamedTuple):
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One row of `runs`, and its checkpoint. The spool stores these fields by name."""
+
     key: str
     scheduler: str
     jobid: str
@@ -33,18 +55,29 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, started: float | None, tick: float, checkpoint: bytes | None) -> "Entry":
-        identity = job.key, job.scheduler, job.jobid, job.run, job.user, job.account
-        return cls(*identity, job.end, started, tick, job.compact(), checkpoint)
+        return cls(
+            key=job.key,
+            scheduler=job.scheduler,
+            jobid=job.jobid,
+            run=job.run,
+            user=job.user,
+            account=job.account,
+            ended=job.end,
+            started=started,
+            tick=tick,
+            record=job.compact(),
+            checkpoint=checkpoint,
+        )
 
 
 @dataclass
 class Batch:
-    """Committed as a whole, so that the books always agree with the records."""
+    """Committed as a whole, so that the unattributed time always agrees with the records."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     progress: dict[str, bytes] = field(default_factory=dict)  # newer checkpoints, by key
     profiles: list[tuple[str, bytes]] = field(default_factory=list)
-    books: bytes | None = None
+    unattributed: bytes | None = None
 
     @property
     def finals(self) -> list[Entry]:
@@ -56,7 +89,7 @@ class Batch:
         self.entries |= later.entries
         self.progress |= later.progress
         self.profiles += later.profiles
-        self.books = later.books or self.books
+        self.unattributed = later.unattributed or self.unattributed
 
 
 class Store:
@@ -102,30 +135,13 @@ class Store:
     def write(self, batch: Batch) -> None:
         with self._transaction() as database:
             sequence = self._value("SELECT value FROM meta WHERE name = 'last_sequence'")
-            for *columns, checkpoint in batch.entries.values():
-                is_final = checkpoint is None
-                # A final record is never written over.
-                stored = database.execute(
-                    "INSERT INTO runs (key, scheduler, jobid, run, user, account, ended, started, "
-                    "tick, record, sequence) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) "
-                    "ON CONFLICT (key) DO UPDATE SET jobid = ?3, run = ?4, user = "
-                    "?5, account = ?6, "
-                    "ended = ?7, started = coalesce(?8, started), record = ?10, sequence = ?11 "
-                    "WHERE sequence IS NULL",
-                    (*columns, sequence + 1 if is_final else None),
-                ).rowcount
-                if stored and is_final:
-                    sequence += 1
-                    database.execute(
-                        "DELETE FROM checkpoints WHERE run_id = (SELECT id FROM "
-                        "runs WHERE key = ?)",
-                        columns[:1],
-                    )
-                elif stored:
-                    database.execute(
-                        "INSERT OR REPLACE INTO checkpoints SELECT id, ? FROM runs WHERE key = ?",
-                        (checkpoint, columns[0]),
-                    )
+            for entry in batch.entries.values():
+                is_final = entry.checkpoint is None
+                row = {name: getattr(entry, name) for name in Entry.__slots__}
+                row["sequence"] = sequence + 1 if is_final else None
+                if database.execute(_STORE_RUN, row).rowcount:
+                    sequence += is_final
+                    database.execute(_DROP_CHECKPOINT if is_final else _STORE_CHECKPOINT, row)
             database.executemany(
                 "UPDATE checkpoints SET state = ?2 "
                 "WHERE run_id = (SELECT id FROM runs WHERE key = ?1)",
@@ -136,8 +152,10 @@ class Store:
                 batch.profiles,
             )
             database.execute("UPDATE meta SET value = ? WHERE name = 'last_sequence'", (sequence,))
-            if batch.books:
-                database.execute("INSERT OR REPLACE INTO meta VALUES ('books', ?)", (batch.books,))
+            if batch.unattributed:
+                database.execute(
+                    "INSERT OR REPLACE INTO meta VALUES ('books', ?)", (batch.unattributed,)
+                )
 
     def size(self) -> int:
         return self._value(

@@ -1,4 +1,8 @@
-"""The ledger's thread. Whatever happens to the disk, nobody else waits for it."""
+"""The ledger's thread: commits batches, keeps them while the disk fails, and prunes.
+
+It owns the queue and the only connection that writes. The main thread submits batches, and never
+waits for the disk. What to write is decided in recorder, and the SQL is in store.
+"""
 
 import logging
 import sqlite3
@@ -36,7 +40,7 @@ class LedgerWriter:
         settings: Ledger,
         lock: StateLock,
         spool: Spool,
-        troubles: ErrorCounter,
+        errors: ErrorCounter,
         on_new_file: Callable[[], None],
     ) -> None:
         self.settings = settings
@@ -46,8 +50,7 @@ class LedgerWriter:
         self._path = state_dir / schema.FILE_NAME
         self._state_lock = lock
         self._spool = spool
-        self._spooled = False
-        self._errors = troubles
+        self._errors = errors
         self._on_new_file = on_new_file
         self._store: Store | None = None
         self._changed = threading.Condition()
@@ -69,7 +72,7 @@ class LedgerWriter:
         """Returns what the last agent left unsaved, which is newer than the ledger."""
         unsaved = self._spool.load()
         self._backlog.extend(unsaved)
-        self._waiting_records, self._spooled = len(unsaved.entries), bool(unsaved.entries)
+        self._waiting_records = len(unsaved.entries)
         self._thread.start()
         return unsaved
 
@@ -104,12 +107,13 @@ class LedgerWriter:
     def _work(self) -> None:
         stopping = False
         while True:
-            unlogged = self._take_incoming()
-            self._commit()
+            try:
+                self._commit_and_log()
+            except Exception as error:  # the thread must outlive any fault, and try again
+                self.healthy = False
+                self._close_store()
+                self._errors.report_bug("the ledger's thread", error)
             self.opened.set()
-            # After the commit, so that a logged record is one that a crash cannot change.
-            for entry in unlogged if self.settings.log_records else ():
-                log_record(entry.record)
             if stopping:
                 break
             with self._changed:
@@ -119,6 +123,15 @@ class LedgerWriter:
                     self._changed.wait_for(lambda: self._stopping, RETRY_AFTER)
                 stopping = self._stopping
         self._close_store()
+
+    def _commit_and_log(self) -> None:
+        unlogged = self._take_incoming()
+        try:
+            self._commit()
+        finally:
+            # After the commit, so that a logged record is one that a crash cannot change.
+            for entry in unlogged if self.settings.log_records else ():
+                log_record(entry.record)
 
     def _has_work(self) -> bool:
         return bool(self._incoming) or self._stopping or self._suspect
@@ -185,9 +198,7 @@ class LedgerWriter:
         if self._backlog != Batch() or not self.healthy:
             self._store.write(self._backlog)
             self._backlog, self._waiting_records = Batch(), 0
-            if self._spooled:
-                self._spool.clear()
-                self._spooled = False
+            self._spool.clear()
         max_size, now = self.settings.max_size, time.monotonic()
         if 0 < max_size < self._store.size() or now - self._pruned_at >= PRUNE_BY_AGE_EVERY:
             self._pruned_at = now

@@ -1,97 +1,84 @@
-"""The event loop of the main thread. asyncio would cost every node several MiB more."""
+"""The main thread's clock and event loop, on asyncio.
 
-import heapq
-import itertools
-import logging
+Tracking and enforcement read the time and wait only through this class, so tests can replace it
+with simulated time. Other threads may call `now` and `post`, and nothing else.
+"""
+
+import asyncio
 import math
-import os
-import select
 import time
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
-log = logging.getLogger(__name__)
+from cputally.daemon.runtime.error_counter import ErrorCounter
 
 Callback = Callable[..., object]
-# Timers give way to descriptors this often, so a backlog never delays discovery.
-TIMERS_PER_TURN = 64
+# A callback that runs every second and is this late shows that the process stood still.
+STALLED_AFTER = 2.5
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
 
 
 class Loop:
-    def __init__(self) -> None:
-        self._poller = select.poll()
-        self._readers: dict[int, Callback] = {}
-        self._timers: list[tuple[float, int, Callback, tuple[Any, ...]]] = []
-        self._order = itertools.count()
-        self._posted: deque[tuple[Callback, tuple[Any, ...]]] = deque()
-        self._woken_fd, self.wake_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._stopping = False
-        self.turned_at = time.monotonic()
-        self.faults = 0
-        self.on_readable(self._woken_fd, self._run_posted)
+    def __init__(self, errors: ErrorCounter) -> None:
+        self._errors = errors
+        self._asyncio = asyncio.new_event_loop()
+        self._asyncio.set_exception_handler(self._report)
 
-    def on_readable(self, fd: int, callback: Callback) -> None:
-        """Callbacks run in the order of these calls."""
-        if fd >= 0:
-            self._poller.register(fd, select.POLLIN)
-            self._readers[fd] = callback
+    def now(self) -> float:
+        return time.monotonic()
 
-    def ignore(self, fd: int) -> None:
-        self._poller.unregister(fd)
-        del self._readers[fd]
+    def date(self) -> float:
+        """Seconds since the epoch. It can step, so it only labels times."""
+        return time.time()
 
-    def after(self, delay: float, callback: Callback, *args: object, slack: float = 0) -> None:
-        """Timers with the same `slack` share their wake-ups, which cost more than their work."""
-        due = time.monotonic() + delay
+    def soon(self, callback: Callback, *args: object) -> None:
+        """After the current callback, in the order of these calls."""
+        self._asyncio.call_soon(callback, *args)
+
+    def after(self, delay: float, callback: Callback, *args: object, slack: float = 0) -> Timer:
+        """Timers with the same `slack` fire together, since a wake-up costs more than its work."""
+        due = self.now() + delay
         if slack:
             due = math.ceil(due / slack) * slack
-        heapq.heappush(self._timers, (due, next(self._order), callback, args))
+        return self._asyncio.call_at(due, callback, *args)
 
     def every(self, period: Callable[[], float], callback: Callback) -> None:
+        """`period` is asked each time, so that a reload can change it."""
+
         def repeat() -> None:
-            self._call(callback)
-            delay = period()
-            self.after(delay, repeat, slack=min(delay / 4, 0.25))
+            try:
+                callback()
+            finally:
+                delay = period()
+                self.after(delay, repeat, slack=min(delay / 4, 0.25))
 
         self.after(period(), repeat)
 
     def post(self, callback: Callback, *args: object) -> None:
-        """The one method for other threads and signal handlers."""
-        self._posted.append((callback, args))
-        with suppress(BlockingIOError):
-            os.write(self.wake_fd, b"\0")
+        """Like `soon`, from another thread."""
+        self._asyncio.call_soon_threadsafe(callback, *args)
 
-    def stop(self) -> None:
-        self._stopping = True
+    def on_readable(self, fd: int, callback: Callback) -> None:
+        """Does nothing for the -1 of an inotify instance that could not be made."""
+        if fd >= 0:
+            self._asyncio.add_reader(fd, callback)
+
+    def ignore(self, fd: int) -> None:
+        self._asyncio.remove_reader(fd)
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        self._asyncio.add_signal_handler(number, callback)
 
     def run(self) -> None:
-        timers = self._timers
-        self._stopping = False
-        while not self._stopping:
-            wait = max(timers[0][0] - time.monotonic(), 0) if timers else 3600
-            ready = dict(self._poller.poll(min(wait, 3600) * 1000))
-            for fd, callback in self._readers.items() if ready else ():
-                if fd in ready:
-                    self._call(callback)
-            self.turned_at = now = time.monotonic()
-            for _ in range(TIMERS_PER_TURN):
-                if not timers or timers[0][0] > now:
-                    break
-                _, _, callback, args = heapq.heappop(timers)
-                self._call(callback, *args)
+        self._asyncio.run_forever()
 
-    def _run_posted(self) -> None:
-        os.read(self._woken_fd, 65536)
-        for _ in range(len(self._posted)):
-            callback, args = self._posted.popleft()
-            self._call(callback, *args)
+    def stop(self) -> None:
+        self._asyncio.stop()
 
-    def _call(self, callback: Callback, *args: object) -> None:
-        # A fault over one job must not end the accounting of the others.
-        try:
-            callback(*args)
-        except Exception:
-            self.faults += 1
-            log.exception("internal error; please report it")
+    def _report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        # The loop goes on: a fault over one job must not end the accounting of the others.
+        error = context.get("exception") or RuntimeError(context["message"])
+        self._errors.report_bug("the main loop", error)

@@ -1,12 +1,11 @@
 """Threads for calls that may never return."""
 
-import logging
 import queue
 import threading
 import time
 from collections.abc import Callable
 
-log = logging.getLogger(__name__)
+from cputally.daemon.runtime.error_counter import ErrorCounter
 
 STUCK_AFTER = 0.5
 MAX_THREADS = 32
@@ -15,7 +14,8 @@ MAX_THREADS = 32
 class Workers:
     """One thread does the work. Another starts only while all of them are stuck."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, errors: ErrorCounter) -> None:
+        self._errors = errors
         self._name = name
         self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._threads = 0
@@ -31,9 +31,9 @@ class Workers:
         if self._tasks.empty():
             self._progress_at = time.monotonic()
         self._tasks.put(task)
-        self.unstick()
+        self.replace_stuck_threads()
 
-    def unstick(self) -> None:
+    def replace_stuck_threads(self) -> None:
         stuck = not self._tasks.empty() and time.monotonic() - self._progress_at > STUCK_AFTER
         with self._count_lock:
             if self._threads == 0 or (stuck and self._threads < MAX_THREADS):
@@ -44,7 +44,7 @@ class Workers:
     def _work(self) -> None:
         while True:
             with self._count_lock:
-                if self._idle:  # one that waits is enough, so spares end when the trouble does
+                if self._idle:  # one idle thread is enough, so the spares end
                     self._threads -= 1
                     return
                 self._idle = True
@@ -52,6 +52,6 @@ class Workers:
             self._idle, self._progress_at = False, time.monotonic()
             try:
                 task()
-            except Exception:
-                log.exception("internal error in a look-up; please report it")
+            except Exception as error:
+                self._errors.report_bug("a look-up", error)
             del task

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.daemon.enforce import actions
-from cputally.host import cgroupfs
+from cputally.host import cgroup_files, cgroupfs
+from cputally.host.cgroup import Cgroup
 from cputally.model.schedulers import BUILT_IN, RUN_PREFIX, enclosing_job
 from cputally.util.errors import CputallyError
 
@@ -40,9 +40,8 @@ def choose_parent(config: Config, in_own_scope: bool) -> Path:
     if job := enclosing_job(names.split("/"), layouts):
         if not _is_delegated(own):
             raise CannotStart(
-                f"this is inside a {job.scheduler} job, and cannot make a cgroup "
-                f"beneath it in {own}; "
-                "it will not leave the job. Use `cputally job ID` for the job's own figures"
+                f"this is inside a {job.scheduler} job, and cannot make a cgroup beneath it in "
+                f"{own}; it will not leave the job. Use `cputally job ID` for the job's own figures"
             )
         return own
     if in_own_scope:
@@ -61,16 +60,16 @@ def choose_parent(config: Config, in_own_scope: bool) -> Path:
 
 
 def _is_delegated(cgroup: Path) -> bool:
-    return os.access(cgroup, os.W_OK) and os.access(cgroup / "cgroup.procs", os.W_OK)
+    return os.access(cgroup, os.W_OK) and os.access(cgroup / cgroup_files.PROCS, os.W_OK)
 
 
 def _make_room_for_controllers(scope: Path) -> None:
     """A cgroup with a process of its own cannot give controllers to its children."""
     with suppress(OSError):
         (scope / "supervisor").mkdir()
-        (scope / "supervisor/cgroup.procs").write_text("0")
+        (scope / "supervisor" / cgroup_files.PROCS).write_text("0")
         for name in {"cpu", "memory"}.intersection(cgroupfs.controllers(scope)):
-            (scope / "cgroup.subtree_control").write_text(f"+{name}")
+            (scope / cgroup_files.SUBTREE_CONTROL).write_text(f"+{name}")
 
 
 class RunCgroup:
@@ -96,22 +95,24 @@ class RunCgroup:
             with suppress(FileNotFoundError):
                 self._directory = cgroupfs.open_directory(str(self.path))
                 fcntl.flock(self._directory, fcntl.LOCK_EX)
-                os.stat("cgroup.procs", dir_fd=self._directory)
+                os.stat(cgroup_files.PROCS, dir_fd=self._directory)
                 return
 
     def join(self) -> None:
-        cgroupfs.write_at(self._directory, "cgroup.procs", "0")
+        cgroupfs.write_at(self._directory, cgroup_files.PROCS, "0")
 
     def empty(self) -> bool:
         """Kills what the command left behind, as PBS does. False if something will not die."""
         deadline = time.monotonic() + WAIT_FOR_EXIT
-        with open(os.open("cgroup.events", os.O_RDONLY, dir_fd=self._directory), "rb") as events:
+        with open(
+            os.open(cgroup_files.EVENTS, os.O_RDONLY, dir_fd=self._directory), "rb"
+        ) as events:
             poller = select.poll()
             poller.register(events, select.POLLPRI)
             while b"populated 1" in os.pread(events.fileno(), 256, 0):
                 if time.monotonic() > deadline:
                     return False
-                actions.kill(self._directory, ["."])
+                Cgroup(str(self.path), os.fstat(self._directory).st_ino).kill(["."])
                 poller.poll(100)
         return True
 
@@ -132,7 +133,7 @@ def _remove_abandoned(parent: Path) -> None:
             directory = cgroupfs.open_directory(str(path))
             try:
                 fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if b"populated 0" in cgroupfs.read_at(directory, "cgroup.events"):
+                if b"populated 0" in cgroupfs.read_at(directory, cgroup_files.EVENTS):
                     _remove_subtree(path, directory)
             finally:
                 os.close(directory)

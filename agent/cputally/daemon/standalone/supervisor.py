@@ -1,4 +1,7 @@
-"""Runs the command under the daemon's own sampler, model and rules."""
+"""Runs one command under the daemon's own tracker and enforcement, on the main thread.
+
+Its cgroup is in run_cgroup, and its process in child.
+"""
 
 import logging
 import os
@@ -9,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.daemon.discovery.tree import Directory
-from cputally.daemon.enforce.enforcer import Enforcer
 from cputally.daemon.enforce.journal import ActionJournal
+from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
+from cputally.daemon.sampling.sampler import Sampler
 from cputally.daemon.standalone.child import Child, hold_signals
 from cputally.daemon.standalone.run_cgroup import RunCgroup
-from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.live import FoundJob, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.facts import read_machine
 from cputally.host.registry import Registry
@@ -41,22 +44,35 @@ SETTLE = 0.005
 LEAVE_FOR_THE_DAEMON = 0.03
 
 
+SLOW_INTERVAL = 0.25  # one job is cheap to read, and --mem should not wait 10 s
+
+
+def for_one_job(config: Config, profiled: bool) -> Config:
+    slow_interval = min(config.sampling.slow_interval, SLOW_INTERVAL)
+    every_sample = config.sampling.interval if profiled else 0
+    return config.model_copy(
+        update={
+            "sampling": config.sampling.model_copy(update={"slow_interval": slow_interval}),
+            "ledger": config.ledger.model_copy(
+                update={"enabled": True, "profile_interval": every_sample}
+            ),
+        }
+    )
+
+
 class Supervisor(Observer):
     def __init__(self, config: Config, request: Registration) -> None:
         self._config = config
         self._request = request
         self._points = bytearray()
-        self._loop = Loop()
-        self._tracker = Tracker(config, read_machine(), self._loop)
-        self._enforcer = Enforcer(
-            self._tracker, ActionJournal(None), ErrorCounter(), _tell, own_limits=True
+        errors = ErrorCounter()
+        self._loop = Loop(errors)
+        self._tracker = Tracker(config, read_machine(), self._loop, Sampler(), errors)
+        self._enforcement = EnforcementService(
+            self._tracker, ActionJournal(None), errors, _log_violation, own_limits=True
         )
-        self._tracker.observers += [self, self._enforcer]
+        self._tracker.set_observers(self, self._enforcement)
         self._loop.on_readable(self._tracker.sampler.notice_fd, self._tracker.handle_notices)
-
-    def opened(self, live: LiveRun) -> None:
-        live.run.registration = self._request
-        live.run.uid = os.getuid()
 
     def trace_ready(self, live: LiveRun) -> None:
         self._points += live.probe.take_trace()
@@ -71,8 +87,10 @@ class Supervisor(Observer):
         registered = None
         try:
             registered = self._register_with_daemon()
-            directory = Directory(str(cgroup.path), 0, 0, None, (), LAYOUT, cgroup.jobid)
-            live = self._tracker.open(directory, just_made=True)
+            found = FoundJob(str(cgroup.path), LAYOUT, cgroup.jobid, parent_inode=0)
+            live = self._tracker.open(found, just_made=True)
+            self._tracker.set_owner(live, os.getuid(), names)
+            self._tracker.register(live, self._request)
             status = self._supervise(live, cgroup, Child(command, cgroup.join, mask))
             job = self._tracker.close(live).model_copy(update={"exit_status": status})
             self.trace_ready(live)
@@ -83,9 +101,7 @@ class Supervisor(Observer):
         return job, Trace(started=live.run.clock.started, tick=tick, points=bytes(self._points))
 
     def _supervise(self, live: LiveRun, cgroup: RunCgroup, child: Child) -> int:
-        # The command may be over already, and then its cgroup was never seen with a process.
-        live.run.clock = replace(live.run.clock, emptied=None)
-        live.run.has_run = True
+        self._tracker.mark_started(live)
         self._tracker.sampler.start()
         self._loop.on_readable(child.exit_fd, self._loop.stop)
         self._loop.run()
@@ -93,20 +109,18 @@ class Supervisor(Observer):
         self._loop.ignore(child.exit_fd)
         # After SIGTERM, the rest of the job has until kill_delay is up, as its leader had.
         self._loop.every(lambda: 0.02, self._loop.stop)
-        while live.token in self._enforcer.hands.kills and live.populated:
+        while self._enforcement.is_killing(live) and live.populated:
             self._loop.run()
-        self._enforcer.stop()
+        self._enforcement.stop()
         cgroup.empty()
         ended = time.monotonic()
         time.sleep(SETTLE)
-        live.read_now(slow_files=True)
         self._tracker.sampler.stop()
-        self._tracker.handle_notices()
-        live.run.clock = live.run.clock.observe(ended, populated=False, frozen=False)
+        self._tracker.mark_ended(live, ended)
         return status
 
     def _register_with_daemon(self) -> Path | None:
-        """So that a daemon's record has the request too. The daemon never enforces it."""
+        """Gives the request to a daemon on this node, for its record. It never enforces it."""
         registry = Registry(self._config.run_dir)
         if os.geteuid() == 0 and registry.pending.is_dir():
             with suppress(OSError):
@@ -123,6 +137,6 @@ class Supervisor(Observer):
             registered.unlink(missing_ok=True)
 
 
-def _tell(live: LiveRun, violation: Violation) -> None:
+def _log_violation(live: LiveRun, violation: Violation) -> None:
     log.warning("%s: %s", WHAT_WAS_DONE[violation.action], violation.message)
     log.warning("%s; %s", violation.arithmetic, violation.detail)

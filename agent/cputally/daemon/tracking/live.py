@@ -1,119 +1,121 @@
-"""A run whose cgroup exists, and how others hear of it."""
+"""A run whose cgroup exists, and the interface through which others hear of runs."""
 
-import os
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from cputally._fastpath import GATE_FROZEN, GATE_POPULATED, Probe
+from cputally.daemon.sampling.sampler import OWN_EVENTS, EventsState, Probe, Read
+from cputally.host.cgroup import Cgroup, Quota
 from cputally.model.job import Job
-from cputally.model.reading import Limits, Reading
+from cputally.model.reading import Limits
 from cputally.model.run import Run
 from cputally.model.schedulers import Layout
-from cputally.util.cpulist import parse_cpu_list
+from cputally.model.stored import UnknownFields
 
-Quota = tuple[int, int]  # cpu.max: microseconds of CPU in each period, and the period
+Awaited = Literal["start", "jobid"]
+
+
+class FoundJob(NamedTuple):
+    """A job's cgroup, as discovery found it."""
+
+    path: str
+    layout: Layout
+    path_id: str  # the job id, or its stand-in, as the path spells it
+    parent_inode: int
 
 
 class Cap(NamedTuple):
+    """A cpu.max that the agent wrote, and what it replaced."""
+
     written: Quota
     previous: Quota | None
 
 
-class Read(NamedTuple):
-    """cput as it was at some moment between two times."""
-
-    before: float
-    after: float
-    cput: float
-
-
-@dataclass(slots=True)
-class Gate:
+class EventsWatch(NamedTuple):
     """A cgroup whose cgroup.events is followed: the job's own, or a payload's."""
 
-    path: str  # from the job's cgroup
-    state: int
-    watched: bool
+    path: str  # relative to the job's cgroup
+    state: EventsState
 
 
 @dataclass(slots=True, eq=False)
 class LiveRun:
+    """Only the tracker changes these fields, and only the main thread reads them."""
+
     token: int
     run: Run
     probe: Probe
-    path: str
+    cgroup: Cgroup
     path_id: str
     layout: Layout
     parent_inode: int
-    gates: dict[int, Gate] = field(default_factory=dict)  # the job's own is 0
+    events_watches: dict[int, EventsWatch] = field(default_factory=dict)  # by number
     limits: Limits = field(default_factory=Limits)
-    cap: Cap | None = None  # a cpu.max that the agent wrote
-    # What a look-up has yet to give before the run is shown: "start" and "jobid".
-    awaiting: frozenset[str] = frozenset()
-    poll_ticket: int = 0  # names the timer of the next poll; 0 while none is set
+    cap: Cap | None = None
+    # What a look-up has yet to find out. Until it has, no output shows the run.
+    awaiting: frozenset[Awaited] = frozenset()
+    unknown_fields: UnknownFields = ()  # of the checkpoint that it was restored from
 
     @property
     def label(self) -> str:
         return f"{self.run.scheduler} job {self.run.jobid} run {self.run.number}"
 
     @property
+    def lacks_id(self) -> bool:
+        """Its path has only a stand-in for the job id, and the real one is not known yet."""
+        return self.layout.id_from != "path" and self.run.jobid == self.path_id
+
+    @property
     def populated(self) -> bool:
-        return bool(self.gates[0].state & GATE_POPULATED)
+        return self.events_watches[OWN_EVENTS].state.populated
+
+    @property
+    def fully_watched(self) -> bool:
+        return all(watch.state.watched for watch in self.events_watches.values())
 
     @property
     def payloads(self) -> list[str]:
-        """Those that hold processes, named from the job's cgroup."""
+        """The payload cgroups that hold processes, relative to the job's cgroup."""
         if self.layout.payload == ():
             return ["."] if self.populated else []
-        return [g.path for number, g in self.gates.items() if number and g.state & GATE_POPULATED]
+        return [watch.path for watch in self._populated_payloads()]
 
     @property
     def frozen(self) -> bool:
-        """By the scheduler: all of the job's work stands still, and only root could stop it."""
-        own = self.gates[0]
-        working = [g for number, g in self.gates.items() if number and g.state & GATE_POPULATED]
-        return self._frozen_by_root(own) or bool(
+        """The scheduler has frozen all of its work. A job that freezes itself is still billed."""
+        working = self._populated_payloads()
+        return self._frozen_by_root(self.events_watches[OWN_EVENTS]) or bool(
             working and all(map(self._frozen_by_root, working))
         )
 
-    def _frozen_by_root(self, gate: Gate) -> bool:
-        if not gate.state & GATE_FROZEN:
-            return False
-        try:
-            return os.stat(f"{self.path}/{gate.path}/cgroup.freeze").st_uid == 0
-        except OSError:
-            return False
+    def _populated_payloads(self) -> list[EventsWatch]:
+        return [
+            watch
+            for number, watch in self.events_watches.items()
+            if number != OWN_EVENTS and watch.state.populated
+        ]
 
-    def reading(self) -> Reading:
-        return Reading._make(self.probe.figures())
-
-    def read_now(self, slow_files: bool = False) -> Read | None:
-        read = self.probe.read(slow_files)
-        return Read._make(read) if read else None
-
-    def current_limits(self) -> Limits:
-        own, effective, quota = self.probe.limits()
-        if self.cap and quota == self.cap.written:
-            quota = self.cap.previous
-        return Limits(
-            parse_cpu_list(own.decode("latin-1")),
-            parse_cpu_list(effective.decode("latin-1")),
-            quota[0] / quota[1] if quota else None,
-        )
+    def _frozen_by_root(self, watch: EventsWatch) -> bool:
+        return watch.state.frozen and self.cgroup.only_root_can_freeze(watch.path)
 
 
 class Observer:
-    """Hears of every run, on the main thread."""
+    """Hears of every run, on the main thread, after the tracker has finished a change.
+
+    These methods must not change a run. An observer that wants to calls the tracker later, through
+    `loop.soon`, so that every observer hears of the same changes in the same order.
+    """
 
     def opened(self, live: LiveRun) -> None:
-        """Before the run's first `changed`."""
+        """Called once, just before the run's first `changed`."""
 
     def changed(self, live: LiveRun) -> None:
-        """Anything but its counters."""
+        """Called when a run's state, limits or owner change."""
 
-    def polled(self, live: LiveRun, read: Read) -> None: ...
+    def polled(self, live: LiveRun, read: Read) -> None:
+        """Called when its cpupercent has been stepped with this read."""
 
-    def trace_ready(self, live: LiveRun) -> None: ...
+    def trace_ready(self, live: LiveRun) -> None:
+        """Called when its profile's points should be taken from the probe."""
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
-        """`live` is None for a run that this agent never had open."""
+        """Called with the final record. `live` is None if this agent never had the run open."""

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 JobName = tuple[str, str]  # scheduler and job id
-# Closed runs stay in memory too, for the ledger may be behind, failing or off.
+# Closed runs stay in memory too, because the ledger may be behind, failing or off.
 CLOSED_REMEMBERED = 2048
 
 

@@ -1,27 +1,38 @@
-"""Opens and closes runs, and tells the observers."""
+"""Owns every open run, and is the only code that changes one.
+
+The main thread calls it. Each public method makes one whole change and then tells the observers.
+Finding cgroups, owners and registrations is in daemon.discovery, judging and acting in
+daemon.enforce, and storing in daemon.recorder. The clock, the sampler and the cgroups are passed
+in, so that tests can simulate them.
+"""
 
 import itertools
-import os
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from cputally import _fastpath
-from cputally._fastpath import Probe, Sampler
 from cputally.config.schema import Config
-from cputally.daemon.discovery.tree import STALLED_AFTER, Directory
-from cputally.daemon.runtime.loop import Loop
-from cputally.daemon.tracking.live import Gate, LiveRun, Observer
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.loop import STALLED_AFTER, Loop
+from cputally.daemon.sampling.sampler import OWN_EVENTS, Notice, Pace, Sampler
+from cputally.daemon.tracking.live import Awaited, Cap, EventsWatch, FoundJob, LiveRun, Observer
 from cputally.daemon.tracking.poller import Poller
 from cputally.daemon.tracking.run_numbers import RunNumbers
+from cputally.daemon.tracking.saved_runs import SavedRuns, resumed
+from cputally.host.cgroup import Cgroup
+from cputally.host.user_names import Names
+from cputally.model.checkpoint import Checkpoint
 from cputally.model.cpu_allocation import find_allocation
-from cputally.model.job import Job
+from cputally.model.cpupercent import MovingAverage
+from cputally.model.job import Job, Violation
 from cputally.model.machine import Machine
 from cputally.model.reading import Limits, Reading
-from cputally.model.run import Checkpoint, Run
+from cputally.model.registration import Registration
+from cputally.model.run import Run
 from cputally.model.wallclock import WallClock
 from cputally.util.cpulist import format_cpu_list
 from cputally.util.text import decode
+
+LARGEST_WATCH_NUMBER = 2**31 - 1
 
 
 class Tracker:
@@ -30,22 +41,30 @@ class Tracker:
         config: Config,
         machine: Machine,
         loop: Loop,
+        sampler: Sampler,
+        errors: ErrorCounter,
+        cgroup_at: Callable[[str, int], Cgroup] = Cgroup,
         stored_highest: Callable[[str, str], int] = lambda scheduler, jobid: 0,
     ) -> None:
-        self.config = config
         self.machine = machine
         self.loop = loop
-        self.sampler = Sampler()
+        self.sampler = sampler
+        self.cgroup_at = cgroup_at
         self.live: dict[int, LiveRun] = {}  # by token
-        self.observers: list[Observer] = []
+        self._errors = errors
+        self._observers: tuple[Observer, ...] = ()
         self._numbers = RunNumbers(stored_highest, config.exporter.max_lingering)
-        self._saved: dict[int, Checkpoint] = {}  # by inode, until the cgroup is found or is gone
-        self._poller = Poller(loop, self.live, self.observers)
-        self._gate_numbers = itertools.count(1)
+        self._saved = SavedRuns()
+        self._poller = Poller(loop, self._poll)
+        self._watch_numbers = itertools.count()
         self._tokens = itertools.count(1)
-        self._awake_at = time.monotonic()
+        self.awake_at = loop.now()  # when the main loop was last seen to run
         self.configure(config)
         loop.every(lambda: 1.0, self.allow_for_stall)
+
+    def set_observers(self, *observers: Observer) -> None:
+        """They hear of each change in this order."""
+        self._observers = observers
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -53,218 +72,313 @@ class Tracker:
         interval = config.sampling.interval
         profile = config.ledger.profile_interval if config.ledger.enabled else 0
         self.sampler.set_pace(
-            interval,
-            self.machine.usage_window(interval),
-            config.sampling.slow_interval,
-            profile and max(profile, interval),
+            Pace(
+                interval=interval,
+                window=self.machine.usage_window(interval),
+                slow_interval=config.sampling.slow_interval,
+                trace_interval=profile and max(profile, interval),
+            )
         )
         self._poller.configure(config.enforce.smoothing)
-        for live in list(self.live.values()):
-            self.update(live)
+        for live in self.live.values():
+            self._update(live)
 
-    def open(self, directory: Directory, just_made: bool) -> LiveRun:
-        """Raises OSError if the cgroup cannot be read."""
-        assert directory.layout
-        now = time.monotonic()
-        token = next(self._tokens)
-        probe = Probe(self.sampler, os.fsencode(directory.path), token)
-        directory.inode = probe.inode
-        saved = self._saved.pop(probe.inode, None)
-        run = saved.run if saved else self._new_run(directory, now, str(probe.inode))
-        live = LiveRun(
-            token,
-            run,
-            probe,
-            directory.path,
-            directory.path_id,
-            directory.layout,
-            directory.parent.inode if directory.parent else 0,
-        )
-        live.gates[0] = Gate(".", *probe.watch(0, b"cgroup.events"))
-        if saved:
-            self._resume(live, saved, now)
-        elif not just_made:
-            run.start_estimated = True
-            run.average.cput = live.reading().cput or 0.0
-            run.end_estimated = bool(run.average.cput)
-            live.awaiting = frozenset({"start"} if live.populated else ())
-        self.live[token] = live
-        for observer in self.observers:
-            observer.opened(live)
-        self.update(live, now)
-        return live
+    def job(self, live: LiveRun) -> Job:
+        empty_after = self.config.discovery.empty_after
+        return live.run.job(live.probe.reading(), self.loop.now(), empty_after)
 
-    def _new_run(self, directory: Directory, now: float, identity: str) -> Run:
-        assert directory.layout
-        scheduler, jobid = directory.layout.scheduler, directory.path_id
-        return Run(
-            key=f"{self.machine.host}:{self.machine.boot_id}:{identity}:{jobid}",
-            host=self.machine.host,
-            boot_id=self.machine.boot_id,
-            inode=directory.inode,
-            cgroup=decode(directory.path),
-            scheduler=scheduler,
-            jobid=jobid,
-            number=self._numbers.take((scheduler, jobid)),
-            clock=WallClock(now),
-            date_offset=time.time() - time.monotonic(),
-        )
+    def is_open(self, live: LiveRun) -> bool:
+        return live.token in self.live
 
-    def _resume(self, live: LiveRun, saved: Checkpoint, now: float) -> None:
-        run = live.run
-        if not live.populated and run.clock.emptied is None:
-            run.clock = run.clock.observe(saved.at, populated=False, frozen=False)
-            run.end_estimated = True
-        run.unwatched += run.clock.walltime(now) - run.clock.walltime(saved.at)
-        run.earlier_peak_cpus, run.earlier_resident_peak = run.peaks(saved.reading)
+    # Opening and closing
 
-    def restore(self, checkpoints: list[Checkpoint]) -> None:
-        """Takes over the open runs of an earlier agent. `close_abandoned` ends those now gone."""
+    def restore(
+        self,
+        checkpoints: Iterable[Checkpoint],
+        registrations: Mapping[int, Registration],
+        caps: Mapping[int, Cap],
+    ) -> None:
+        """Takes over an earlier agent's runs. Call `close_abandoned` once every job is found."""
+        self._saved = SavedRuns({}, registrations, caps)
         for saved in checkpoints:
-            self._numbers.hold((saved.run.scheduler, saved.run.jobid), saved.run.number)
-            if saved.run.boot_id == self.machine.boot_id and saved.run.inode not in self._saved:
-                self._saved[saved.run.inode] = saved
+            run = saved.run
+            self._numbers.hold((run.scheduler, run.jobid), run.number)
+            if run.boot_id == self.machine.boot_id and run.inode not in self._saved.checkpoints:
+                self._saved.checkpoints[run.inode] = saved
             else:
                 self._close_saved(saved)
 
-    def close_abandoned(self) -> list[Run]:
-        gone = [saved for saved in self._saved.values() if not _exists(saved.run)]
-        for saved in gone:
-            del self._saved[saved.run.inode]
-            self._close_saved(saved)
-        return [saved.run for saved in gone]
-
-    def _close_saved(self, saved: Checkpoint) -> None:
-        run = saved.run
-        same_boot = run.boot_id == self.machine.boot_id
-        run.end_estimated |= run.clock.emptied is None
-        job = run.job(saved.reading, saved.at, 0, "downtime" if same_boot else "reboot")
-        self._finish(job, saved.parent_inode if same_boot else 0, None)
-
-    def record_missed(self, directory: Directory, adopt: Callable[[Run], None]) -> None:
-        """A job that was gone before it could be read still gets its record."""
-        now = time.monotonic()
-        run = self._new_run(directory, now, f"missed-{time.monotonic_ns()}")
-        run.start_estimated = run.end_estimated = True
-        adopt(run)
-        run.share = find_allocation(run.registration.ncpus, Limits(), None, self.machine, False)
-        self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
+    def open(self, found: FoundJob, just_made: bool) -> LiveRun:
+        """Raises OSError if the cgroup cannot be read."""
+        now, token = self.loop.now(), next(self._tokens)
+        probe = self.sampler.open(found.path, token)
+        events = probe.watch_events(OWN_EVENTS, ".")
+        saved = self._saved.checkpoints.pop(probe.inode, None)
+        run = resumed(saved, events.populated, now) if saved else self._new(found, probe.inode, now)
+        live = self.live[token] = LiveRun(
+            token=token,
+            run=run,
+            probe=probe,
+            cgroup=self.cgroup_at(found.path, probe.inode),
+            path_id=found.path_id,
+            layout=found.layout,
+            parent_inode=found.parent_inode,
+            events_watches={OWN_EVENTS: EventsWatch(".", events)},
+            unknown_fields=saved.unknown if saved else (),
+        )
+        if not saved and not just_made:
+            cput = probe.reading().cput or 0.0
+            live.run = replace(
+                run, start_estimated=True, end_estimated=bool(cput), average=MovingAverage(cput)
+            )
+            live.awaiting = frozenset({"start"} if live.populated else ())
+        if live.lacks_id:
+            live.awaiting |= {"jobid"}
+        if registration := self._saved.registrations.get(probe.inode):
+            live.run = replace(live.run, registration=registration)
+        if (cap := self._saved.caps.get(probe.inode)) and probe.limits().quota == cap.written:
+            live.cap = cap
+        self._recompute(live, now)
+        self._tell(lambda observer: observer.opened(live))
+        self._tell(lambda observer: observer.changed(live))
+        return live
 
     def close(self, live: LiveRun) -> Job:
         self.handle_notices()
         live.probe.close()
         del self.live[live.token]
-        run, reading, now = live.run, live.reading(), time.monotonic()
+        self._poller.forget(live)
+        run, reading, now = live.run, live.probe.reading(), self.loop.now()
         if run.clock.emptied is None:
             # The notice was lost. If the agent was stalled too, only the last read is sure.
-            latest = reading.at + 2 * self.config.sampling.interval
-            run.end_estimated = not reading.at or now > latest + 1
-            ended = reading.at if run.end_estimated else now
-            run.clock = run.clock.observe(ended, populated=False, frozen=False)
-        run.has_run |= bool(reading.cput)
-        job = run.job(reading, now, 0, "removal")
+            stalled = not reading.at or now > reading.at + 2 * self.config.sampling.interval + 1
+            clock = run.clock.observe(reading.at if stalled else now, populated=False, frozen=False)
+            run = replace(run, clock=clock, end_estimated=stalled)
+        live.run = replace(run, has_run=run.has_run or bool(reading.cput))
+        job = live.run.job(reading, now, 0, "removal")
         self._finish(job, live.parent_inode, live)
         return job
 
+    def close_abandoned(self) -> list[Run]:
+        """Closes the restored runs whose cgroups went while no agent was running."""
+        checkpoints = self._saved.checkpoints
+        self._saved = SavedRuns(checkpoints)  # the rest was for the first scan alone
+        gone = [c for c in checkpoints.values() if not self._cgroup_of(c.run).exists()]
+        for saved in gone:
+            del checkpoints[saved.run.inode]
+            self._close_saved(saved)
+        return [saved.run for saved in gone]
+
+    def record_missed(self, found: FoundJob, registration: Registration | None) -> None:
+        """Gives a record to a job that was gone before it could be read."""
+        now = self.loop.now()
+        run = self._new(found, None, now)
+        given = registration or run.registration
+        run = replace(
+            run,
+            start_estimated=True,
+            end_estimated=True,
+            registration=given,
+            allocation=find_allocation(given.ncpus, Limits(), None, self.machine, False),
+        )
+        self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
+
+    def _new(self, found: FoundJob, inode: int | None, now: float) -> Run:
+        host, boot_id, scheduler = self.machine.host, self.machine.boot_id, found.layout.scheduler
+        identity = inode or f"missed-{round(now * 1e9)}"
+        return Run(
+            key=f"{host}:{boot_id}:{identity}:{found.path_id}",
+            host=host,
+            boot_id=boot_id,
+            inode=inode or 0,
+            cgroup=decode(found.path),
+            scheduler=scheduler,
+            jobid=found.path_id,
+            number=self._numbers.take((scheduler, found.path_id)),
+            clock=WallClock(now),
+            date_offset=self.loop.date() - self.loop.now(),
+        )
+
+    def _cgroup_of(self, run: Run) -> Cgroup:
+        return self.cgroup_at(run.cgroup, run.inode)
+
+    def _close_saved(self, saved: Checkpoint) -> None:
+        run = saved.run
+        same_boot = run.boot_id == self.machine.boot_id
+        run = replace(run, end_estimated=run.end_estimated or run.clock.emptied is None)
+        job = run.job(saved.reading, saved.at, 0, "downtime" if same_boot else "reboot")
+        self._finish(job, saved.parent_inode if same_boot else 0, None)
+
     def _finish(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         self._numbers.release((job.scheduler, job.jobid), job.run)
-        for observer in self.observers:
-            observer.closed(job, parent_inode, live)
+        self._tell(lambda observer: observer.closed(job, parent_inode, live))
 
-    def add_payload(self, live: LiveRun, path: str) -> None:
-        number = next(self._gate_numbers) % (2**31 - 1) + 1
-        events_file = os.fsencode(f"{path}/cgroup.events")
-        live.gates[number] = Gate(path, *live.probe.watch(number, events_file))
-        self.update(live)
-
-    def remove_payload(self, live: LiveRun, path: str) -> None:
-        for number in [n for n, gate in live.gates.items() if n and gate.path == path]:
-            live.probe.unwatch(number)
-            del live.gates[number]
-        self.update(live)
-
-    def rewatch(self, live: LiveRun) -> bool:
-        """Tries again for the watches that could not be had. Returns whether it has them all."""
-        for number, gate in live.gates.items():
-            if not gate.watched:
-                events_file = os.fsencode(f"{gate.path}/cgroup.events")
-                before = gate.state
-                gate.state, gate.watched = live.probe.watch(number, events_file)
-                if gate.state != before:
-                    self.update(live)
-        return all(gate.watched for gate in live.gates.values())
-
-    def allow_for_stall(self) -> None:
-        """A job may have been suspended and resumed while this process stood still."""
-        now = time.monotonic()
-        if now - self._awake_at > STALLED_AFTER:
-            for live in self.live.values():
-                clock = live.run.clock
-                live.run.unwatched += clock.walltime(now) - clock.walltime(self._awake_at)
-        self._awake_at = now
+    # What the kernel says
 
     def handle_notices(self) -> None:
         while notices := self.sampler.notices():
-            for token, nanoseconds, subject, state in notices:
-                if not (live := self.live.get(token)):
-                    continue
-                if subject in live.gates:
-                    live.gates[subject].state = state & ~_fastpath.GATE_BACKDATED
-                    live.run.end_estimated |= bool(state & _fastpath.GATE_BACKDATED)
-                    self.update(live, nanoseconds / 1e9)
-                elif subject == _fastpath.NOTICE_LIMITS:
-                    if live.cap or live.current_limits() != live.limits:
-                        self.update(live)
-                elif subject == _fastpath.NOTICE_TRACE:
-                    for observer in self.observers:
-                        observer.trace_ready(live)
+            for notice in notices:
+                if live := self.live.get(notice.token):
+                    self._handle_notice(live, notice)
 
-    def update(self, live: LiveRun, at: float | None = None) -> None:
-        """Brings the run in line with its gates, limits and registration."""
-        run, populated = live.run, live.populated
-        frozen = run.registration.suspended or live.frozen
-        run.clock = run.clock.observe(time.monotonic() if at is None else at, populated, frozen)
-        if populated:
-            run.has_run, run.end_estimated = True, False
-        elif not run.has_run:
-            run.has_run = bool(live.reading().cput)
-        live.limits = live.current_limits()
-        run.cpuset = format_cpu_list(live.limits.cpuset) or None
-        run.share = find_allocation(
-            run.registration.ncpus,
-            live.limits,
-            run.variables.get("ncpus"),
-            self.machine,
-            self.config.node.ncpus_are_cores,
-        )
-        self._poller.keep_polling(live)
-        self.announce(live)
+    def _handle_notice(self, live: LiveRun, notice: Notice) -> None:
+        if notice.subject == "trace":
+            self._tell(lambda observer: observer.trace_ready(live))
+        elif notice.subject == "limits":
+            if live.cap or _limits_without_cap(live) != live.limits:
+                self._update(live)
+        elif watch := live.events_watches.get(notice.watch):
+            state = watch.state._replace(populated=notice.populated, frozen=notice.frozen)
+            live.events_watches[notice.watch] = watch._replace(state=state)
+            if notice.backdated:
+                live.run = replace(live.run, end_estimated=True)
+            self._update(live, notice.at)
 
-    def announce(self, live: LiveRun) -> None:
-        for observer in self.observers:
-            observer.changed(live)
+    def refresh(self, live: LiveRun) -> None:
+        """Reads all of the job's files now, and takes in whatever has changed."""
+        live.probe.read(slow_files=True)
+        self.handle_notices()
+
+    def add_payload(self, live: LiveRun, path: str) -> None:
+        number = next(self._watch_numbers) % LARGEST_WATCH_NUMBER + 1
+        live.events_watches[number] = EventsWatch(path, live.probe.watch_events(number, path))
+        self._update(live)
+
+    def remove_payload(self, live: LiveRun, path: str) -> None:
+        for number, watch in list(live.events_watches.items()):
+            if watch.path == path:
+                live.probe.unwatch_events(number)
+                del live.events_watches[number]
+        self._update(live)
+
+    def rewatch(self, live: LiveRun) -> None:
+        """Tries again for the inotify watches that were refused."""
+        for number, (path, before) in live.events_watches.items():
+            if not before.watched:
+                state = live.probe.watch_events(number, path)
+                live.events_watches[number] = EventsWatch(path, state)
+                if (state.populated, state.frozen) != (before.populated, before.frozen):
+                    self._update(live)
+
+    def allow_for_stall(self) -> None:
+        """Counts a stall of this process as unwatched time: a job may have been suspended in it."""
+        now = self.loop.now()
+        if now - self.awake_at > STALLED_AFTER:
+            for live in self.live.values():
+                run = live.run
+                missed = run.clock.walltime(now) - run.clock.walltime(self.awake_at)
+                live.run = replace(run, unwatched=run.unwatched + missed)
+        self.awake_at = now
+
+    def _poll(self, live: LiveRun) -> None:
+        if read := live.probe.read():
+            run = live.run
+            average = run.average.after_poll(
+                self.config.enforce.smoothing,
+                run.allocation.ncpus or 0,
+                read.cput,
+                run.clock.walltime(read.after),
+            )
+            live.run = replace(run, average=average)
+            self._tell(lambda observer: observer.polled(live, read))
+
+    # What discovery and enforcement say
+
+    def register(self, live: LiveRun, registration: Registration) -> None:
+        live.run = replace(live.run, registration=registration)
+        if live.layout.id_from == "environment":
+            self._set_jobid(live, registration.jobid)
+        self._update(live)
 
     def rename(self, live: LiveRun, jobid: str) -> None:
+        self._set_jobid(live, jobid)
+        self._update(live)
+
+    def _set_jobid(self, live: LiveRun, jobid: str) -> None:
         run = live.run
         if jobid != run.jobid:
             self._numbers.release((run.scheduler, run.jobid), run.number)
-            run.number, run.jobid = self._numbers.take((run.scheduler, jobid)), jobid
+            live.run = replace(run, jobid=jobid, number=self._numbers.take((run.scheduler, jobid)))
         live.awaiting -= {"jobid"}
 
     def backdate(self, live: LiveRun, started: float) -> None:
+        """Moves the start of a job that was there before the agent to its oldest process's."""
         run = live.run
         earlier_by = max(run.clock.started - started, 0.0)
-        run.clock = replace(run.clock, started=run.clock.started - earlier_by)
-        run.average.walltime += earlier_by
-        run.unwatched += earlier_by
-        live.awaiting -= {"start"}
+        live.run = replace(
+            run,
+            clock=replace(run.clock, started=run.clock.started - earlier_by),
+            average=replace(run.average, walltime=run.average.walltime + earlier_by),
+            unwatched=run.unwatched + earlier_by,
+        )
+        self.stop_awaiting(live, "start")
 
-    def job(self, live: LiveRun) -> Job:
-        return live.run.job(live.reading(), time.monotonic(), self.config.discovery.empty_after)
+    def stop_awaiting(self, live: LiveRun, *facts: Awaited) -> None:
+        live.awaiting -= set(facts)
+        self._update(live)
+
+    def set_owner(self, live: LiveRun, uid: int, names: Names) -> None:
+        live.run = replace(live.run, uid=uid, user=names.user, group=names.group)
+        self._update(live)
+
+    def set_variables(self, live: LiveRun, variables: Mapping[str, str]) -> None:
+        live.run = replace(live.run, variables=dict(variables))
+        self._update(live)
+
+    def set_violations(self, live: LiveRun, violations: tuple[Violation, ...]) -> None:
+        live.run = replace(live.run, violations=violations)
+        self._update(live)
+
+    def set_cap(self, live: LiveRun, cap: Cap | None) -> None:
+        """Call just after cpu.max is written, so that the agent's cap is not taken for ncpus."""
+        live.probe.read(slow_files=True)
+        live.cap = cap
+        self._update(live)
+
+    def mark_started(self, live: LiveRun) -> None:
+        """For a job that the caller started itself. It may end before the sampler sees it."""
+        live.run = replace(live.run, clock=replace(live.run.clock, emptied=None), has_run=True)
+
+    def mark_ended(self, live: LiveRun, at: float) -> None:
+        """The counterpart of `mark_started`. An earlier end that the sampler saw stands."""
+        self.refresh(live)
+        clock = live.run.clock.observe(at, populated=False, frozen=False)
+        live.run = replace(live.run, clock=clock)
+
+    def _update(self, live: LiveRun, at: float | None = None) -> None:
+        self._recompute(live, self.loop.now() if at is None else at)
+        self._tell(lambda observer: observer.changed(live))
+
+    def _recompute(self, live: LiveRun, at: float) -> None:
+        """Brings the run in line with its cgroup's state, its limits and its registration."""
+        run, populated = live.run, live.populated
+        live.limits = _limits_without_cap(live)
+        live.run = replace(
+            run,
+            clock=run.clock.observe(at, populated, run.registration.suspended or live.frozen),
+            has_run=run.has_run or populated or bool(live.probe.reading().cput),
+            end_estimated=run.end_estimated and not populated,
+            cpuset=format_cpu_list(live.limits.cpuset) or None,
+            allocation=find_allocation(
+                run.registration.ncpus,
+                live.limits,
+                run.variables.get("ncpus"),
+                self.machine,
+                self.config.node.ncpus_are_cores,
+            ),
+        )
+        self._poller.keep_polling(live)
+
+    def _tell(self, notify: Callable[[Observer], None]) -> None:
+        for observer in self._observers:
+            try:
+                notify(observer)
+            except Exception as error:  # the others, such as the recorder, must still hear
+                self._errors.report_bug(type(observer).__name__, error)
 
 
-def _exists(run: Run) -> bool:
-    try:
-        return os.stat(run.cgroup).st_ino == run.inode
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+def _limits_without_cap(live: LiveRun) -> Limits:
+    limits = live.probe.limits()
+    quota = live.cap.previous if live.cap and limits.quota == live.cap.written else limits.quota
+    quota_cpus = quota.quota / quota.period if quota else None
+    return Limits(limits.cpuset, limits.effective_cpuset, quota_cpus)

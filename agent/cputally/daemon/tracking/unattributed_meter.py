@@ -1,47 +1,52 @@
-"""Balances each scheduler's parent cgroup against its jobs."""
+"""Compares each scheduler's parent cgroup with its jobs, to find CPU time that no job was given.
 
-import os
+The main thread calls it. The arithmetic is in model.unattributed, and the recorder stores it.
+"""
+
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
-from cputally._fastpath import parse
-from cputally.daemon.discovery.tree import Directory
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
-from cputally.host import cgroupfs
+from cputally.host.cgroup import Cgroup
 from cputally.model.job import Job
 from cputally.model.unattributed import UnattributedCpu
 
 PERIOD = 15.0
 AFTER_A_CLOSE = 0.5
-SECONDS_PER_JOB = 0.002  # spaces balances out on a full node, for each one reads every job
+SECONDS_PER_JOB = 0.002  # a balance reads every job, so a fuller node waits longer for one
+
+
+class Parent(NamedTuple):
+    cgroup: Cgroup
+    scheduler: str
 
 
 class UnattributedMeter(Observer):
     def __init__(
-        self, tracker: Tracker, books: UnattributedCpu, catch_up: Callable[[], bool]
+        self, tracker: Tracker, totals: UnattributedCpu, catch_up: Callable[[], bool]
     ) -> None:
         """`catch_up` drains discovery, and says whether every job is being followed."""
-        self.books = books
+        self.totals = totals
         self._tracker = tracker
         self._catch_up = catch_up
-        self._parents: dict[int, Directory] = {}
+        self._parents: dict[int, Parent] = {}  # by inode
         self._planned = False
         tracker.loop.every(lambda: PERIOD, self.balance)
 
-    def add_parent(self, parent: Directory, just_made: bool) -> None:
-        assert parent.books
-        self._parents[parent.inode] = parent
-        if just_made and parent.inode not in self.books.parents:
-            self.books.open(parent.inode, parent.books, earlier=0.0)
+    def add_parent(self, path: str, inode: int, scheduler: str, just_made: bool) -> None:
+        self._parents[inode] = Parent(self._tracker.cgroup_at(path, inode), scheduler)
+        if just_made and inode not in self.totals.parents:
+            self.totals.open(inode, scheduler, earlier=0.0)
         self._plan()
 
-    def remove_parent(self, parent: Directory) -> None:
-        self._parents.pop(parent.inode, None)
-        self.books.parents.pop(parent.inode, None)
+    def remove_parent(self, inode: int) -> None:
+        self._parents.pop(inode, None)
+        self.totals.parents.pop(inode, None)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
-        self.books.settle(parent_inode, job.cput)
+        self.totals.settle(parent_inode, job.cput)
         self._plan()
 
     def _plan(self) -> None:
@@ -52,35 +57,22 @@ class UnattributedMeter(Observer):
 
     def balance(self) -> None:
         self._planned = False
-        totals = {inode: _read_cput(parent) for inode, parent in self._parents.items()}
-        # An unfollowed job's time would be booked here, and again when it is found.
-        if not totals or not self._catch_up():
+        parent_cputs = {inode: parent.cgroup.cput() for inode, parent in self._parents.items()}
+        # The time of a job that is not followed would count here, and again once it is found.
+        if not parent_cputs or not self._catch_up():
             return
         given: dict[int, float] = defaultdict(float)
         for live in self._tracker.live.values():
-            if live.parent_inode in totals:
-                read = live.probe.read()
-                given[live.parent_inode] += read[2] if read else live.reading().cput or 0.0
-        for inode, total in totals.items():
+            if live.parent_inode in parent_cputs:
+                given[live.parent_inode] += (live.probe.read() or live.probe.reading()).cput or 0.0
+        for inode, cput in parent_cputs.items():
             parent = self._parents.get(inode)
-            if total is None or not parent or not parent.books:
+            if cput is None or not parent:
                 continue
-            if inode in self.books.parents:
-                self.books.balance(inode, total, given[inode])
-            # Read after its jobs, so that the remainder errs low from the start.
-            elif (later := _read_cput(parent)) is not None:
-                self.books.open(inode, parent.books, earlier=later - given[inode])
-        for inode in self.books.parents.keys() - self._parents.keys():
-            del self.books.parents[inode]
-
-
-def _read_cput(parent: Directory) -> float | None:
-    try:
-        directory = cgroupfs.open_cgroup(parent.path, parent.inode)
-        try:
-            usage = parse("cpu.stat", cgroupfs.read_at(directory, "cpu.stat", 4096))[0]
-        finally:
-            os.close(directory)
-    except OSError:
-        return None
-    return None if usage is None else usage / 1e6
+            if inode in self.totals.parents:
+                self.totals.balance(inode, cput, given[inode])
+            # Read again after its jobs, so that the remainder is never overestimated.
+            elif (later := parent.cgroup.cput()) is not None:
+                self.totals.open(inode, parent.scheduler, earlier=later - given[inode])
+        for inode in self.totals.parents.keys() - self._parents.keys():
+            del self.totals.parents[inode]

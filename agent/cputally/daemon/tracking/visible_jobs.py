@@ -1,63 +1,93 @@
-"""The runs that outputs show: live ones, and finished ones while they linger."""
+"""The runs that outputs show: live ones, and finished ones while they linger.
 
-import time
+The main thread writes, and HTTP threads read. They never see a LiveRun. Each entry is an immutable
+value that is swapped whole after a change, so a reader cannot get half of one.
+"""
+
 from collections import deque
+from typing import NamedTuple
 
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.sampling.sampler import Probe, Read
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.job import Job
+from cputally.model.run import Run
+
+
+class Snapshot(NamedTuple):
+    run: Run
+    probe: Probe  # the sampler copies its latest reading under a lock
+    complete: bool  # False while its start or its id is being looked up
 
 
 class VisibleJobs(Observer):
-    """Written by the main thread and read by any. A run's entry is swapped, never absent."""
-
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: Tracker, errors: ErrorCounter) -> None:
         self.runs_closed = 0
         self._tracker = tracker
-        # A record waits as JSON, which takes a fifth of the memory of a Job.
-        self._entries: dict[str, LiveRun | bytes] = {}
+        self._now = tracker.loop.now
+        self._errors = errors
+        # By key. A finished run waits as JSON, which takes a fifth of the memory of a Job.
+        self._entries: dict[str, Snapshot | bytes] = {}
         self._lingering: deque[tuple[float, str]] = deque()
 
-    def opened(self, live: LiveRun) -> None:
-        self._entries[live.run.key] = live
+    def changed(self, live: LiveRun) -> None:
+        self._entries[live.run.key] = Snapshot(live.run, live.probe, not live.awaiting)
+
+    def polled(self, live: LiveRun, read: Read) -> None:
+        self.changed(live)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         self.runs_closed += 1
-        if live and self._has_lingered(live, time.monotonic()):
+        if live and self._has_lingered(live.run, self._now()):
             self._entries.pop(job.key, None)
         else:
             self.linger(job)
 
     def linger(self, record: Job, already: float = 0.0) -> None:
         self._entries[record.key] = record.compact()
-        self._lingering.append((time.monotonic() - already, record.key))
+        self._lingering.append((self._now() - already, record.key))
         self.expire()
 
     def expire(self) -> None:
         settings = self._tracker.config.exporter
-        oldest = time.monotonic() - settings.linger
+        oldest = self._now() - settings.linger
         while self._lingering and (
             self._lingering[0][0] <= oldest or len(self._lingering) > settings.max_lingering
         ):
-            key = self._lingering.popleft()[1]
+            _, key = self._lingering.popleft()
             if isinstance(self._entries.get(key), bytes):
                 del self._entries[key]
 
-    def _has_lingered(self, live: LiveRun, now: float) -> bool:
-        config, emptied = self._tracker.config, live.run.clock.emptied
+    def _has_lingered(self, run: Run, now: float) -> bool:
+        config, emptied = self._tracker.config, run.clock.emptied
         shown_for = config.discovery.empty_after + config.exporter.linger
         return emptied is not None and now - emptied > shown_for
 
+    def open_run(self, key: str) -> Run | None:
+        """For any thread."""
+        entry = self._entries.get(key)
+        return entry.run if isinstance(entry, Snapshot) and entry.complete else None
+
     def jobs(self) -> list[Job]:
-        now = time.monotonic()
-        # Keyed by the labels of its series, so that none can be doubled even in mid-rename.
+        """For any thread."""
+        entries, now = self._entries.copy(), self._now()
+        # Keyed by the labels of a run's series, since Prometheus must never get one twice.
         jobs = {}
-        for entry in self._entries.copy().values():
-            if isinstance(entry, bytes):
-                job = Job.model_validate_json(entry)
-            elif entry.awaiting or self._has_lingered(entry, now):
+        for entry in entries.values():
+            try:
+                job = self._job(entry, now)
+            except Exception as error:  # one run must not hide the others
+                self._errors.report_bug("showing a job", error)
                 continue
-            else:
-                job = self._tracker.job(entry)
-            jobs[job.scheduler, job.jobid, job.run] = job
+            if job:
+                jobs[job.scheduler, job.jobid, job.run] = job
         return list(jobs.values())
+
+    def _job(self, entry: Snapshot | bytes, now: float) -> Job | None:
+        if isinstance(entry, bytes):
+            return Job.model_validate_json(entry)
+        if not entry.complete or self._has_lingered(entry.run, now):
+            return None
+        empty_after = self._tracker.config.discovery.empty_after
+        return entry.run.job(entry.probe.reading(), now, empty_after)

@@ -1,15 +1,14 @@
-"""Kills and verdicts. Throttling needs the cpu controller, so it is in tests/vm/controllers."""
+"""Real signals, real verdict commands, and the agent's wiring.
+
+The states of enforcement are tested in simulated time, in tests/unit/daemon/enforce. Throttling
+needs the cpu controller, so it is in tests/vm/controllers.
+"""
 
 import json
 import os
 import signal
 import sys
-import time
 
-import pytest
-
-from cputally.host.registry import Registry
-from cputally.model.registration import Registration
 from tests.support.cgroups import NOBODY, SPIN, Cgroup
 from tests.support.wait import wait_for
 
@@ -115,35 +114,12 @@ def test_a_job_that_forges_its_environment_gains_nothing_and_loses_nothing(sandb
     assert polled_often(agent, 2)["violations"] == polled_often(agent, 3)["violations"] == []
 
 
-def test_what_declares_no_payload_is_never_enforced(sandbox, serve):
-    site = '[discovery]\npresets = ["services"]\npatterns = [{name = "x", path = "x/{jobid}"}]'
-    agent = serve(policy(more=site))
-    for jobid, path in {"web": "system.slice/web.service", "1": "x/1"}.items():
-        agent.register(jobid, SMALL)
-        sandbox.make(path).spin()
-    assert polled_often(agent, "web")["violations"] == polled_often(agent, 1)["violations"] == []
-
-
 def condemned(sandbox, agent):
     agent.register("1.s", SMALL)
     job = sandbox.pbs_job("1.s")
     offender = job.spawn("sh", "-c", f"trap '' TERM; {SPIN}")
     agent.job("1.s", when=verdicts)
     return job, offender
-
-
-@pytest.mark.parametrize("agent_sees_it", [True, False])
-def test_a_path_reused_during_kill_delay_is_not_hit(sandbox, serve, agent_sees_it):
-    agent = serve(policy(kill_delay="1s"))
-    job, _ = condemned(sandbox, agent)
-    if not agent_sees_it:
-        agent.kill()
-    job.remove()
-    innocent = sandbox.pbs_job("1.s").sleep()
-    if not agent_sees_it:
-        agent.start()
-    agent.job("1.s", violations=[], when=lambda seen: seen["walltime"] > 1.5)
-    assert innocent.poll() is None
 
 
 def test_a_kill_under_way_outlives_a_crash(sandbox, serve):
@@ -153,22 +129,6 @@ def test_a_kill_under_way_outlives_a_crash(sandbox, serve):
     agent.configure(policy().replace('"200ms"', '"1h"'))  # no new verdict could come in time
     agent.start()
     assert offender.wait() == -signal.SIGKILL
-
-
-@pytest.mark.parametrize("pardon", ["mode", "ncpus", "layout"])
-def test_lifting_or_raising_the_limit_calls_off_a_kill(sandbox, serve, pardon):
-    agent = serve(policy(kill_delay="2s"))
-    _, offender = condemned(sandbox, agent)
-    if pardon == "ncpus":
-        Registry(agent.run_dir).write(Registration("1.s", ncpus=2))
-    else:
-        agent.reload(
-            policy("off") if pardon == "mode" else policy(more="[discovery]\nschedulers = []")
-        )
-    wait_for(lambda: "no SIGKILL" in agent.log)
-    then = agent.job("1.s")["walltime"]
-    agent.job("1.s", when=lambda seen: seen["walltime"] > then + 2.2)
-    assert offender.poll() is None
 
 
 def test_time_limits_hold_only_when_registered_to_and_always_kill(sandbox, serve):
@@ -182,20 +142,6 @@ def test_time_limits_hold_only_when_registered_to_and_always_kill(sandbox, serve
     assert verdicts(agent.job("wall", when=verdicts)) == [("walltime", "kill")]
     assert verdicts(agent.job("cpu", when=verdicts)) == [("cput", "kill")]
     assert extendable.poll() is None
-
-
-def test_only_what_was_seen_is_judged(sandbox, agents):
-    agent = agents(sandbox.root.path, policy(more="cpuaverage = true\naverage_trialperiod = 0"))
-    agent.register("1.s", SMALL)
-    job = sandbox.pbs_job("1.s")
-    sleeper = job.sleep()
-    job.burn(0.8)
-    seen = agent.start().job("1.s", ncpus=0.05, when=lambda seen: seen["cpupercent"] is not None)
-    assert (
-        agent.job("1.s", when=lambda now: now["walltime"] > seen["walltime"] + 0.6)["violations"]
-        == []
-    )
-    assert sleeper.poll() is None
 
 
 def told_when_allowed(sandbox, serve, directory):
@@ -221,7 +167,7 @@ def test_sigterm_waits_for_the_verdict_command(sandbox, serve, tmp_path):
     assert offender.wait() == -signal.SIGTERM
 
 
-def test_a_pardon_ends_the_verdict_command_and_spares_the_job(sandbox, serve, tmp_path):
+def test_a_cancelled_kill_ends_the_verdict_command_and_spares_the_job(sandbox, serve, tmp_path):
     agent, offender = told_when_allowed(sandbox, serve, tmp_path)
     command = int((tmp_path / "begun").read_text())
     agent.reload(policy("off"))
@@ -229,42 +175,6 @@ def test_a_pardon_ends_the_verdict_command_and_spares_the_job(sandbox, serve, tm
     assert verdicts(polled_often(agent, "1.s")) == [("cpuburst", "warn")]
     assert offender.poll() is None
     assert not (tmp_path / "acted").exists()
-    agent.reload(policy(kill_delay="1h"))
-    assert offender.wait() == -signal.SIGTERM
-    seen = agent.job("1.s", when=lambda job: len(job["violations"]) > 1)
-    assert verdicts(seen) == [("cpuburst", "warn"), ("cpuburst", "kill")]
-
-
-def test_sigterm_waits_while_the_job_is_suspended(sandbox, serve, tmp_path):
-    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
-    agent.register("1.s", SMALL, "--suspended")
-    agent.job("1.s", state="suspended")
-    (tmp_path / "go").write_text("")
-    wait_for((tmp_path / "acted").exists)
-    polled_often(agent, "1.s")
-    assert offender.poll() is None
-    agent.register("1.s", SMALL)
-    assert offender.wait() == -signal.SIGTERM
-
-
-def test_no_signal_is_sent_for_a_verdict_that_a_crash_kept_out_of_the_record(
-    sandbox, serve, tmp_path
-):
-    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
-    agent.kill()
-    (tmp_path / "go").write_text("")
-    no_new_verdict = policy(more="[ledger]\nenabled = false").replace('"200ms"', '"1h"')
-    agent.configure(no_new_verdict)
-    assert polled_often(agent.start(), "1.s")["violations"] == []
-    assert offender.poll() is None
-
-
-def test_a_crash_before_sigterm_does_not_skip_it(sandbox, serve, tmp_path):
-    agent, offender = told_when_allowed(sandbox, serve, tmp_path)
-    agent.kill()
-    (tmp_path / "go").write_text("")
-    agent.start()
-    assert offender.wait() == -signal.SIGTERM
 
 
 def test_a_verdict_command_that_hangs_is_killed_and_saves_no_job(sandbox, serve):
@@ -275,32 +185,8 @@ def test_a_verdict_command_that_hangs_is_killed_and_saves_no_job(sandbox, serve)
     wait_for(lambda: "was killed at its time limit" in agent.log)
 
 
-def test_it_does_not_act_until_its_intent_is_saved(sandbox, serve):
-    agent = serve(policy())
-    (agent.state_dir / "intents").touch()
-    _, offender = condemned(sandbox, agent)
-    assert verdicts(polled_often(agent, "1.s")) == [("cpuburst", "impossible")]
-    (agent.state_dir / "intents").unlink()
-    assert offender.wait() == -signal.SIGKILL
-
-
 def test_a_process_that_cannot_be_signalled_is_still_killed(sandbox, serve):
     agent = serve(policy(), prefix=["setpriv", "--bounding-set=-kill"])
     agent.register("1.s", SMALL)
     (offender,) = sandbox.pbs_job("1.s").spin(uid=NOBODY)
     assert offender.wait() == -signal.SIGKILL
-
-
-def test_walltime_that_passed_during_a_stall_is_not_held_against_a_job(sandbox, serve):
-    agent = serve('[enforce]\nmode = "on"\nwalltime = true')
-    agent.register("1.s", "--walltime=3s", "--enforce-time")
-    job = sandbox.pbs_job("1.s")
-    sleeper = job.sleep()
-    agent.job("1.s", user="root")
-    agent.pause()
-    job.freeze()
-    time.sleep(3)
-    job.freeze(False)
-    agent.process.send_signal(signal.SIGCONT)
-    assert sleeper.wait() == -signal.SIGTERM
-    assert agent.job("1.s", when=verdicts)["violations"][0]["elapsed_seconds"] > 6

@@ -13,7 +13,7 @@ from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Store
 from cputally.daemon.runtime.error_counter import ErrorCounter
-from cputally.model.records import RecordFilter, RecordQuery
+from cputally.model.records import FinishedQuery, RecordFilter, RecordQuery
 from cputally.records import ledger_schema as schema
 from cputally.records.ledger import LedgerReader
 from tests.support.records import batch_of, record, write_ledger
@@ -103,6 +103,40 @@ def test_records_wait_in_a_bounded_queue(tmp_path, monkeypatch):
     wait_for(lambda: ledger.healthy)
     ledger.stop(10)
     assert jobids(state) == list("01234")
+
+
+def test_an_unexpected_error_is_reported_and_the_thread_goes_on(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(writer, "RETRY_AFTER", 0.01)
+    errors = ErrorCounter()
+    ledger = writer.LedgerWriter(
+        tmp_path,
+        Ledger(max_age=0),
+        StateLock(tmp_path),
+        Spool(tmp_path, tmp_path),
+        errors,
+        lambda: None,
+    )
+    ledger.start()
+    with monkeypatch.context() as broken:
+        broken.setattr(Store, "write", lambda *_: 1 / 0)
+        ledger.submit(batch_of([record(1)]))
+        wait_for(lambda: errors.counts["internal"])
+        assert (ledger.healthy, ledger.waiting) == (False, 1)
+    wait_for(lambda: ledger.healthy)
+    ledger.stop(10)
+    assert jobids(tmp_path) == ["1"]
+    assert caplog.text.count("internal error in the ledger's thread") == 1
+
+
+def test_pages_of_finished_runs_split_equal_ends_without_a_gap_or_a_double(store, tmp_path):
+    store.write(batch_of([record(n, end=end) for n, end in enumerate([2.5, 1e-7, 2.5, 2.5, 0])]))
+    with LedgerReader(tmp_path) as reader:
+        pages = [reader.finished_page(FinishedQuery(limit=1, since=0))]
+        while pages[-1].more:
+            pages.append(
+                reader.finished_page(FinishedQuery(limit=1, since=0, after=pages[-1].next))
+            )
+    assert [page.records[0].jobid for page in pages] == list("41023")
 
 
 def test_migrations_apply_in_order_and_a_failed_one_changes_nothing(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cputally._fastpath import parse
 from cputally.daemon.discovery.processes import allowed_variables
 from cputally.util.cpulist import format_cpu_list, parse_cpu_list
 from tests.support import reference
@@ -16,7 +15,9 @@ STRAY = st.sampled_from([b"nice_usec", b"anon_thp", b"file_mapped", b"oom", b"us
 
 def contents(name):
     if name in reference.KEYS:
-        line = st.tuples(st.sampled_from(reference.KEYS[name]) | STRAY, VALUES).map(b" ".join)
+        line = st.tuples(st.sampled_from([*reference.KEYS[name].values()]) | STRAY, VALUES).map(
+            b" ".join
+        )
     elif name == "cpu.pressure":
         starts = st.sampled_from(
             [b"some avg10=0.00 total=", b"some total=", b"full total=", b"some "]
@@ -33,12 +34,12 @@ def contents(name):
 @given(data=st.data())
 def test_native_parsers_agree_with_the_reference(name, data):
     content = data.draw(contents(name))
-    assert parse(name, content) == reference.parse(name, content)
+    assert reference.parse_natively(name, content) == reference.parse(name, content)
 
 
 def test_cpu_stat_is_read_by_key():
     content = b"nice_usec 9\nsystem_usec 3\nnr_bursts 1\nusage_usec 9223372036854775807\n"
-    assert parse("cpu.stat", content) == (2**63 - 1, None, 3, None)
+    assert reference.parse_natively("cpu.stat", content) == {"cput": 2**63 - 1, "cput_system": 3}
 
 
 @settings(max_examples=300)

@@ -1,13 +1,9 @@
-# The C library, as far as the sampler needs it.
+# The parts of the C library that Cython does not declare, and small helpers around them.
 
-from libc.errno cimport ENODEV, ENOENT, errno
-from libc.stdint cimport INT64_MAX, UINT64_MAX, int32_t, int64_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memchr, memcmp, memcpy, memset, strcmp, strdup, strlen
-from posix.stat cimport fstat, struct_stat
-from posix.stdlib cimport posix_memalign
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
-from posix.unistd cimport close, read, write
+from libc.errno cimport errno
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport close, read
 
 cdef extern from "<fcntl.h>" nogil:
     enum:
@@ -38,10 +34,12 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from "<sys/inotify.h>" nogil:
     enum:
         IN_CLOEXEC, IN_NONBLOCK, IN_MODIFY, IN_Q_OVERFLOW
+        IN_CREATE, IN_DELETE, IN_MOVED_FROM, IN_MOVED_TO, IN_ISDIR, IN_ONLYDIR
     struct inotify_event:
         int wd
         uint32_t mask
         uint32_t len
+        char *name
     int inotify_init1(int flags)
     int inotify_add_watch(int fd, const char *path, uint32_t mask)
     int inotify_rm_watch(int fd, int wd)
@@ -52,6 +50,10 @@ cdef extern from "<sys/syscall.h>" nogil:
     long syscall(long number, ...)
 
 cdef extern from * nogil:
+    """
+    #define STATIC_ASSERT(condition) do { _Static_assert(condition, #condition); } while (0)
+    """
+    void STATIC_ASSERT(bint condition)
     int __builtin_ctzll(uint64_t bits)
     void __builtin_prefetch(const void *address, int for_writing)
 
@@ -71,11 +73,12 @@ cdef inline int64_t monotonic_ns() noexcept nogil:
 
 
 cdef inline Py_ssize_t reread(int fd, char *text, size_t size) noexcept nogil:
-    """pread from the start, less the C library's preparations for a cancelled thread."""
+    """Reads a kept-open file from its start. The raw system call is cheaper than pread()."""
     return syscall(SYS_pread64, <long>fd, text, size, 0L, 0L, 0L)
 
 
-cdef Py_ssize_t read_file(int directory, const char *name, char *text, size_t size) noexcept nogil:
+cdef inline Py_ssize_t read_file(int directory, const char *name, char *text,
+                                 size_t size) noexcept nogil:
     """Returns the length of the terminated text, or minus errno."""
     cdef int fd = openat(directory, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
     if fd < 0:

@@ -1,23 +1,30 @@
 # What the sampling thread and Python share.
 #
-# `sampler_t.lock` guards the shelves of probes and the table of gates. `probe_t.lock` guards one
+# `sampler_t.lock` guards the slabs of probes and the buckets of watches. `probe_t.lock` guards one
 # probe. They are taken in that order, and the first is never held across a read of a file.
+
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from posix.unistd cimport write
+
+from parse cimport quota_t
+from system cimport STATIC_ASSERT, monotonic_ns, pthread_mutex_t
+from table cimport MAX_FIGURES, table_t
 
 cdef enum:
     RING_SIZE = 32
     RING_STEPS = 24  # entries to a window, at most; the rest of the ring is slack
-    SHELF_SLOTS = 64  # one for each bit of `taken`
+    SLAB_SLOTS = 64  # one for each bit of `taken`
     CACHE_LINE = 64
-    SLOT_SIZE = 14 * CACHE_LINE
-    GATE_BUCKETS = 4096
+    SLOT_SIZE = 17 * CACHE_LINE
+    WATCH_BUCKETS = 4096
     SETTLE_SLOTS = 256
 
-cdef enum:  # bits of a gate's state
+cdef enum:  # bits of an events watch's state
     POPULATED = 1
     FROZEN = 2
-    BACKDATED = 4  # only in a notice: it changed while the sampler stood still
+    BACKDATED = 4  # only in a notice: the change happened while the sampler was stalled
 
-cdef enum:  # notices other than a gate's, whose numbers are 0 and up
+cdef enum:  # a notice's subject is one of these, or the number of an events watch (0 and up)
     LIMITS_CHANGED = -1
     TRACE_READY = -2
 
@@ -25,7 +32,7 @@ cdef struct sample_t:
     int64_t at
     int64_t usage
 
-cdef struct point_t:
+cdef struct point_t:  # a stored format: model.profile.POINT
     int64_t at
     int64_t usage
     int64_t memory
@@ -39,22 +46,15 @@ cdef struct notice_t:
 
 cdef struct figures_t:
     int64_t at
-    int64_t[4] cpu
-    double usage_cpus
+    double usage_cpus  # these two are negative until a whole window has passed
     double peak_cpus
     bint read_while_empty
-    int64_t waiting
-    int64_t memory
-    int64_t memory_peak
-    int64_t memory_limit
-    int64_t oom_kills
-    int64_t resident_peak
-    int64_t[4] memory_stat
+    int64_t[MAX_FIGURES] values  # indexed as the table is
 
-# A gate is one watched cgroup.events: the job's own (number 0), or a payload's.
-cdef struct gate_t:
-    gate_t *next_in_bucket
-    gate_t *next_in_probe
+# One watched cgroup.events: the job's own (number 0), or a payload's.
+cdef struct events_watch_t:
+    events_watch_t *next_in_bucket
+    events_watch_t *next_in_probe
     probe_t *probe
     char *path
     int wd
@@ -63,9 +63,9 @@ cdef struct gate_t:
     int reported
 
 cdef struct probe_t:
-    # Most samples touch only what lies between here and `figures.read_while_empty`.
+    # Most samples touch only the first three cache lines, which end with cpu.stat's figures.
     pthread_mutex_t lock
-    int fd  # from here to `shelf`, wiped between probes
+    int fd  # from here to `slab`, wiped between probes
     bint gone
     bint empty
     int trace_capacity
@@ -82,24 +82,24 @@ cdef struct probe_t:
     uint64_t inode
     bint closed
     char *path
-    gate_t *gates
+    events_watch_t *watches
     int slow_reads
     char *own_cpus
     char *effective_cpus
-    int64_t[2] quota_period
+    quota_t quota
     bint limits_unreported
-    bint doubt_gates
+    bint reread_events
     point_t *trace
     int trace_length
-    shelf_t *shelf
+    slab_t *slab
 
 cdef union slot_t:
     probe_t probe
     char[SLOT_SIZE] whole_cache_lines
 
-cdef struct shelf_t:
-    slot_t[SHELF_SLOTS] slots
-    shelf_t *next
+cdef struct slab_t:
+    slot_t[SLAB_SLOTS] slots
+    slab_t *next
     uint64_t taken
 
 cdef struct settle_t:
@@ -112,7 +112,7 @@ cdef struct pace_t:
     int64_t slow_interval
     int64_t trace_interval
 
-cdef struct tally_t:
+cdef struct stats_t:
     uint64_t samples
     uint64_t errors
     uint64_t overruns
@@ -122,21 +122,28 @@ cdef struct tally_t:
 cdef struct sampler_t:
     pthread_mutex_t lock
     pace_t pace
-    tally_t tally
+    stats_t stats
     bint stopping
-    shelf_t *shelves
+    slab_t *slabs
     int inotify_fd
     int64_t quiet_at  # events carry no time, but none that waits is older than this
     int wake_fd
     int notice_fd
-    (gate_t *)[GATE_BUCKETS] buckets
+    (events_watch_t *)[WATCH_BUCKETS] buckets
     settle_t[SETTLE_SLOTS] settles
     uint64_t settle_head
     uint64_t settle_tail
+    table_t table
 
 
-cdef bint notify(sampler_t *sampler, probe_t *probe, int subject, int state=0,
-                 int64_t at=0) noexcept nogil:
-    """Tells Python. A full pipe fails, and the caller tries again at the next slow read."""
+cdef inline void check_sizes() noexcept nogil:
+    """Does nothing when run. The build fails here if a probe outgrows its slot."""
+    STATIC_ASSERT(sizeof(probe_t) <= <size_t>SLOT_SIZE)
+    STATIC_ASSERT(sizeof(point_t) == 32)
+
+
+cdef inline bint notify(sampler_t *sampler, probe_t *probe, int subject, int state,
+                        int64_t at) noexcept nogil:
+    """Sends Python a notice, dated now if `at` is 0. Returns False if the pipe is full."""
     cdef notice_t notice = notice_t(probe.token, at if at else monotonic_ns(), subject, state)
     return write(sampler.notice_fd, &notice, sizeof(notice)) == sizeof(notice)

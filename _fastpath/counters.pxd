@@ -1,17 +1,25 @@
 # The hot path: one read of cpu.stat, the usage window and its peak. The probe is locked.
 
+from libc.errno cimport ENODEV, errno
+from libc.stdint cimport INT64_MAX, int64_t
+
+from parse cimport ABSENT
+from state cimport RING_SIZE, RING_STEPS, figures_t, probe_t, sample_t
+from system cimport MILLISECOND, monotonic_ns, reread
+from table cimport MAX_FIGURES, parse_file, store_file, table_t
+
 cdef enum:
     # A read that took longer was preempted, so its timestamp does not date its counter.
     SLOW_READ = 2 * MILLISECOND
     READ_ATTEMPTS = 3
 
 
-cdef inline void doubt(probe_t *probe) noexcept nogil:
-    """Has the next sweep read the probe's gates, for a notice may have been lost."""
-    probe.doubt_gates, probe.slow_due = True, 0
+cdef inline void force_events_reread(probe_t *probe) noexcept nogil:
+    """Makes the next sweep read each cgroup.events, because an event may have been lost."""
+    probe.reread_events, probe.slow_due = True, 0
 
 
-cdef void drop_entries(probe_t *probe, int64_t old_enough) noexcept nogil:
+cdef inline void drop_entries(probe_t *probe, int64_t old_enough) noexcept nogil:
     """Keeps the newest entry that is old enough, and copies out what each sample needs."""
     while (probe.ring_tail + 1 < probe.ring_head
            and probe.ring[(probe.ring_tail + 1) % RING_SIZE].at <= old_enough):
@@ -21,7 +29,7 @@ cdef void drop_entries(probe_t *probe, int64_t old_enough) noexcept nogil:
                           if probe.ring_tail + 1 < probe.ring_head else INT64_MAX)
 
 
-cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
+cdef inline void slide_window(probe_t *probe, int64_t usage, int64_t window) noexcept nogil:
     cdef figures_t *figures = &probe.figures
     cdef int64_t at = figures.at
     # Without the allowance, jitter would add a whole interval to every other window.
@@ -29,24 +37,25 @@ cdef inline void slide_window(probe_t *probe, int64_t window) noexcept nogil:
     if probe.next_base_at <= old_enough:
         drop_entries(probe, old_enough)
     if probe.ring_at and probe.base.at <= old_enough:
-        figures.usage_cpus = (figures.cpu[USAGE] - probe.base.usage) * 1000.0 / (at - probe.base.at)
+        figures.usage_cpus = (usage - probe.base.usage) * 1000.0 / (at - probe.base.at)
         if figures.usage_cpus > figures.peak_cpus:
             figures.peak_cpus = figures.usage_cpus
     if not probe.ring_at or at - probe.ring_at >= window // RING_STEPS:
         probe.ring_at = at
         if probe.ring_head - probe.ring_tail == RING_SIZE:
             probe.ring_tail += 1
-        probe.ring[probe.ring_head % RING_SIZE] = sample_t(at, figures.cpu[USAGE])
+        probe.ring[probe.ring_head % RING_SIZE] = sample_t(at=at, usage=usage)
         probe.ring_head += 1
         drop_entries(probe, old_enough)
 
 
-cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) noexcept nogil:
+cdef inline bint read_counters(table_t *table, probe_t *probe, int64_t window,
+                               int64_t *clock) noexcept nogil:
     """`clock` holds a time before the read, and gets the time after it."""
     cdef char[1024] text
-    cdef int64_t[4] values
+    cdef int64_t[MAX_FIGURES] parsed
     cdef Py_ssize_t length = -1
-    cdef int64_t before
+    cdef int64_t before, usage
     cdef int _attempt
     if probe.gone:
         return False
@@ -60,15 +69,17 @@ cdef inline bint read_counters(probe_t *probe, int64_t window, int64_t *clock) n
         if clock[0] - before < SLOW_READ:
             break
     # A full buffer may have cut a number short.
-    parse_keyed(text, length if 0 < length < <Py_ssize_t>sizeof(text) else 0,
-                cpu_keys, CPU_KEY_COUNT, values)
-    if values[USAGE] == ABSENT or values[USAGE] < probe.figures.cpu[USAGE]:
+    if not 0 < length < <Py_ssize_t>sizeof(text):
+        length = 0
+    parse_file(table, &table.files[0], text, length, parsed)
+    usage = parsed[table.cput]
+    if usage == ABSENT or usage < probe.figures.values[table.cput]:
         probe.figures.read_while_empty = False
         return False
-    if probe.empty and values[USAGE] != probe.figures.cpu[USAGE]:
-        doubt(probe)  # something ran
-    memcpy(probe.figures.cpu, values, sizeof(values))
+    if probe.empty and usage != probe.figures.values[table.cput]:
+        force_events_reread(probe)  # something ran, so the cgroup may no longer be empty
+    store_file(&table.files[0], parsed, probe.figures.values)
     probe.figures.at = clock[0]
     probe.figures.read_while_empty = probe.empty
-    slide_window(probe, window)
+    slide_window(probe, usage, window)
     return True

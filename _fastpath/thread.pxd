@@ -1,34 +1,54 @@
 # The sampling thread. Nothing here takes the GIL.
 
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID, timespec
+from posix.unistd cimport close, read
+
+from counters cimport force_events_reread, read_counters
+from slots cimport next_slab
+from slow_files cimport (
+    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh, report_events,
+    trace,
+)
+from state cimport (
+    CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, WATCH_BUCKETS,
+    events_watch_t, pace_t, probe_t, sampler_t, settle_t, slab_t,
+)
+from system cimport (
+    IN_MODIFY, IN_Q_OVERFLOW, MILLISECOND, POLLIN, SECOND, __builtin_ctzll, __builtin_prefetch,
+    clock_ns, inotify_event, monotonic_ns, pollfd, ppoll, pthread_mutex_lock, pthread_mutex_unlock,
+)
+
 cdef enum:
     # A cgroup can be reported empty before its last task's last slice is charged.
     SETTLE_DELAY = 3 * MILLISECOND
-    # A long sweep looks for ending jobs this often, for their cgroups are about to go.
-    SHELVES_BETWEEN_EVENTS = 8
+    # A long sweep looks for ending jobs this often, because their cgroups are about to go.
+    SLABS_BETWEEN_EVENTS = 8
     EVENT_READS = 64  # a whole default queue; a flood cannot hold up sweeps for longer
 
 
-cdef gate_t *lock_gate(sampler_t *sampler, int wd) noexcept nogil:
-    """The gate of a watch, with its probe locked; or NULL."""
+cdef inline events_watch_t *lock_watch(sampler_t *sampler, int wd) noexcept nogil:
+    """Finds the events watch with this inotify descriptor, and locks its probe. May be NULL."""
     pthread_mutex_lock(&sampler.lock)
-    cdef gate_t *gate = sampler.buckets[wd % GATE_BUCKETS]
-    while gate != NULL and gate.wd != wd:
-        gate = gate.next_in_bucket
-    if gate != NULL:
-        pthread_mutex_lock(&gate.probe.lock)
+    cdef events_watch_t *watch = sampler.buckets[wd % WATCH_BUCKETS]
+    while watch != NULL and watch.wd != wd:
+        watch = watch.next_in_bucket
+    if watch != NULL:
+        pthread_mutex_lock(&watch.probe.lock)
     pthread_mutex_unlock(&sampler.lock)
-    return gate
+    return watch
 
 
-cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept nogil:
-    cdef probe_t *probe = gate.probe
+cdef inline void events_changed(sampler_t *sampler, events_watch_t *watch,
+                                pace_t *pace) noexcept nogil:
+    cdef probe_t *probe = watch.probe
     cdef bint was_empty = probe.empty
     cdef int directory = open_cgroup(probe)
-    # The gate comes first: only counters read after `populated 0` are known to be the last.
-    if (directory < 0 or not read_gate(gate, directory)) and gate.number == 0:
+    # cgroup.events comes first: only counters read after `populated 0` are known to be the last.
+    if (directory < 0 or not read_events(watch, directory)) and watch.number == 0:
         probe.empty = probe.figures.read_while_empty = False
     cdef int64_t clock = monotonic_ns()
-    read_counters(probe, pace.window, &clock)
+    read_counters(&sampler.table, probe, pace.window, &clock)
     if directory < 0:
         return
     read_slow_files(sampler, probe, directory)
@@ -37,48 +57,48 @@ cdef void gate_changed(sampler_t *sampler, gate_t *gate, pace_t *pace) noexcept 
         add_point(sampler, probe)
     # After a stall, a job that has stopped is not billed for time that nobody saw it run.
     cdef bint stalled = clock - sampler.quiet_at > 2 * pace.interval + SECOND
-    report_gate(sampler, gate, sampler.quiet_at if stalled and gate.state != POPULATED else 0)
-    if not gate.state & POPULATED and sampler.settle_head - sampler.settle_tail < SETTLE_SLOTS:
+    report_events(sampler, watch, sampler.quiet_at if stalled and watch.state != POPULATED else 0)
+    if not watch.state & POPULATED and sampler.settle_head - sampler.settle_tail < SETTLE_SLOTS:
         sampler.settles[sampler.settle_head % SETTLE_SLOTS] = settle_t(
-            clock + SETTLE_DELAY, gate.wd)
+            due=clock + SETTLE_DELAY, wd=watch.wd)
         sampler.settle_head += 1
 
 
-cdef void recover_from_overflow(sampler_t *sampler) noexcept nogil:
+cdef inline void recover_from_overflow(sampler_t *sampler) noexcept nogil:
     cdef uint64_t taken
     cdef int slot
-    cdef shelf_t *shelf = next_shelf(sampler, NULL, &taken)
-    while shelf != NULL:
-        for slot in range(SHELF_SLOTS):
-            pthread_mutex_lock(&shelf.slots[slot].probe.lock)
-            doubt(&shelf.slots[slot].probe)
-            pthread_mutex_unlock(&shelf.slots[slot].probe.lock)
-        shelf = next_shelf(sampler, shelf, &taken)
+    cdef slab_t *slab = next_slab(sampler, NULL, &taken)
+    while slab != NULL:
+        for slot in range(SLAB_SLOTS):
+            pthread_mutex_lock(&slab.slots[slot].probe.lock)
+            force_events_reread(&slab.slots[slot].probe)
+            pthread_mutex_unlock(&slab.slots[slot].probe.lock)
+        slab = next_slab(sampler, slab, &taken)
     pthread_mutex_lock(&sampler.lock)
-    sampler.tally.overflows += 1
+    sampler.stats.overflows += 1
     pthread_mutex_unlock(&sampler.lock)
 
 
-cdef bint handle_some_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
+cdef inline bint handle_some_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
     cdef uint64_t[512] aligned
     cdef Py_ssize_t length = read(sampler.inotify_fd, aligned, sizeof(aligned))
     cdef Py_ssize_t offset = 0
     cdef inotify_event *event
-    cdef gate_t *gate
+    cdef events_watch_t *watch
     while offset < length:
         event = <inotify_event *>(<char *>aligned + offset)
         offset += sizeof(inotify_event) + event.len
         if event.mask & IN_Q_OVERFLOW:
             recover_from_overflow(sampler)
         elif event.mask & IN_MODIFY:
-            gate = lock_gate(sampler, event.wd)
-            if gate != NULL:
-                gate_changed(sampler, gate, pace)
-                pthread_mutex_unlock(&gate.probe.lock)
+            watch = lock_watch(sampler, event.wd)
+            if watch != NULL:
+                events_changed(sampler, watch, pace)
+                pthread_mutex_unlock(&watch.probe.lock)
     return length == sizeof(aligned)
 
 
-cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
+cdef inline void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
     cdef int64_t began = monotonic_ns()
     cdef int _read
     for _read in range(EVENT_READS):
@@ -87,10 +107,10 @@ cdef void handle_events(sampler_t *sampler, pace_t *pace) noexcept nogil:
     sampler.quiet_at = began
 
 
-cdef int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
+cdef inline int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
     """Reads just-emptied jobs once more. Returns when the next such read is due."""
     cdef settle_t *waiting
-    cdef gate_t *gate
+    cdef events_watch_t *watch
     cdef int64_t clock
     while sampler.settle_tail < sampler.settle_head:
         waiting = &sampler.settles[sampler.settle_tail % SETTLE_SLOTS]
@@ -98,10 +118,10 @@ cdef int64_t settle(sampler_t *sampler, pace_t *pace) noexcept nogil:
         if waiting.due > clock:
             return waiting.due
         sampler.settle_tail += 1
-        gate = lock_gate(sampler, waiting.wd)
-        if gate != NULL:
-            read_counters(gate.probe, pace.window, &clock)
-            pthread_mutex_unlock(&gate.probe.lock)
+        watch = lock_watch(sampler, waiting.wd)
+        if watch != NULL:
+            read_counters(&sampler.table, watch.probe, pace.window, &clock)
+            pthread_mutex_unlock(&watch.probe.lock)
     return INT64_MAX
 
 
@@ -120,7 +140,7 @@ cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
     if clock[0] - probe.ring_at >= pace.window // RING_STEPS:
         __builtin_prefetch(&probe.ring[(probe.ring_tail + 2) % RING_SIZE], 0)
         __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
-    cdef bint fresh = read_counters(probe, pace.window, clock)
+    cdef bint fresh = read_counters(&sampler.table, probe, pace.window, clock)
     if probe.gone:
         return 0
     if fresh and probe.trace_capacity and clock[0] + pace.interval // 2 >= probe.trace_due:
@@ -131,48 +151,48 @@ cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
     return 1 if fresh else -1
 
 
-cdef void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
-    cdef uint64_t taken, samples = 0, errors = 0, shelves = 0
+cdef inline void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
+    cdef uint64_t taken, samples = 0, errors = 0, slabs = 0
     cdef int64_t clock = monotonic_ns()
     cdef int outcome
     cdef probe_t *probe
-    cdef shelf_t *shelf = next_shelf(sampler, NULL, &taken)
-    while shelf != NULL:
+    cdef slab_t *slab = next_slab(sampler, NULL, &taken)
+    while slab != NULL:
         while taken:
-            probe = &shelf.slots[__builtin_ctzll(taken)].probe
+            probe = &slab.slots[__builtin_ctzll(taken)].probe
             taken &= taken - 1
             if taken:
-                prefetch(&shelf.slots[__builtin_ctzll(taken)].probe)
+                prefetch(&slab.slots[__builtin_ctzll(taken)].probe)
             pthread_mutex_lock(&probe.lock)
             outcome = sample(sampler, probe, pace, &clock)
             pthread_mutex_unlock(&probe.lock)
             samples += outcome > 0
             errors += outcome < 0
-        shelves += 1
-        if shelves % SHELVES_BETWEEN_EVENTS == 0:
+        slabs += 1
+        if slabs % SLABS_BETWEEN_EVENTS == 0:
             handle_events(sampler, pace)
             settle(sampler, pace)
-        shelf = next_shelf(sampler, shelf, &taken)
+        slab = next_slab(sampler, slab, &taken)
     pthread_mutex_lock(&sampler.lock)
-    sampler.tally.samples += samples
-    sampler.tally.errors += errors
-    sampler.tally.swept_at = clock
+    sampler.stats.samples += samples
+    sampler.stats.errors += errors
+    sampler.stats.swept_at = clock
     pthread_mutex_unlock(&sampler.lock)
 
 
-cdef int64_t next_deadline(sampler_t *sampler, int64_t deadline, int64_t interval,
-                           int64_t not_before) noexcept nogil:
+cdef inline int64_t next_deadline(sampler_t *sampler, int64_t deadline, int64_t interval,
+                                  int64_t not_before) noexcept nogil:
     """A late sweep still counts. One that would be a whole interval late is skipped."""
     cdef int64_t skipped = (not_before - deadline) // interval - 1
     if skipped <= 0:
         return deadline + interval
     pthread_mutex_lock(&sampler.lock)
-    sampler.tally.overruns += skipped
+    sampler.stats.overruns += skipped
     pthread_mutex_unlock(&sampler.lock)
     return deadline + (skipped + 1) * interval
 
 
-cdef void *sample_until_stopped(void *argument) noexcept nogil:
+cdef inline void *sample_until_stopped(void *argument) noexcept nogil:
     cdef sampler_t *sampler = <sampler_t *>argument
     cdef pollfd[2] sources = [pollfd(sampler.wake_fd, POLLIN, 0),
                               pollfd(sampler.inotify_fd, POLLIN, 0)]

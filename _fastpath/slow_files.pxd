@@ -1,0 +1,173 @@
+# The files that are opened anew for each read: the table's other than cpu.stat, the job's limits,
+# and cgroup.events. Also the profile's points. The probe is locked.
+
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t
+from libc.stdlib cimport free
+from libc.string cimport strcmp, strdup
+from posix.stat cimport fstat, struct_stat
+from posix.unistd cimport close
+
+from parse cimport ABSENT, parse_key, parse_quota, quota_t
+from state cimport (
+    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, events_watch_t, figures_t, notify,
+    pace_t, point_t, probe_t, sampler_t,
+)
+from system cimport (
+    AT_FDCWD, MILLISECOND, O_CLOEXEC, O_DIRECTORY, O_PATH, SECOND, openat, read_file,
+)
+from table cimport MAX_FIGURES, derive, file_t, parse_file, store_file, table_t
+
+cdef enum:
+    TEXT_SIZE = 16384
+
+
+cdef inline int open_cgroup(probe_t *probe) noexcept nogil:
+    """The probe's own directory, or -1. A reused name has another inode."""
+    cdef struct_stat status
+    cdef int directory = openat(AT_FDCWD, probe.path, O_PATH | O_DIRECTORY | O_CLOEXEC)
+    if directory >= 0 and (fstat(directory, &status) != 0 or status.st_ino != probe.inode):
+        close(directory)
+        return -1
+    return directory
+
+
+cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
+                              uint32_t wanted_files) noexcept nogil:
+    cdef char[TEXT_SIZE] text
+    cdef int64_t[MAX_FIGURES] parsed
+    cdef uint32_t unread = 0
+    cdef Py_ssize_t length
+    cdef file_t *file
+    cdef int number
+    for number in range(1, table.file_count):
+        file = &table.files[number]
+        if file.needs & unread or not wanted_files >> number & 1:
+            continue
+        length = read_file(directory, file.name.text, text, sizeof(text))
+        if length > 0:
+            parse_file(table, file, text, length, parsed)
+            store_file(file, parsed, probe.figures.values)
+        else:
+            unread |= <uint32_t>1 << number
+    derive(table, probe.figures.values)
+
+
+cdef inline bint read_cpu_list(probe_t *probe, int directory, const char *name,
+                               char **kept) noexcept nogil:
+    cdef char[TEXT_SIZE] text
+    cdef Py_ssize_t length = read_file(directory, name, text, sizeof(text))
+    if length < 0 or length == TEXT_SIZE - 1:
+        return False
+    if kept[0] == NULL or strcmp(kept[0], text) != 0:
+        free(kept[0])
+        kept[0] = strdup(text)
+        probe.limits_unreported = True
+    return True
+
+
+cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
+    cdef char[64] text
+    cdef quota_t quota
+    if read_cpu_list(probe, directory, b"cpuset.cpus", &probe.own_cpus):
+        read_cpu_list(probe, directory, b"cpuset.cpus.effective", &probe.effective_cpus)
+    cdef Py_ssize_t length = read_file(directory, b"cpu.max", text, sizeof(text))
+    if length > 0:
+        quota = parse_quota(text, length)
+        if quota.quota != probe.quota.quota or quota.period != probe.quota.period:
+            probe.quota = quota
+            probe.limits_unreported = True
+    if probe.limits_unreported:
+        probe.limits_unreported = not notify(sampler, probe, LIMITS_CHANGED, 0, 0)
+
+
+cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
+    read_figures(&sampler.table, probe, directory, UINT32_MAX)
+    read_limits(sampler, probe, directory)
+
+
+cdef inline bint read_events(events_watch_t *watch, int directory) noexcept nogil:
+    cdef char[256] text
+    cdef Py_ssize_t length = read_file(directory, watch.path, text, sizeof(text))
+    if length <= 0:
+        return False
+    cdef int64_t populated = parse_key(text, length, b"populated")
+    cdef int64_t frozen = parse_key(text, length, b"frozen")
+    if populated == ABSENT:
+        return False
+    watch.state = (POPULATED if populated else 0) | (FROZEN if frozen > 0 else 0)
+    if watch.number == 0:
+        watch.probe.empty = not populated
+        if populated:
+            watch.probe.figures.read_while_empty = False
+    return True
+
+
+cdef inline void report_events(sampler_t *sampler, events_watch_t *watch,
+                               int64_t backdated_to) noexcept nogil:
+    """If the pipe is full, the next slow read reports the change."""
+    cdef int state = watch.state | (BACKDATED if backdated_to else 0)
+    if watch.state == watch.reported:
+        return
+    if notify(sampler, watch.probe, watch.number, state, backdated_to):
+        watch.reported = watch.state
+
+
+cdef inline void refresh(sampler_t *sampler, probe_t *probe) noexcept nogil:
+    """Reads every slow file, and each cgroup.events whose event may have been lost."""
+    cdef events_watch_t *watch = probe.watches
+    cdef int directory = open_cgroup(probe)
+    if directory < 0:
+        return
+    while watch != NULL:
+        if probe.reread_events or watch.wd < 0:
+            read_events(watch, directory)
+        report_events(sampler, watch, 0)
+        watch = watch.next_in_probe
+    probe.reread_events = False
+    read_slow_files(sampler, probe, directory)
+    close(directory)
+
+
+cdef inline void plan_slow_read(probe_t *probe, int64_t now, int64_t slow_interval) noexcept nogil:
+    # Schedulers write a job's cpuset shortly after they make its cgroup.
+    cdef int64_t wait = slow_interval
+    if probe.slow_reads == 0:
+        wait = 200 * MILLISECOND
+    elif probe.slow_reads == 1:
+        wait = SECOND
+    elif probe.slow_reads == 2:
+        # Steps of the golden ratio spread jobs evenly, however many came at once.
+        wait = slow_interval // 1000 * (probe.token * 618 % 1000)
+    probe.slow_reads = min(probe.slow_reads + 1, 3)
+    probe.slow_due = now + min(wait, slow_interval)
+
+
+cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
+    """Appends the latest figures to the profile, which waits here until Python takes it."""
+    cdef figures_t *figures = &probe.figures
+    cdef table_t *table = &sampler.table
+    if figures.values[table.cput] == ABSENT or probe.trace_length == probe.trace_capacity:
+        return
+    if probe.trace_length and probe.trace[probe.trace_length - 1].at == figures.at:
+        return
+    probe.trace[probe.trace_length] = point_t(
+        at=figures.at, usage=figures.values[table.cput], memory=figures.values[table.memory],
+        resident=figures.values[table.resident])
+    probe.trace_length += 1
+    if probe.trace_length == probe.trace_capacity // 2:
+        notify(sampler, probe, TRACE_READY, 0, 0)
+
+
+cdef inline void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcept nogil:
+    cdef table_t *table = &sampler.table
+    cdef int directory
+    probe.trace_due = max(probe.trace_due + pace.trace_interval,
+                          probe.figures.at + pace.trace_interval - pace.interval // 2)
+    if probe.empty:
+        return
+    if pace.trace_interval < pace.slow_interval and probe.figures.values[table.memory] != ABSENT:
+        directory = open_cgroup(probe)
+        if directory >= 0:
+            read_figures(table, probe, directory, table.profile_files)
+            close(directory)
+    add_point(sampler, probe)

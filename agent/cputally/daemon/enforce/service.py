@@ -1,0 +1,260 @@
+"""Runs enforcement: asks the enforcer, has the executor act, and tells the tracker what was done.
+
+It owns the timers, and the counts of verdicts. The main thread calls it. The tracker's
+notifications only queue a run for review. Everything that could lead to a signal or a cap first
+does that review, so it never rests on a policy that has changed.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from cputally.daemon.enforce.decisions import (
+    ApplyVerdict,
+    CancelKill,
+    CheckLimitsAfter,
+    Confine,
+    Decision,
+    Kill,
+    KillState,
+    RefreshFacts,
+    RemoveThrottle,
+    ReportProblem,
+)
+from cputally.daemon.enforce.enforcer import Enforcer
+from cputally.daemon.enforce.executor import ActionExecutor, Impossible
+from cputally.daemon.enforce.journal import ActionJournal
+from cputally.daemon.enforce.verdict_command import PendingCommand, VerdictCommands
+from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.loop import Timer
+from cputally.daemon.sampling.sampler import Read
+from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.tracker import Tracker
+from cputally.model.job import ACTIONS, RULES, Action, Job, Violation
+from cputally.policy.job_policy import TrustedFacts, choose_policy
+
+log = logging.getLogger(__name__)
+
+
+class EnforcementService(Observer):
+    def __init__(
+        self,
+        tracker: Tracker,
+        journal: ActionJournal,
+        errors: ErrorCounter,
+        log_violation: Callable[[LiveRun, Violation], None],
+        commands: VerdictCommands | None = None,
+        own_limits: bool = False,
+    ) -> None:
+        """`own_limits` is for `cputally run`, whose flags hold whatever the config says."""
+        self.counts = {(rule, action): 0 for rule in RULES for action in ACTIONS}
+        self.executor = ActionExecutor(journal, tracker.machine.boot_id, tracker.loop.now, errors)
+        self._enforcer = Enforcer(tracker.machine)
+        self._tracker = tracker
+        self._loop = tracker.loop
+        self._errors = errors
+        self._log_violation = log_violation
+        self._commands = commands
+        self._own_limits = own_limits
+        self._stopped = False
+        self._unreviewed: dict[LiveRun, None] = {}  # an ordered set
+        self._limit_timers: dict[LiveRun, Timer] = {}
+        self._kill_timers: dict[LiveRun, Timer] = {}
+        self._kill_commands: dict[LiveRun, PendingCommand] = {}
+
+    def opened(self, live: LiveRun) -> None:
+        self.executor.resume(live)
+        self._plan_kill_step(live)
+
+    def changed(self, live: LiveRun) -> None:
+        if not self._stopped and live not in self._unreviewed:
+            self._unreviewed[live] = None
+            self._loop.soon(self._review, live)
+
+    def polled(self, live: LiveRun, read: Read) -> None:
+        if self._tracker.config.enforce.mode != "off":
+            self._loop.soon(self._judge_poll, live, read)
+
+    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+        if live:
+            self._unreviewed.pop(live, None)
+            self._kill_commands.pop(live, None)
+            _cancel(self._limit_timers, live)
+            _cancel(self._kill_timers, live)
+            self._enforcer.forget(live)
+            self.executor.forget(live)
+
+    def review_all(self) -> None:
+        """Does now the reviews that are queued."""
+        for live in list(self._unreviewed):
+            self._review(live)
+
+    def is_killing(self, live: LiveRun) -> bool:
+        kill = self.executor.kill_of(live)
+        return kill is not None and kill.state is not KillState.WARNED
+
+    def stop(self) -> None:
+        """Removes every cap, and acts no more. A kill under way is left for the next agent."""
+        self._stopped = True
+        self._unreviewed.clear()
+        for live in self._tracker.live.values():
+            self._carry_out(live, [RemoveThrottle()])
+
+    # What starts a decision
+
+    def _review(self, live: LiveRun) -> bool:
+        """Reviews the run if it has changed. Returns whether it may still be acted on."""
+        tracker = self._tracker
+        if live in self._unreviewed:
+            del self._unreviewed[live]
+            # A job outlives the layout that found it, but is no longer enforced by it.
+            in_force = self._own_limits or live.layout in tracker.layouts
+            facts = TrustedFacts.of_run(live.run, in_force and live.layout.payload is not None)
+            policy = choose_policy(tracker.config.enforce, facts, self._own_limits)
+            self._carry_out(live, self._enforcer.review(live, policy, self._kill(live)))
+        return tracker.is_open(live) and not self._stopped
+
+    def _judge_poll(self, live: LiveRun, read: Read) -> None:
+        if not self._review(live):
+            return
+        run = live.run
+        if self._tracker.config.enforce.exempt.users and not (run.registration.user or run.user):
+            self._errors.report(
+                "enforcement",
+                f"jobs of uid {run.uid} are not judged: it has no name, so it may be in "
+                "enforce.exempt.users. Check the name service, or register jobs with --user",
+            )
+        self._carry_out(live, self._enforcer.judge_poll(live, read, self._kill(live)))
+
+    def _check_limits(self, live: LiveRun) -> None:
+        if self._review(live):
+            self._tracker.allow_for_stall()
+            config, now = self._tracker.config, self._loop.now()
+            self._carry_out(live, self._enforcer.check_limits(live, self._kill(live), config, now))
+
+    def _take_kill_step(self, live: LiveRun) -> None:
+        kill = self._kill(live)
+        if self._review(live) and self._kill(live) is kill:
+            self.executor.advance_kill(live, self._tracker.config.enforce.kill_delay)
+            self._plan_kill_step(live)
+            if not self._kill(live):  # it is over; any processes that return are judged afresh
+                self._kill_commands.pop(live, None)
+                self.changed(live)
+
+    def _send_sigterm_now(self, live: LiveRun, ended: PendingCommand) -> None:
+        kill = self._kill(live)
+        is_waiting = kill and kill.state is KillState.AWAITING_SIGTERM
+        if is_waiting and self._kill_commands.get(live) is ended:
+            self._take_kill_step(live)
+
+    # Carrying decisions out
+
+    def _carry_out(self, live: LiveRun, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            match decision:
+                case ApplyVerdict():
+                    self._apply_verdict(live, decision)
+                case Confine():
+                    self._confine(live, decision)
+                case RemoveThrottle():
+                    self.executor.remove_throttle(live)
+                case CancelKill():
+                    self._cancel_kill(live)
+                case RefreshFacts():
+                    self._tracker.refresh(live)
+                    self.changed(live)
+                    self._review(live)
+                case CheckLimitsAfter(wait):
+                    _cancel(self._limit_timers, live)
+                    self._limit_timers[live] = self._loop.after(
+                        wait, self._check_limits, live, slack=0.25 if wait > 2 else 0
+                    )
+                case ReportProblem(message):
+                    self._errors.report("enforcement", message)
+            if (cap := self.executor.cap_of(live)) != live.cap:
+                self._tracker.set_cap(live, cap)
+
+    def _confine(self, live: LiveRun, decision: Confine) -> None:
+        try:
+            self.executor.throttle(live, decision.quota)
+            self._enforcer.note_done(live, decision)
+        except Impossible as reason:
+            self._errors.report("enforcement", f"{live.label}: cannot confine it: {reason}")
+
+    def _apply_verdict(self, live: LiveRun, decision: ApplyVerdict) -> None:
+        action: Action = decision.action if decision.acting else "warn"
+        try:
+            detail = self._act(live, decision)
+            self._enforcer.note_done(live, decision)
+        except Impossible as reason:
+            # It is tried again for as long as the job is over its limit, but recorded once.
+            action, detail = "impossible", f"cannot {decision.action} it: {reason}"
+            if any(each.detail == detail for each in live.run.violations):
+                return
+        self._plan_kill_step(live)
+        if not live.run.has_violation(decision.verdict.rule, action):
+            self._record(live, decision, action, detail)
+        elif action in ("throttle", "kill"):
+            log.info("%s: %s", live.label, detail)
+
+    def _act(self, live: LiveRun, decision: ApplyVerdict) -> str:
+        """Returns what was done, or raises Impossible."""
+        enforce, verdict = self._tracker.config.enforce, decision.verdict
+        if not decision.acting:
+            if decision.action == "kill":
+                self.executor.note_warned_kill(live, verdict)
+            return f'mode "on" would {decision.action} it'
+        if decision.action == "throttle":
+            assert decision.quota
+            detail = self.executor.throttle(live, decision.quota)
+            self._tracker.set_cap(live, self.executor.cap_of(live))
+            return detail
+        # SIGTERM waits for the verdict command, because a scheduler cannot annotate an ended job.
+        runs_command = self._commands and enforce.verdict_command
+        is_news = not live.run.has_violation(verdict.rule, "kill")
+        notice = min(enforce.verdict_timeout, enforce.kill_delay) if runs_command and is_news else 0
+        return self.executor.start_kill(live, verdict, notice, enforce.kill_delay)
+
+    def _record(self, live: LiveRun, decision: ApplyVerdict, action: Action, detail: str) -> None:
+        violation = Violation(
+            **decision.verdict.model_dump(),
+            action=action,
+            detail=detail,
+            elapsed_seconds=round(self._loop.now() - live.run.clock.started, 3),
+        )
+        self.counts[violation.rule, action] += 1
+        self._log_violation(live, violation)
+        self._tracker.set_violations(live, (*live.run.violations, violation))
+        enforce = self._tracker.config.enforce
+        if self._commands and enforce.verdict_command:
+            when_done = partial(self._loop.post, self._send_sigterm_now, live)
+            command = self._commands.send(enforce, self._tracker.job(live), violation, when_done)
+            if action == "kill":
+                self._kill_commands[live] = command
+
+    def _cancel_kill(self, live: LiveRun) -> None:
+        kill = self._kill(live)
+        assert kill
+        self.executor.end_kill(live)
+        self._plan_kill_step(live)
+        self.changed(live)
+        if command := self._kill_commands.pop(live, None):
+            command.cancel()  # it may act on the job too
+        if kill.state is not KillState.WARNED:
+            log.info("%s: its %s limit is lifted or raised, so no SIGKILL", live.label, kill.rule)
+        if kill.state is KillState.AWAITING_SIGTERM:
+            self._tracker.set_violations(live, live.run.violations_after_cancelled_kill(kill.rule))
+
+    def _plan_kill_step(self, live: LiveRun) -> None:
+        _cancel(self._kill_timers, live)
+        if (kill := self._kill(live)) and kill.state is not KillState.WARNED:
+            wait = max(kill.due - self._loop.now(), 0)
+            self._kill_timers[live] = self._loop.after(wait, self._take_kill_step, live)
+
+    def _kill(self, live: LiveRun) -> Kill | None:
+        return self.executor.kill_of(live)
+
+
+def _cancel(timers: dict[LiveRun, Timer], live: LiveRun) -> None:
+    if timer := timers.pop(live, None):
+        timer.cancel()

@@ -1,0 +1,1 @@
+"""The Python side of the native sampler. The sampler itself is in /_fastpath."""

@@ -1,0 +1,147 @@
+"""The native sampler's thread and its probes, with named results.
+
+The main thread calls everything here. `Sampler.stats` and `Probe.reading` only copy from memory,
+and any thread may call them. What a reading means for a run is decided in daemon.tracking. Tests
+replace these two classes to run in simulated time.
+"""
+
+import os
+from typing import Literal, NamedTuple
+
+from cputally import _fastpath
+from cputally.daemon.sampling.figure_table import figure_table
+from cputally.host.cgroup import Quota
+from cputally.host.cgroup_files import EVENTS
+from cputally.model.job import FIGURES
+from cputally.model.reading import Reading
+from cputally.util.cpulist import parse_cpu_list
+
+OWN_EVENTS = 0  # the number of the watch on the job's own cgroup.events
+
+
+class Pace(NamedTuple):
+    interval: float  # between reads of cpu.stat
+    window: float  # over which usage is taken
+    slow_interval: float  # between reads of the other files
+    trace_interval: float  # between a profile's points; a probe opened while it is 0 keeps none
+
+
+class Notice(NamedTuple):
+    """A job's cgroup.events or limits have changed, or its profile's points should be taken."""
+
+    token: int
+    subject: Literal["events", "limits", "trace"]
+    # The rest is only for "events".
+    at: float = 0.0
+    watch: int = OWN_EVENTS
+    populated: bool = False
+    frozen: bool = False
+    backdated: bool = False  # the sampler was stalled, so `at` is the earliest that it could be
+
+
+class EventsState(NamedTuple):
+    populated: bool
+    frozen: bool
+    watched: bool  # False if inotify refused, so that changes are only found by the slow reads
+
+
+class Read(NamedTuple):
+    """cput as it was at some moment between two times."""
+
+    before: float
+    after: float
+    cput: float
+
+
+class CgroupLimits(NamedTuple):
+    """As they are in the cgroup, so `quota` may be the agent's own cap."""
+
+    cpuset: frozenset[int]
+    effective_cpuset: frozenset[int]
+    quota: Quota | None
+
+
+class SamplerStats(NamedTuple):
+    samples: int
+    errors: int
+    overruns: int  # sweeps that were skipped for want of time
+    overflows: int  # of its inotify queue
+    swept_at: float
+
+
+class Probe:
+    """The sampler's hold on one cgroup. Its last reading outlives the cgroup and `close`."""
+
+    __slots__ = ("_native",)
+
+    def __init__(self, native: _fastpath.Probe) -> None:
+        self._native = native
+
+    @property
+    def inode(self) -> int:
+        return self._native.inode
+
+    def watch_events(self, number: int, inner: str) -> EventsState:
+        """Follows the cgroup.events of the cgroup at the relative path `inner`."""
+        return EventsState(**self._native.watch(number, os.fsencode(f"{inner}/{EVENTS}")))
+
+    def unwatch_events(self, number: int) -> None:
+        self._native.unwatch(number)
+
+    def read(self, slow_files: bool = False) -> Read | None:
+        """Reads the cgroup now. None if that failed."""
+        read = self._native.read(slow_files)
+        return Read(**read) if read else None
+
+    def reading(self) -> Reading:
+        return Reading(**self._native.reading())
+
+    def limits(self) -> CgroupLimits:
+        limits = self._native.limits()
+        return CgroupLimits(
+            cpuset=parse_cpu_list(limits["cpuset"].decode("latin-1")),
+            effective_cpuset=parse_cpu_list(limits["effective_cpuset"].decode("latin-1")),
+            quota=limits["quota"] and Quota(**limits["quota"]),
+        )
+
+    def take_trace(self) -> bytes:
+        """Removes the profile's waiting points, in the format of model.profile.POINT."""
+        return self._native.take_trace()
+
+    def close(self) -> None:
+        self._native.close()
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._native = _fastpath.Sampler(
+            figure_table(FIGURES),
+            cput="cput",
+            memory="memory_bytes",
+            resident="memory_resident_bytes",
+        )
+
+    @property
+    def notice_fd(self) -> int:
+        """Readable while notices wait."""
+        return self._native.notice_fd
+
+    def set_pace(self, pace: Pace) -> None:
+        self._native.set_pace(**pace._asdict())
+
+    def start(self) -> None:
+        self._native.start()
+
+    def stop(self) -> None:
+        self._native.stop()
+
+    def open(self, path: str, token: int) -> Probe:
+        """Raises OSError. The cgroup's notices carry `token`."""
+        return Probe(_fastpath.Probe(self._native, os.fsencode(path), token))
+
+    def notices(self) -> list[Notice]:
+        """Some of those that wait; call it until it returns none."""
+        return [Notice(**notice) for notice in self._native.notices()]
+
+    def stats(self) -> SamplerStats:
+        return SamplerStats(**self._native.stats())

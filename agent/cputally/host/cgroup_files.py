@@ -1,0 +1,13 @@
+"""The names of cgroup files. A resource names the files of its own figures in its declaration."""
+
+CONTROLLERS = "cgroup.controllers"
+EVENTS = "cgroup.events"
+FREEZE = "cgroup.freeze"
+KILL = "cgroup.kill"
+PROCS = "cgroup.procs"
+SUBTREE_CONTROL = "cgroup.subtree_control"
+CPU_MAX = "cpu.max"
+CPU_PRESSURE = "cpu.pressure"
+CPU_STAT = "cpu.stat"
+CPUSET_CPUS = "cpuset.cpus"
+MEMORY_CURRENT = "memory.current"

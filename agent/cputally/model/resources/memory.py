@@ -1,0 +1,51 @@
+"""Memory, in bytes, and the OOM killer."""
+
+from typing import Annotated
+
+from cputally.model.resources.declaration import (
+    BYTES,
+    Column,
+    Counter,
+    FromFile,
+    Gauge,
+    PeakOf,
+    Resource,
+    SumOf,
+)
+
+
+class Memory(Resource):
+    marker_file = "memory.current"
+
+    memory_bytes: Annotated[
+        int | None,
+        FromFile("memory.current"),
+        Gauge("memory_bytes", "Memory in use, page cache included."),
+        Column("MEMORY", BYTES, top_priority=4),
+    ] = None
+    memory_resident_bytes: Annotated[
+        int | None, SumOf("memory_anon_bytes", "memory_shmem_bytes")
+    ] = None
+    memory_resident_peak_bytes: Annotated[
+        int | None,
+        PeakOf("memory_resident_bytes"),
+        Column("PEAK RESIDENT", BYTES, summary=("Memory", "peak {}")),
+    ] = None
+    memory_peak_bytes: Annotated[
+        int | None,
+        FromFile("memory.peak"),
+        Gauge("memory_peak_bytes", "The most memory in use, page cache included."),
+        Column("PEAK MEM", BYTES, summary=("Memory", "{} with page cache")),
+    ] = None
+    memory_limit_bytes: Annotated[
+        int | None, FromFile("memory.max"), Gauge("memory_limit_bytes", "The job's memory.max.")
+    ] = None
+    memory_anon_bytes: Annotated[int | None, FromFile("memory.stat", "anon")] = None
+    memory_cache_bytes: Annotated[int | None, FromFile("memory.stat", "file")] = None
+    memory_shmem_bytes: Annotated[int | None, FromFile("memory.stat", "shmem")] = None
+    memory_swap_cached_bytes: Annotated[int | None, FromFile("memory.stat", "swapcached")] = None
+    oom_kills: Annotated[
+        int | None,
+        FromFile("memory.events", "oom_kill"),
+        Counter("oom_kills_total", "Processes of the job that the OOM killer ended."),
+    ] = None

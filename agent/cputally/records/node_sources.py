@@ -1,0 +1,112 @@
+"""Finds where one node's jobs can be read: its agent for live ones, and its ledger for the rest."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+
+from cputally.config.files import SYSTEM_STATE_DIR
+from cputally.config.schema import Config
+from cputally.host.local_socket import SOCKET_NAME
+from cputally.model.job import Job
+from cputally.model.profile import Row
+from cputally.records.agent import AgentClient
+from cputally.records.ledger import LedgerReader
+from cputally.records.ledger_schema import FILE_NAME
+from cputally.records.source import RecordSource
+from cputally.util.errors import CputallyError, UsageError
+from cputally.web.client import Unreachable
+from cputally.web.credentials import Credentials
+
+
+class NodeSources:
+    def __init__(
+        self,
+        config: Config,
+        url: str | None,
+        credentials: Credentials,
+        state_dir_given: bool,
+        note: Callable[[str], None],
+    ) -> None:
+        self.config = config
+        self._url = url
+        self._credentials = credentials
+        self._state_dir_given = state_dir_given
+        self._note = note
+        self.state_dir = self.config.state_dir
+        # An ordinary user with no agent of their own means the node's.
+        if "state_dir" not in self.config.model_fields_set and not self._has(SOCKET_NAME):
+            has_own_ledger = self._has(FILE_NAME)
+            if os.path.exists(SYSTEM_STATE_DIR / SOCKET_NAME) or not has_own_ledger:
+                self.state_dir = SYSTEM_STATE_DIR
+
+    def _has(self, name: str) -> bool:
+        return os.path.exists(self.state_dir / name)
+
+    @cached_property
+    def agent(self) -> AgentClient:
+        if self._url:
+            return AgentClient.at(self._url, self._credentials)
+        if self._has(SOCKET_NAME) or self._state_dir_given:
+            return AgentClient.local(self.state_dir)
+        listen = self.config.exporter.listen
+        if listen.host in ("", "0.0.0.0", "::"):
+            listen = listen._replace(host="::1" if listen.host == "::" else "127.0.0.1")
+        return AgentClient.at(f"http://{listen}")
+
+    @cached_property
+    def records(self) -> RecordSource:
+        """The ledger is private to the agent's user. Others read it through the agent."""
+        path = self.state_dir / FILE_NAME
+        if self._url and not self._state_dir_given:
+            return self.agent
+        if os.access(path, os.R_OK):
+            return LedgerReader(self.state_dir)
+        if self._url or self._has(SOCKET_NAME):
+            return self.agent
+        if self._has(FILE_NAME):
+            raise CputallyError(f"the agent is down, and only its user may read {path} directly")
+        raise CputallyError(
+            f"there is no ledger in {self.state_dir}. `cputally serve` keeps one; if its state is "
+            "elsewhere, give --state-dir or --agent"
+        )
+
+    def find_run(self, jobid: str, scheduler: str | None, run: int | None) -> Job:
+        """The latest run, unless `run` is given."""
+        runs = self._runs_of(jobid)
+        runs = [job for job in runs if scheduler in (None, job.scheduler)]
+        if not runs:
+            raise CputallyError(
+                f"this host has no job {jobid}. `cputally jobs` and `cputally jobs "
+                "--finished` list those that it has"
+            )
+        if len(schedulers := sorted({job.scheduler for job in runs})) > 1:
+            raise UsageError(
+                f"{' and '.join(schedulers)} each have a job {jobid}; choose with --scheduler"
+            )
+        runs.sort(key=lambda job: (job.run, job.start or 0))
+        if chosen := [job for job in runs if run in (None, job.run)]:
+            return chosen[-1]
+        known = ", ".join(str(job.run) for job in runs)
+        raise CputallyError(f"job {jobid} has no run {run} here, only {known}")
+
+    def _runs_of(self, jobid: str) -> list[Job]:
+        live: list[Job] | None
+        try:
+            live = [job for job in self.agent.jobs() if job.jobid == jobid]
+        except Unreachable:
+            if self._url:
+                raise
+            live = None
+        try:
+            stored = self.records.runs_of(jobid)
+        except CputallyError:
+            if not live:
+                raise
+            stored = []
+        if live is None and not all(job.final for job in stored):
+            self._note("the agent is down; showing the last checkpoint")
+        return list({job.key: job for job in stored + (live or [])}.values())
+
+    def profile(self, job: Job) -> list[Row]:
+        trace = self.records.trace(job.key)
+        return trace.rows(job) if trace else []

@@ -1,0 +1,31 @@
+"""The questions that every source of records answers, and answers alike.
+
+tests/kernel/records/test_contract.py holds each implementation to this.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from cputally.model.job import Job
+from cputally.model.profile import Trace
+from cputally.model.records import RecordFilter
+
+
+class RecordSource(Protocol):
+    """Each method raises CputallyError if the source cannot be asked."""
+
+    def finished(self, wanted: RecordFilter) -> Iterator[Job]:
+        """Runs that show as finished, in the order of their ends.
+
+        This includes a run whose cgroup is empty but not yet removed, whose record is not final.
+        """
+
+    def runs_of(self, jobid: str) -> list[Job]:
+        """Every run with this id, open ones included, in the order of their starts."""
+
+    def trace(self, key: str) -> Trace | None:
+        """A run's profile. None if the source has none."""
+
+
+def by_start(jobs: list[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: (job.start or 0, job.run))
