@@ -25,7 +25,7 @@ $(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q agent
 	$(PYTEST) -q -n 4 --dist worksteal -m 'not alone and not soak'
-	$(PYTEST) -q -m 'alone and not soak'
+	$(PYTEST) -q -m 'alone and not soak' tests/kernel
 
 test-vm: $(VENV)/.dev
 	tests/vm/run $(BIN)/python $(SUITES)

@@ -13,6 +13,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+# Each process that a test starts would otherwise search every installed package for plugins.
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
 # A shell starts a background command with SIGINT ignored, and every child would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

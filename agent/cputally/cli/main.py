@@ -1,11 +1,13 @@
 """The `cputally` command. Only the chosen command's module is imported."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 
 from cputally import __version__
 from cputally.util.errors import CputallyError
@@ -62,11 +64,25 @@ def _replace_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Imports make many objects and free few, so collecting meanwhile only slows the start."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     _replace_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    arguments = build_parser(argv[:1]).parse_args(argv)
+    with _without_garbage_collection():
+        parser = build_parser(argv[:1])
+    arguments = parser.parse_args(argv)
     try:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()

@@ -10,7 +10,7 @@ from cputally.util.units import format_duration, parse_duration, parse_size
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def between(shortest: float, longest: float) -> AfterValidator:

@@ -43,6 +43,8 @@ class Violation(Verdict):
 class _Description(BaseModel):
     """Which run it is, whose it is, what it asked for, and when it ran."""
 
+    model_config = ConfigDict(defer_build=True)
+
     key: str
     jobid: str
     run: int
@@ -86,7 +88,7 @@ class Job(Memory, Cpu, _Description):
     Fields from a newer version are kept, so that a record passes through an older one whole.
     """
 
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=False)
 
     violations: tuple[Violation, ...] = ()
     final: bool = False

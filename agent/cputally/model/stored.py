@@ -5,6 +5,7 @@ A new optional field needs none: an older version keeps it, and writes it back.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -24,8 +25,13 @@ class StoredFormat(Generic[Value]):
     def __init__(self, kind: type[Value], upgrades: Sequence[Callable[[Json], None]] = ()) -> None:
         """`upgrades[0]` changes format 1 into format 2 in place, and so on."""
         self.version = len(upgrades) + 1
-        self._adapter = TypeAdapter(kind)
+        self._kind = kind
         self._upgrades = upgrades
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Value]:
+        """Built on first use, since that is slow and most commands never need it."""
+        return TypeAdapter(self._kind)
 
     def load(self, text: bytes | str) -> tuple[Value, UnknownFields]:
         """Raises ValueError if the text is damaged, and NewerFormat if it cannot be understood."""

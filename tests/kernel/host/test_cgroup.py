@@ -24,3 +24,12 @@ def test_a_new_cgroup_on_a_reused_path_is_never_touched(sandbox):
     assert (old.exists(), old.cput(), innocent.poll()) == (False, None, None)
     handle_of(job).terminate(["."])
     assert innocent.wait() == -signal.SIGTERM
+
+
+def test_without_the_cpu_controller_a_cgroup_exists_but_has_no_quota_file(sandbox):
+    path = sandbox.make("parent").path / "job"
+    path.mkdir()  # with no controller passed down
+    job = Cgroup(str(path), path.stat().st_ino)
+    with pytest.raises(FileNotFoundError):
+        job.read_quota()
+    assert (job.exists(), job.cput()) == (True, 0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from cputally.util.units import format_hms, format_size
 
@@ -19,6 +19,8 @@ Annotation = TypeVar("Annotation")
 
 class Resource(BaseModel):
     """A group of figures that Job inherits. Each is None where it could not be measured."""
+
+    model_config = ConfigDict(defer_build=True)  # only Job itself is ever validated
 
     # A file that exists only if the resource's controller is enabled for the cgroup. Without it,
     # the sampler does not try the resource's other files.

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 
-from tests.support.cgroups import NOBODY, SPIN, Cgroup
+from tests.support.cgroups import NOBODY, SPIN
 from tests.support.wait import wait_for
 
 # A twentieth of a CPU is exceeded by one spinner, however busy the machine is.
@@ -81,18 +81,6 @@ def test_sigterm_comes_first_and_the_mode_changes_by_reload(sandbox, serve):
     assert spinner.wait() == -signal.SIGTERM
     seen = agent.job("1.s", when=lambda job: len(job["violations"]) > 1)
     assert verdicts(seen) == [("cpuburst", "warn"), ("cpuburst", "kill")]
-
-
-def test_without_the_cpu_controller_a_throttle_is_impossible_and_never_a_kill(sandbox, serve):
-    agent = serve(policy(action="throttle"))
-    agent.register("1.s", SMALL)
-    parent = sandbox.make("pbs_jobs.service/jobid")
-    (parent.path / "1.s").mkdir()  # with no controller passed down
-    (spinner,) = Cgroup(sandbox, parent.path / "1.s").spin()
-    (violation,) = agent.job("1.s", when=verdicts)["violations"]
-    assert (violation["action"], "cpu controller" in violation["detail"]) == ("impossible", True)
-    assert len(polled_often(agent, "1.s")["violations"]) == 1
-    assert spinner.poll() is None
 
 
 def test_a_job_that_forges_its_environment_gains_nothing_and_loses_nothing(sandbox, serve):

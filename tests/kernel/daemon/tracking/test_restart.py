@@ -68,37 +68,6 @@ def test_a_job_that_ended_while_the_agent_was_down_is_closed_from_its_checkpoint
     assert "while the agent was down" in agent.cli("job", "2.s", "--run=1").stdout
 
 
-def test_a_job_that_emptied_while_the_agent_was_down_is_not_billed_for_the_wait(sandbox, serve):
-    agent = serve()
-    job = sandbox.pbs_job("3.s")
-    job.sleep()
-    agent.job("3.s", when=lambda seen: seen["walltime"] > 0)
-    agent.stop()
-    stopped = time.time()
-    job.burn(0.1)
-    job.empty()
-    agent.start().job("3.s", end_estimated=True)
-    last = job.cput
-    job.remove()
-    record = agent.record("3.s")
-    assert (record["cput"], record["exact"]) == (last, True)
-    assert record["end"] <= stopped
-
-
-def test_a_job_from_before_a_reboot_is_closed_even_if_its_inode_returns(sandbox, serve):
-    agent = serve()
-    sandbox.pbs_job("4.s").sleep()
-    boot_id = agent.job("4.s")["key"].split(":")[1]
-    agent.stop()
-    with closing(sqlite3.connect(agent.state_dir / "ledger.sqlite")) as database, database:
-        for table, column in (("checkpoints", "state"), ("runs", "key"), ("runs", "record")):
-            database.execute(
-                f"UPDATE {table} SET {column} = replace({column}, ?, 'old')", (boot_id,)
-            )
-    assert agent.start().record("4.s")["closed_by"] == "reboot"
-    agent.job("4.s", run=2, state="running")
-
-
 @pytest.mark.parametrize("kills", [6, pytest.param(50, marks=pytest.mark.soak)])
 def test_sigkills_under_churn_lose_and_double_nothing(sandbox, serve, kills):
     parent = sandbox.make(PBS_JOBS)

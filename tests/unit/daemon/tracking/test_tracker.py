@@ -72,6 +72,26 @@ def test_a_restart_keeps_the_run_and_closes_what_ended_meanwhile(node):
     )
 
 
+def test_a_job_that_emptied_while_the_agent_was_down_is_not_billed_for_the_wait(node):
+    job = node.start_agent().start_job(load=1)
+    node.run_for(100).crash()
+    node.run_for(20)
+    job.change(populated=False)
+    node.run_for(500).start_agent().remove(job)
+    (record,) = node.records
+    assert (record.cput, record.exact) == (120, True)
+    assert (record.walltime, record.end_estimated) == (100, True)
+
+
+def test_a_job_from_before_a_reboot_is_closed_even_if_its_inode_returns(node):
+    job = node.start_agent().start_job(load=1)
+    node.run_for(100).crash()
+    node.machine = dataclasses.replace(node.machine, boot_id="another")
+    (record,) = node.start_agent().records
+    assert (record.closed_by, record.run, record.exact) == ("reboot", 1, False)
+    assert (node.job(job).run, node.job(job).state) == (2, "running")
+
+
 def test_a_finished_run_is_shown_until_it_has_lingered(node):
     node.remove(node.start_agent(exporter={"linger": 60}).start_job())
     for wait, shown in ((59, 1), (1, 0)):
