@@ -22,10 +22,11 @@ $(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	touch $@ $(BUILT)
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
+# They run first, and leave every test file compiled for the four workers.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q agent
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) -q -m 'alone and not soak'
 	$(PYTEST) -q -n 4 --dist worksteal -m 'not alone and not soak'
-	$(PYTEST) -q -m 'alone and not soak' tests/kernel
 
 test-vm: $(VENV)/.dev
 	tests/vm/run $(BIN)/python $(SUITES)

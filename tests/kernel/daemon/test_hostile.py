@@ -97,13 +97,13 @@ def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     agent = serve(STRICT)
     agent.register("busy", "--ncpus=1")
     busy, ending = sandbox.pbs_job("busy"), sandbox.pbs_job("ending")
-    busy.spin()
     ending.sleep()
     # More events than one read of the queue returns.
     emptying = [sandbox.pbs_job(f"emptying{number}") for number in range(300)]
     for job in emptying:
         job.sleep()
     agent.job("emptying299", user="root")
+    busy.spin()
     start = agent.job("busy", when=lambda job: job["peak_cpus"])["start"]
     agent.pause()
     stopped = time.time()
