@@ -11,6 +11,7 @@ from cputally.daemon.discovery.registrar import REGISTRATION_FORMAT
 from cputally.daemon.enforce.journal import ActionJournal
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Store
+from cputally.host.cgroup import Quota
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.records import RecordQuery
 from cputally.model.unattributed import UnattributedCpu
@@ -54,7 +55,10 @@ def test_an_intent_of_format_1_opens_whole(tmp_path):
     shutil.copy(FORMATS / "intent-1.json", tmp_path / "77.json")
     intent = ActionJournal(tmp_path).load(BOOT_ID)[77]
     assert intent.path == "/sys/fs/cgroup/pbs_jobs.service/jobid/1.s"
-    assert (intent.cap.written, intent.cap.previous) == ((200000, 100000), (800000, 100000))
+    assert (intent.cap.written, intent.cap.previous) == (
+        Quota(200000, 100000),
+        Quota(800000, 100000),
+    )
     assert asdict(intent.kill) == {"rule": "mem", "limit": 1024, "due": 512.5, "sigterm_sent": True}
 
 

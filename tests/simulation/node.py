@@ -41,7 +41,7 @@ class Node(Observer):
         self.errors = ErrorCounter()
         self.tracker = None
 
-    def start_agent(self, **config):
+    def start_agent(self, own_limits=False, **config):
         sampler = SimulatedSampler(self.loop, self.cgroups)
         tracker = self.tracker = Tracker(
             Config(**config), self.machine, self.loop, sampler, self.errors, self._cgroup_at
@@ -49,7 +49,12 @@ class Node(Observer):
         sampler.on_notice = tracker.handle_notices
         self.commands = HeldCommands()
         self.enforcement = EnforcementService(
-            tracker, ActionJournal(self.intents), self.errors, lambda *_: None, self.commands
+            tracker,
+            ActionJournal(self.intents),
+            self.errors,
+            lambda *_: None,
+            self.commands,
+            own_limits,
         )
         self.visible = VisibleJobs(tracker, self.errors)
         tracker.set_observers(self.enforcement, self, self.visible)

@@ -72,7 +72,7 @@ def _on_this_host(arguments: argparse.Namespace) -> int:
         write_jobs([job], "csv", job.final)
     else:
         rows = []
-        with suppress(CputallyError):  # the report stands without its sparkline
+        with suppress(CputallyError):  # without a profile, only the sparkline is missing
             rows = sources.profile(job)
         print(job_summary.render(job, rows))
     return 0

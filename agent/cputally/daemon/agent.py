@@ -101,8 +101,7 @@ class Agent:
     def run(self) -> None:
         """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
         loop, tracker = self._loop, self._tracker
-        for number in HANDLED_SIGNALS:
-            loop.on_signal(number, self._reload if number == signal.SIGHUP else loop.stop)
+        loop.on_signals(dict.fromkeys(HANDLED_SIGNALS, loop.stop) | {signal.SIGHUP: self._reload})
         signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
         loop.on_readable(tracker.sampler.notice_fd, tracker.handle_notices)
         loop.every(lambda: min(1.0, tracker.config.discovery.rescan_interval), self._tick)

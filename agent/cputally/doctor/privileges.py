@@ -31,7 +31,7 @@ class Privileges:
         return f"the agent (uid {self.uid})" if self.of_agent else f"an agent run as uid {self.uid}"
 
     def grade(self, status: Status) -> Status:
-        """What an ordinary user may not do says nothing of the node's agent."""
+        """Lowers the severity when doctor is not root, since the agent may have more rights."""
         return status if self.of_agent or self.uid == 0 else "note"
 
     def has(self, capability: Capability) -> bool:

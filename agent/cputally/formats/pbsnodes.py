@@ -193,7 +193,7 @@ def _held(
     entry: Entry, place: Place, cluster: Cluster, shared: Container[Pool]
 ) -> dict[Pool, Amount]:
     """How much of the vnode's own resources is not to be had."""
-    # With no CPUs to spare, job-exclusive means only that: the first job to end frees its own.
+    # A full vnode also shows as job-exclusive. Then each job frees its own CPUs when it ends.
     is_full = entry.slots.total() >= cluster.capacity.get((entry.name, "ncpus"), 0) > 0
     is_closed = entry.states & WHOLLY_HELD
     is_reserved = "resv-exclusive" in entry.states
@@ -217,7 +217,7 @@ def _tenants(
     jobs_of_host: tuple[str, ...],
     seconds_left: Mapping[str, float],
 ) -> list[Tenant]:
-    """pbsnodes says whose the CPUs are. All else counts as held until the last job has ended."""
+    """pbsnodes names the job on each CPU. Other resources are held until the last job ends."""
     cpus = entry.name, "ncpus"
     holds: dict[tuple[str, ...], dict[Pool, Amount]] = {}
     tenants = []

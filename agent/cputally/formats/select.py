@@ -32,7 +32,7 @@ def parse_request(text: str) -> Request:
     count = sum(chunk.count for chunk in request.chunks)
     if count > MAX_CHUNKS:
         raise ValueError(f"{count} chunks are more than the limit of {MAX_CHUNKS}")
-    if "walltime" in parts:  # a request's own length does not change when it can start
+    if "walltime" in parts:  # ignored, since it does not affect when the request can start
         parse_duration(parts.pop("walltime"))
     if torque and parts.keys() & {"mem", "pmem"}:  # for the whole job, and for each process
         whole, each = (_memory(name, parts.pop(name, "0")) for name in ("mem", "pmem"))

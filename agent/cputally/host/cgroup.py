@@ -10,7 +10,6 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from cputally._fastpath import parse_cpu_max, parse_keyed_value
 from cputally.host import cgroup_files as files
@@ -23,7 +22,8 @@ MAX_PROCESSES = 8192
 PIDFDS_AT_ONCE = 32
 
 
-class Quota(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Quota:
     """cpu.max: `quota` microseconds of CPU time in each `period`."""
 
     quota: int

@@ -14,6 +14,6 @@ def tune() -> None:
 
 
 def trim_after(body: bytes) -> None:
-    """One block still in use would keep all the free memory beneath it."""
+    """Returns free heap to the system, which glibc does not while a block above it is in use."""
     if len(body) > LARGE:
         lib.malloc_trim(0)

@@ -39,7 +39,7 @@ class Allotment:
         return (cpu for cpu in cpus if self._machine.core_of.get(cpu, cpu) not in taken)
 
     def placed_by(self, job: Job) -> PlacedBy:
-        # A cpuset wider than whole cores can explain is a fence that others share.
+        # A cpuset larger than the request, even in whole cores, is a pool that jobs share.
         most = math.ceil(job.ncpus or 0) * self._machine.threads_per_core
         if job.cpuset and len(parse_cpu_list(job.cpuset)) <= most:
             return "cpuset"
@@ -82,7 +82,7 @@ class Allotment:
         return holds
 
     def _spread_memory(self, job: Job, ncpus: Shares) -> Shares:
-        """Beside the job's CPUs while there is room, as the kernel would place it."""
+        """Puts memory on the vnodes of the job's CPUs first, as the kernel would."""
         wanted = job.mem_request_bytes or job.memory_limit_bytes or 0
         if not wanted:
             return {}

@@ -29,7 +29,7 @@ class Place:
 
 @dataclass(slots=True)
 class Tenant:
-    """What is given back when the last of these jobs ends. With no jobs, it is a reservation."""
+    """Resources that are freed when the last of these jobs ends. With no jobs, a reservation."""
 
     jobids: tuple[str, ...]
     seconds_left: float | None

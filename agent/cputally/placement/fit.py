@@ -78,7 +78,7 @@ def fit(request: Request, cluster: Cluster, small_walltime: float | None = None)
 
 
 def _with_texts(request: Request, cluster: Cluster) -> Request:
-    """Only the vnodes can tell that `gpu_model=4090` or `network=10g` is no amount."""
+    """Treats a value such as `gpu_model=4090` as text, and not an amount, if the vnodes do."""
     texts = {name for host in cluster.hosts for place in host.places for name in place.labels}
     texts -= {resource for _, resource in cluster.capacity}
     chunks = [
@@ -156,7 +156,7 @@ def _foresee(
     ends = sorted({tenant.seconds_left for tenant in tenants if tenant.seconds_left is not None})
 
     def ended_by(among: Iterable[Tenant], moment: float | None) -> list[Tenant]:
-        """None is the time when even those without a limit have ended."""
+        """A `moment` of None is after every job has ended, including those with no limit."""
         if moment is None:
             return list(among)
         return [t for t in among if t.seconds_left is not None and t.seconds_left <= moment]

@@ -51,7 +51,7 @@ def _first_fit(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
     packing = Packing(free)
     used: set[str] = set()
     scatter = request.arrangement == "scatter"
-    for chunk in sorted(request.chunks, key=_choosiness, reverse=True):
+    for chunk in sorted(request.chunks, key=_placement_order, reverse=True):
         wanted = chunk.count
         for host in hosts:
             places = eligible(host, chunk)
@@ -67,7 +67,7 @@ def _first_fit(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
     return packing
 
 
-def _choosiness(chunk: Chunk) -> tuple[Amount, ...]:
+def _placement_order(chunk: Chunk) -> tuple[Amount, ...]:
     """Chunks with the fewest hosts to choose from go first."""
     named = any(name in ("host", "vnode") for name, _ in chunk.labels)
     special = len(chunk.labels) + len(chunk.amounts.keys() - {"ncpus", "mem"})

@@ -49,7 +49,7 @@ def shortages(
             missing = sum(each.count for each in request.chunks) - len(failed.placed)
             return [Shortage(HOSTS, missing + len(used), len(used), missing)]
     elif request.arrangement == "pack" or len(hosts) == 1:
-        # All on one host: the sum of the chunks says more than the one that came last.
+        # The chunks must share a host, so report their total, and not the one that failed.
         total: Counter[str] = Counter()
         for each in request.chunks:
             total.update({name: n * each.count for name, n in each.amounts.items()})

@@ -48,7 +48,7 @@ class Feed:
         except CputallyError as error:
             if isinstance(error.__cause__, OSError):  # it has just gone away
                 raise
-            node = None  # the jobs stand without the map
+            node = None  # show the jobs even without the CPU map
         return Snapshot(time.monotonic(), jobs, node)
 
     def start(self, deliver: Callable[[Snapshot | CputallyError], object]) -> None:

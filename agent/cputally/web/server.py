@@ -10,7 +10,6 @@ import os
 import socket
 import socketserver
 import ssl
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -193,6 +192,13 @@ class _Acceptor(socketserver.ThreadingMixIn, socketserver.BaseServer):
         host = address[0] if isinstance(address, tuple) else None
         return self._server.admit(client, host), address
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request(request, client_address)
+        except RuntimeError:  # no thread could be started
+            self.shutdown_request(request)
+            self._make_room()
+
     def finish_request(self, request: Any, client_address: Any) -> None:
         self._server.talk(request)
 
@@ -200,10 +206,7 @@ class _Acceptor(socketserver.ThreadingMixIn, socketserver.BaseServer):
         self._server.release(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if isinstance(sys.exception(), RuntimeError):  # no thread could be started
-            self._make_room()
-        else:
-            log.exception("internal error in a connection; please report it")
+        log.exception("internal error in a connection; please report it")
 
     def _make_room(self) -> None:
         self._server.drop_idlest()

@@ -60,6 +60,17 @@ def test_unknown_fields_of_a_record_pass_through_the_spool_and_the_ledger(tmp_pa
     assert (served["later"], served["violations"][0]["later"]) == ("outer", "inner")
 
 
+def test_unknown_fields_of_a_spool_survive_being_spooled_again(tmp_path):
+    Spool(tmp_path, tmp_path).save(batch_of([record(1)]))
+    (path,) = tmp_path.iterdir()
+    entry = json.loads(path.read_text())["entries"]["key-1"]
+    written = edit(path, later=1, entries={"key-1": entry | {"later": 2}})
+    spool = Spool(tmp_path, tmp_path)
+    spool.save(spool.load())
+    assert path.read_text() != written  # it was saved again
+    assert json.loads(path.read_text()) == json.loads(written)
+
+
 @pytest.mark.parametrize("kind", [Checkpoint, UnattributedCpu])
 def test_a_format_is_checked_before_anything_else(kind):
     with pytest.raises(NewerFormat, match="format 99, from a newer cputally"):

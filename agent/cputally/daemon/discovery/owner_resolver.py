@@ -65,7 +65,7 @@ class OwnerResolver(Observer):
         is_known = not live.awaiting and _is_identified(live)
         if payloads > lookup.payloads and not is_known:
             # Not at once, so that the job's payloads have been found too.
-            self._loop.soon(self._look, live.token)
+            self._loop.soon(self._start_lookup, live.token)
         lookup.payloads = payloads
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
@@ -74,7 +74,7 @@ class OwnerResolver(Observer):
             for tokens in self._naming.values():
                 tokens.discard(live.token)
 
-    def _look(self, token: int) -> None:
+    def _start_lookup(self, token: int) -> None:
         live, lookup = self._tracker.live.get(token), self._lookups.get(token)
         if not live or not lookup or not live.populated:
             return
@@ -93,13 +93,13 @@ class OwnerResolver(Observer):
             def task() -> None:
                 try:
                     for finding in inspect(*wanted):
-                        self._loop.post(self._found, token, finding)
+                        self._loop.post(self._on_finding, token, finding)
                 finally:
-                    self._loop.post(self._looked, token)
+                    self._loop.post(self._on_lookup_done, token)
 
             self._proc.submit(task)
 
-    def _found(self, token: int, finding: Finding) -> None:
+    def _on_finding(self, token: int, finding: Finding) -> None:
         if not (live := self._tracker.live.get(token)):
             return
         if finding.started is not None and "start" in live.awaiting:
@@ -109,7 +109,7 @@ class OwnerResolver(Observer):
             if not live.run.uid and live.run.uid != finding.uid:
                 self._tracker.set_owner(live, finding.uid, Names(user=None, group=None))
             if live.run.user is None and live.run.uid == finding.uid:
-                self._name(live, Owner(finding.uid, finding.gid))
+                self._resolve_names(live, Owner(finding.uid, finding.gid))
         jobid = finding.jobid
         if finding.variables:
             if (variables := {**finding.variables, **live.run.variables}) != live.run.variables:
@@ -121,7 +121,7 @@ class OwnerResolver(Observer):
         if jobid and live.lacks_id:
             self._tracker.rename(live, jobid)
 
-    def _looked(self, token: int) -> None:
+    def _on_lookup_done(self, token: int) -> None:
         live, lookup = self._tracker.live.get(token), self._lookups.get(token)
         if not live or not lookup:
             return
@@ -130,7 +130,7 @@ class OwnerResolver(Observer):
             self._tracker.stop_awaiting(live, "start")
         if lookup.again:
             lookup.again = False
-            self._look(token)
+            self._start_lookup(token)
         elif not _is_identified(live):
             self._plan_retry(live, lookup)
 
@@ -151,7 +151,7 @@ class OwnerResolver(Observer):
         if live.probe.reading().cput == lookup.cput and live.run.user and not live.lacks_id:
             self._plan_retry(live, lookup)
         else:
-            self._look(token)
+            self._start_lookup(token)
 
     def _stop_waiting(self, token: int) -> None:
         if (live := self._tracker.live.get(token)) and live.awaiting:
@@ -161,7 +161,7 @@ class OwnerResolver(Observer):
                 return
             self._tracker.stop_awaiting(live, *live.awaiting)
 
-    def _name(self, live: LiveRun, owner: Owner) -> None:
+    def _resolve_names(self, live: LiveRun, owner: Owner) -> None:
         if names := self._names.get(owner):
             self._tracker.set_owner(live, owner.uid, names)
         elif owner in self._naming:
@@ -171,9 +171,9 @@ class OwnerResolver(Observer):
             self._name_service.submit(partial(self._ask_name_service, owner))
 
     def _ask_name_service(self, owner: Owner) -> None:
-        self._loop.post(self._named, owner, owner_names(*owner))
+        self._loop.post(self._on_names_resolved, owner, owner_names(*owner))
 
-    def _named(self, owner: Owner, names: Names) -> None:
+    def _on_names_resolved(self, owner: Owner, names: Names) -> None:
         if names.user:  # a failure is not kept, since the service may only be down
             self._names[owner] = names
         for token in self._naming.pop(owner):

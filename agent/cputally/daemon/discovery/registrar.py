@@ -91,11 +91,11 @@ class Registrar(Observer):
         """The registration that waited for a job which came and went before it could be opened."""
         self.drain()
         name, taken = pbs_sequence(jobid), None
-        if name in self._runs:  # it may as well be a live run's
+        if name in self._runs:  # a live run has the same id, and it may be for that one
             return None
         for path, registration in list(self._pending.get(name, {}).items()):
             is_recent = self._tracker.loop.now() - registration.written_at < BIND_WITHIN
-            if is_recent and _names(registration, scheduler, jobid):
+            if is_recent and _is_for_job(registration, scheduler, jobid):
                 taken = registration
                 self._discard(path, registration)
         return taken
@@ -141,7 +141,7 @@ class Registrar(Observer):
         """Drops registrations that may have been for a run that ended while the agent was down."""
         name = pbs_sequence(ended.jobid)
         for path, registration in list(self._pending.get(name, {}).items()):
-            if _names(registration, ended.scheduler, ended.jobid) and _is_in_time(
+            if _is_for_job(registration, ended.scheduler, ended.jobid) and _is_in_time(
                 registration, ended
             ):
                 self._discard(path, registration)
@@ -219,7 +219,7 @@ class Registrar(Observer):
         self._errors.report("registration", message)
 
 
-def _names(registration: Registration, scheduler: str, jobid: str) -> bool:
+def _is_for_job(registration: Registration, scheduler: str, jobid: str) -> bool:
     return registration.scheduler in (None, scheduler) and registration.jobid == jobid
 
 

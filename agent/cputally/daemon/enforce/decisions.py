@@ -12,9 +12,10 @@ SHORTEST_QUOTA = 1000  # the kernel's minimum
 
 
 class KillState(Enum):
-    """A run has at most one kill. It ends when the payload is empty, or when it is cancelled."""
+    """A run has at most one kill. docs/architecture.md lists the ways between these states."""
 
     # In mode "warn", which sends no signal, but stops judging wherever "on" would.
+    # It ends when the policy changes.
     WARNED = "warned"
     # SIGTERM waits for the verdict command, and for a suspended job to be resumed.
     AWAITING_SIGTERM = "awaiting SIGTERM"

@@ -55,7 +55,7 @@ class EnforcementState:
 
 
 class Enforcer:
-    """`kill` is always the run's current kill, if it has one."""
+    """Judges runs. Each method's `kill` is the run's kill in progress, or None."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
@@ -116,15 +116,17 @@ class Enforcer:
         state = self._states.get(live)
         if not state or not (limits := state.policy.hard):
             return []
+        # A warning does not suspend limits that act in any mode, as those of `cputally run` do.
+        is_being_killed = kill and not (kill.state is KillState.WARNED and limits.acting)
         # A job that cannot be judged now is checked again after its next change.
-        state.check_planned = live.run.clock.running and bool(live.payloads) and not kill
+        state.check_planned = live.run.clock.running and bool(live.payloads) and not is_being_killed
         if not state.check_planned:
             return []
         decisions: list[Decision] = []
         slow_interval = config.sampling.slow_interval
         wait, verdict = min(slow_interval, config.enforce.smoothing.max_check_poll), None
         if limits.mem and RESIDENT in live.probe.reading().figures:
-            verdict = _judge_memory(live, limits.mem, sample_will_do=wait >= slow_interval)
+            verdict = _judge_memory(live, limits.mem, sample_is_fresh=wait >= slow_interval)
         elif limits.mem:
             reason = "the memory controller is not enabled for this cgroup"
             decisions.append(
@@ -143,7 +145,7 @@ class Enforcer:
         return [*decisions, CheckLimitsAfter(RETRY_AFTER if verdict else max(wait, SHORTEST_WAIT))]
 
     def note_done(self, live: LiveRun, decision: ApplyVerdict | Confine) -> None:
-        """Without this call, the same decision is made again."""
+        """Records that a decision was carried out, so that it is not made again."""
         state = self._states[live]
         if isinstance(decision, Confine):
             state.confined = True
@@ -184,9 +186,9 @@ def _is_unjustified(kill: Kill, policy: JobPolicy, earlier_policy: JobPolicy) ->
     return limit is None or limit > kill.limit
 
 
-def _judge_memory(live: LiveRun, limit: int, sample_will_do: bool) -> Verdict | None:
+def _judge_memory(live: LiveRun, limit: int, sample_is_fresh: bool) -> Verdict | None:
     """The sampler's latest figure can clear a job, but only a fresh read can condemn it."""
-    if sample_will_do and live.probe.reading().figures.get(RESIDENT, 0) <= limit:
+    if sample_is_fresh and live.probe.reading().figures.get(RESIDENT, 0) <= limit:
         return None
     if not live.probe.read(slow_files=True):
         return None

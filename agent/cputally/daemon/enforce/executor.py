@@ -102,7 +102,7 @@ class ActionExecutor:
         if previous and previous.is_at_least_as_tight_as(quota):
             return "its cpu.max is already at least as tight"
         actions = self._actions.setdefault(live, Actions())
-        if actions.cap:  # its `previous` must not be lost
+        if actions.cap:  # capping again would overwrite the saved original cpu.max
             raise Impossible("its earlier cap could not be lifted")
         actions.cap = Cap(quota, previous)
         try:
@@ -136,20 +136,24 @@ class ActionExecutor:
         kill = Kill(KillState.WARNED, verdict.rule, verdict.limit)
         self._actions.setdefault(live, Actions()).kill = kill
 
-    def start_kill(self, live: LiveRun, verdict: Verdict, notice: float, kill_delay: float) -> str:
-        """Returns what was done, or raises Impossible. SIGTERM waits for `notice` seconds."""
+    def start_kill(
+        self, live: LiveRun, verdict: Verdict, sigterm_delay: float, kill_delay: float
+    ) -> str:
+        """Returns what was done, or raises Impossible."""
         if not live.payloads:
             raise Impossible("no process is in the job's payload, and nothing else is signalled")
-        kill = Kill(KillState.AWAITING_SIGTERM, verdict.rule, verdict.limit, self._now() + notice)
+        kill = Kill(
+            KillState.AWAITING_SIGTERM, verdict.rule, verdict.limit, self._now() + sigterm_delay
+        )
         self._actions.setdefault(live, Actions()).kill = kill
         try:
             self._save(live)
-            if not notice:
+            if not sigterm_delay:
                 self._send_sigterm(live, kill, kill_delay)
         except OSError as error:
             self.end_kill(live)
             raise Impossible(_reason(error)) from error
-        first = "SIGTERM follows the verdict command" if notice else "sent SIGTERM"
+        first = "SIGTERM follows the verdict command" if sigterm_delay else "sent SIGTERM"
         return f"{first}; SIGKILL follows in {kill_delay:g} s"
 
     def advance_kill(self, live: LiveRun, kill_delay: float) -> None:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from cputally.daemon.tracking.live import Cap
 from cputally.model.job import Rule
-from cputally.model.stored import NewerFormat, StoredFormat, UnknownFields
+from cputally.model.stored import Json, NewerFormat, StoredFormat, UnknownFields
 from cputally.util.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,16 @@ class Intent:
         return os.fsdecode(bytes.fromhex(self.path_hex))
 
 
-_FORMAT = StoredFormat(Intent)
+def _name_the_quotas(stored: Json) -> None:
+    """Format 1 stored a cap as [written, previous], and each of those as [quota, period]."""
+    if stored.get("cap"):
+        stored["cap"] = {
+            name: quota and dict(zip(("quota", "period"), quota, strict=True))
+            for name, quota in zip(("written", "previous"), stored["cap"], strict=True)
+        }
+
+
+_FORMAT = StoredFormat(Intent, upgrades=[_name_the_quotas])
 
 
 class ActionJournal:

@@ -211,9 +211,13 @@ class EnforcementService(Observer):
             return detail
         # SIGTERM waits for the verdict command, because a scheduler cannot annotate an ended job.
         runs_command = self._commands and enforce.verdict_command
-        is_news = not live.run.has_violation(verdict.rule, "kill")
-        notice = min(enforce.verdict_timeout, enforce.kill_delay) if runs_command and is_news else 0
-        return self.executor.start_kill(live, verdict, notice, enforce.kill_delay)
+        is_first_kill = not live.run.has_violation(verdict.rule, "kill")
+        sigterm_delay = (
+            min(enforce.verdict_timeout, enforce.kill_delay)
+            if runs_command and is_first_kill
+            else 0
+        )
+        return self.executor.start_kill(live, verdict, sigterm_delay, enforce.kill_delay)
 
     def _record(self, live: LiveRun, decision: ApplyVerdict, action: Action, detail: str) -> None:
         violation = Violation(

@@ -18,14 +18,15 @@ _FORMAT_1_ENTRY = "key scheduler jobid run user account ended started tick recor
 
 
 class Spooled(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
-    entries: list[Entry]
+    entries: dict[str, Entry]  # by key
     profiles: list[tuple[str, bytes]]
     unattributed: bytes | None
 
 
 def _name_the_columns(stored: Json) -> None:
     names = _FORMAT_1_ENTRY.split()
-    stored["entries"] = [dict(zip(names, entry, strict=True)) for entry in stored["entries"]]
+    entries = (dict(zip(names, entry, strict=True)) for entry in stored["entries"])
+    stored["entries"] = {entry["key"]: entry for entry in entries}
     stored["unattributed"] = stored.pop("books")
 
 
@@ -48,19 +49,21 @@ class Spool:
                 with path.open("rb") as file:
                     if os.fstat(file.fileno()).st_uid != os.geteuid():
                         raise PermissionError(0, "another user wrote it")
-                    spooled, self._unknown_fields = _FORMAT.load(file.read())
+                    spooled, unknown = _FORMAT.load(file.read())
             except (OSError, ValueError) as error:
                 log.warning("cannot take up the records in %s: %s", path, error)
                 continue
-            entries = {entry.key: entry for entry in spooled.entries}
-            batch.extend(Batch(entries, {}, spooled.profiles, spooled.unattributed))
+            self._unknown_fields += unknown
+            batch.extend(Batch(spooled.entries, {}, spooled.profiles, spooled.unattributed))
             self._loaded.append(path)
         return batch
 
     def save(self, batch: Batch) -> None:
         """`batch` must still hold what was loaded, unless `clear` has been called."""
         spooled = Spooled(
-            entries=batch.finals, profiles=batch.profiles, unattributed=batch.unattributed
+            entries={entry.key: entry for entry in batch.finals},
+            profiles=batch.profiles,
+            unattributed=batch.unattributed,
         )
         path = self._loaded[-1] if self._loaded else self._run_dir / f"{self._stem}.json"
         if not self._loaded and path.exists():

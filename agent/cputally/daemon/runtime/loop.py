@@ -6,8 +6,12 @@ with simulated time. Other threads may call `now` and `post`, and nothing else.
 
 import asyncio
 import math
+import os
+import selectors
+import signal
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from cputally.daemon.runtime.error_counter import ErrorCounter
@@ -24,7 +28,10 @@ class Timer(Protocol):
 class Loop:
     def __init__(self, errors: ErrorCounter) -> None:
         self._errors = errors
-        self._asyncio = asyncio.new_event_loop()
+        # Not epoll: after SIGSTOP and SIGCONT it returns no events, so overdue timers would run
+        # before the registrations and notices that came meanwhile.
+        self._asyncio = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._caught: deque[Callback] = deque()  # the callbacks of signals that have come
         self._asyncio.set_exception_handler(self._report)
 
     def now(self) -> float:
@@ -69,8 +76,23 @@ class Loop:
     def ignore(self, fd: int) -> None:
         self._asyncio.remove_reader(fd)
 
-    def on_signal(self, number: int, callback: Callback) -> None:
-        self._asyncio.add_signal_handler(number, callback)
+    def on_signals(self, callbacks: Mapping[int, Callback]) -> None:
+        """Call once. asyncio's own handlers lose a signal when many `post`s are waiting."""
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+
+        def wake_up() -> None:
+            os.read(woken, 4096)
+            self.handle_signals()
+
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        self.on_readable(woken, wake_up)
+        for number in callbacks:
+            signal.signal(number, lambda caught, _: self._caught.append(callbacks[caught]))
+
+    def handle_signals(self) -> None:
+        """Runs now the callbacks of the signals that have come."""
+        while self._caught:
+            self._caught.popleft()()
 
     def run(self) -> None:
         self._asyncio.run_forever()

@@ -23,7 +23,8 @@ class FoundJob(NamedTuple):
     parent_inode: int
 
 
-class Cap(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Cap:
     """A cpu.max that the agent wrote, and what it replaced."""
 
     written: Quota

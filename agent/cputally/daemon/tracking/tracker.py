@@ -150,7 +150,7 @@ class Tracker:
         self._poller.forget(live)
         run, reading, now = live.run, live.probe.reading(), self.loop.now()
         if run.clock.emptied is None:
-            # The notice was lost. If the agent was stalled too, only the last read is sure.
+            # No event said that the cgroup emptied. After a stall, end the run at its last read.
             stalled = not reading.at or now > reading.at + 2 * self.config.sampling.interval + 1
             clock = run.clock.observe(reading.at if stalled else now, populated=False, frozen=False)
             run = replace(run, clock=clock, end_estimated=stalled)
@@ -162,7 +162,8 @@ class Tracker:
     def close_abandoned(self) -> list[Run]:
         """Closes the restored runs whose cgroups went while no agent was running."""
         checkpoints = self._saved.checkpoints
-        self._saved = SavedRuns(checkpoints)  # the rest was for the first scan alone
+        # Saved registrations and caps apply only during the first scan.
+        self._saved = SavedRuns(checkpoints)
         gone = [c for c in checkpoints.values() if not self._cgroup_of(c.run).exists()]
         for saved in gone:
             del checkpoints[saved.run.inode]

@@ -39,7 +39,7 @@ class VisibleJobs(Observer):
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         self.runs_closed += 1
-        if live and self._has_lingered(live.run, self._now()):
+        if live and self._linger_expired(live.run, self._now()):
             self._entries.pop(job.key, None)
         else:
             self.linger(job)
@@ -59,7 +59,7 @@ class VisibleJobs(Observer):
             if isinstance(self._entries.get(key), bytes):
                 del self._entries[key]
 
-    def _has_lingered(self, run: Run, now: float) -> bool:
+    def _linger_expired(self, run: Run, now: float) -> bool:
         config, emptied = self._tracker.config, run.clock.emptied
         shown_for = config.discovery.empty_after + config.exporter.linger
         return emptied is not None and now - emptied > shown_for
@@ -87,7 +87,7 @@ class VisibleJobs(Observer):
     def _job(self, entry: Snapshot | bytes, now: float) -> Job | None:
         if isinstance(entry, bytes):
             return Job.model_validate_json(entry)
-        if not entry.complete or self._has_lingered(entry.run, now):
+        if not entry.complete or self._linger_expired(entry.run, now):
             return None
         empty_after = self._tracker.config.discovery.empty_after
         return entry.run.job(entry.probe.reading(), now, empty_after)

@@ -166,6 +166,13 @@ def test_warn_reaches_the_verdict_of_on_at_the_same_moment_and_touches_nothing(n
     assert kill.measured == pytest.approx(warning.measured)
 
 
+def test_a_warning_does_not_turn_off_the_limits_of_cputally_run(node):
+    node.start_agent(own_limits=True, enforce=KILL | {"mode": "warn"})
+    job = node.start_job(request={"ncpus": 1, "walltime": 600}, load=8)
+    assert node.run_until(lambda: job.signals) == 600.25
+    assert node.verdicts(job) == [("cpuburst", "warn"), ("walltime", "kill")]
+
+
 def test_a_warned_job_is_judged_afresh_when_the_mode_is_turned_on(node):
     job = condemned(node, KILL | {"mode": "warn"})
     node.reload(enforce=KILL)
