@@ -60,6 +60,7 @@ fi
 %preun
 if [ "$1" -eq 0 ]; then
     systemctl disable --now cputally.service >/dev/null 2>&1 || :
+    cputally unthrottle >/dev/null || :
 fi
 
 %postun

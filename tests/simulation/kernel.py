@@ -20,6 +20,7 @@ class SimulatedCgroup:
         self.ignores = set()  # of "SIGTERM" and "SIGKILL"
         self.failures = {}  # the errno that a method raises, by its name
         self.signals = []
+        self.marked_cap = None
         self.probe = None
         self._loop = loop
         self._used, self._used_at = 0.0, loop.now()
@@ -53,6 +54,12 @@ class SimulatedCgroup:
     def write_quota(self, quota):
         self._fail_if_told("write_quota")
         self.change(quota=quota)
+
+    def mark_cap(self, cap):
+        self.marked_cap = cap
+
+    def abandoned_cap(self):
+        return self.marked_cap
 
     def terminate(self, payloads):
         self._fail_if_told("terminate")

@@ -44,7 +44,7 @@ class Node(Observer):
     def start_agent(self, own_limits=False, **config):
         sampler = SimulatedSampler(self.loop, self.cgroups)
         tracker = self.tracker = Tracker(
-            Config(**config), self.machine, self.loop, sampler, self.errors, self._cgroup_at
+            Config(**config), lambda: self.machine, self.loop, sampler, self.errors, self._cgroup_at
         )
         sampler.on_notice = tracker.handle_notices
         self.commands = HeldCommands()
@@ -60,15 +60,19 @@ class Node(Observer):
         tracker.set_observers(self.enforcement, self, self.visible)
         executor = self.enforcement.executor
         tracker.restore(map(Checkpoint.load, self.checkpoints), {}, executor.inherited_caps())
+        executor.remove_unrecorded_throttles(self.cgroups)
         for cgroup in self.cgroups:
             if cgroup.exists() and self.layouts[cgroup] in tracker.layouts:
                 self._open(cgroup, just_made=False)
         tracker.close_abandoned()
+        for live in tracker.live.values():
+            tracker.stop_awaiting(live, "start")
         executor.remove_orphaned_throttles(self._cgroup_at)
         return self.run_for(0)
 
     def reload(self, **config):
         self.tracker.configure(Config(**config))
+        self.enforcement.reconfigure()
         self.run_for(0)
 
     def crash(self, checkpoint=True):
@@ -133,7 +137,7 @@ class Node(Observer):
         return [(each.rule, each.action) for each in self.live(cgroup).run.violations]
 
     def kill_state(self, cgroup):
-        kill = self.enforcement.executor.kill_of(self.live(cgroup))
+        kill = self.enforcement.executor.actions_on(self.live(cgroup)).kill
         return kill and kill.state
 
     def end_verdict_command(self, index=-1):

@@ -24,6 +24,7 @@ COMMANDS = {
     "policy": "explain the enforcement policy, or try it on past jobs",
     "top": "watch the jobs live, with a map of the CPUs",
     "doctor": "check this node, and say why a job is missing",
+    "unthrottle": "lift the caps that a crashed agent left behind",
     "config": "check the config, and show where each value came from",
     "completion": "print the completion script for bash or zsh",
 }

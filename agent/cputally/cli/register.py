@@ -10,15 +10,12 @@ from pathlib import Path
 from cputally.cli import options
 from cputally.config.files import default_run_dir, read_layers
 from cputally.host.registry import Registry
-from cputally.model.registration import Registration
+from cputally.model.registration import MAX_EXEC_VNODE, Registration
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import MAX_LENGTH, decode
 
 EXAMPLES = """  cputally register 4711 --scheduler slurm --ncpus 16 --mem 64gb --account physics
   cputally register 123.server --scheduler pbs --ncpus 4 --suspended"""
-
-MAX_GPUS = 64
-MAX_EXEC_VNODE = 4096
 
 
 def _text(raw: str) -> str:
@@ -32,10 +29,7 @@ def _jobid(raw: str) -> str:
 
 
 def _gpus(raw: str) -> tuple[str, ...]:
-    gpus = tuple(dict.fromkeys(name.strip() for name in decode(raw).split(",") if name.strip()))
-    if len(gpus) > MAX_GPUS or any(len(name) > 64 for name in gpus):
-        raise ValueError(f"give at most {MAX_GPUS} GPUs, each by its index or UUID")
-    return gpus
+    return tuple(dict.fromkeys(name.strip() for name in decode(raw).split(",") if name.strip()))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,9 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for name in ("user", "group", "account", "queue", "name", "array-id"):
         parser.add_argument(f"--{name}", type=_text, metavar="TEXT", help=f"the job's {name}")
-    parser.add_argument(
-        "--gpus", type=options.checked(_gpus), default=(), metavar="LIST", help="as in 0,1"
-    )
+    parser.add_argument("--gpus", type=_gpus, default=(), metavar="LIST", help="as in 0,1")
     parser.add_argument(
         "--exec-vnode",
         type=lambda raw: decode(raw)[:MAX_EXEC_VNODE],
@@ -68,6 +60,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Registration)}
     registration = Registration(**{name: value for name, value in given.items() if value})
+    try:
+        registration.check()
+    except ValueError as error:
+        raise UsageError(f"cannot register job {registration.jobid}: {error}") from error
     registry = Registry(arguments.run_dir or _configured_run_dir(arguments.config))
     try:
         registry.write(registration)

@@ -9,9 +9,12 @@ from functools import partial
 
 from cputally.cli import options
 from cputally.config.load import load
-from cputally.daemon.agent import HANDLED_SIGNALS, Agent
+from cputally.daemon.agent import HANDLED_SIGNALS, serve
+from cputally.daemon.enforce.unthrottle import unthrottle
 from cputally.daemon.runtime.logs import log_in_background
 from cputally.host import heap
+
+log = logging.getLogger(__name__)
 
 EXAMPLES = """  cputally serve
   cputally serve --listen 0.0.0.0:19306 --interval 1s"""
@@ -27,12 +30,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     load_config = partial(load, arguments.config, options.config_flags(arguments))
-    loaded = load_config()
     signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
     heap.tune()
     log_in_background()
     try:
-        Agent(loaded, load_config).run()
+        serve(load_config)
+    except Exception:
+        # An agent that cannot start cannot take over the caps of one that crashed.
+        for path, error in unthrottle(arguments.config, arguments.state_dir, arguments.cgroup_root):
+            log.warning("%s the cap on %s", "cannot lift" if error else "lifted", path)
+        raise
     finally:
         logging.shutdown()
     return 0

@@ -18,12 +18,13 @@ from cputally.daemon.discovery.job_discovery import JobDiscovery
 from cputally.daemon.discovery.owner_resolver import OwnerResolver
 from cputally.daemon.enforce.journal import ActionJournal
 from cputally.daemon.enforce.service import EnforcementService
+from cputally.daemon.enforce.unthrottle import INTENTS
 from cputally.daemon.enforce.verdict_command import VerdictCommands
 from cputally.daemon.listeners import Listeners
 from cputally.daemon.recorder.ledger_service import LedgerOff, LedgerService
-from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.runtime import process_limits
 from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.lock import StateLock
 from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.runtime.systemd import ServiceManager
 from cputally.daemon.sampling.sampler import Sampler
@@ -32,7 +33,8 @@ from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.visible_jobs import VisibleJobs
 from cputally.daemon.view import AgentView
 from cputally.host import cgroupfs
-from cputally.host.facts import read_machine
+from cputally.host.cgroup import marked_cgroups
+from cputally.host.facts import MachineReader, boot_id
 from cputally.model.job import Violation
 from cputally.util.errors import CputallyError
 from cputally.util.units import format_duration
@@ -44,8 +46,19 @@ HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 WAIT_FOR_LOOKUPS = 1.0
 
 
+def serve(load_config: Callable[[], Loaded]) -> None:
+    """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
+    loaded = load_config()
+    lock = StateLock(loaded.config.state_dir)
+    try:
+        Agent(loaded, load_config, lock).run()
+    except Exception:
+        lock.release()  # so that the caller can lift caps
+        raise
+
+
 class Agent:
-    def __init__(self, loaded: Loaded, load_again: Callable[[], Loaded]) -> None:
+    def __init__(self, loaded: Loaded, load_again: Callable[[], Loaded], lock: StateLock) -> None:
         config = loaded.config
         self._load_again = load_again
         self._root = cgroupfs.find_root(config.cgroup_root)
@@ -57,27 +70,35 @@ class Agent:
         threading.excepthook = self._report_ended_thread
         self._announce(loaded)
 
-        lock = StateLock(config.state_dir)
         self._has_state_dir = _try_to_lock(lock, config)
         ledger = self._ledger = (
             LedgerService(config, self._loop, lock, errors)
             if config.ledger.enabled
             else LedgerOff(config)
         )
-        machine = read_machine()
-        saved = self._saved = ledger.open(machine.boot_id)
+        saved = self._saved = ledger.open(boot_id())
 
         tracker = self._tracker = Tracker(
-            config, machine, self._loop, Sampler(), errors, stored_highest=ledger.highest_run
+            config,
+            MachineReader(),
+            self._loop,
+            Sampler(),
+            errors,
+            stored_highest=ledger.highest_run,
         )
         discovery = self._discovery = JobDiscovery(
             self._root, tracker, saved.unattributed, errors, self._descriptors.for_jobs
         )
         self._visible_jobs = VisibleJobs(tracker, errors)
         self._owner_resolver = OwnerResolver(tracker, errors)
-        journal = ActionJournal(config.state_dir / "intents")
+        journal = ActionJournal(config.state_dir / INTENTS)
         self._enforcement = EnforcementService(
-            tracker, journal, errors, _log_violation, self._verdict_commands
+            tracker,
+            journal,
+            errors,
+            _log_violation,
+            self._verdict_commands,
+            catch_up=self._catch_up,
         )
         node_meter = NodeMeter(tracker, errors)
         tracker.set_observers(
@@ -99,7 +120,6 @@ class Agent:
         self._web = Listeners(self._view, self._descriptors.for_connections)
 
     def run(self) -> None:
-        """Until SIGTERM or SIGINT. The caller has blocked HANDLED_SIGNALS."""
         loop, tracker = self._loop, self._tracker
         loop.on_signals(dict.fromkeys(HANDLED_SIGNALS, loop.stop) | {signal.SIGHUP: self._reload})
         signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
@@ -125,6 +145,7 @@ class Agent:
         registrations = self._discovery.registrar.inherited
         self._tracker.restore(saved.checkpoints, registrations, executor.inherited_caps())
         saved.checkpoints.clear()
+        executor.remove_unrecorded_throttles(marked_cgroups(str(self._root)))
         self._discovery.start()
         executor.remove_orphaned_throttles(self._tracker.cgroup_at)
 
@@ -145,6 +166,10 @@ class Agent:
             self._view.ready = True
         else:
             self._loop.after(0.02, self._serve_when_ready, deadline)
+
+    def _catch_up(self) -> None:
+        self._loop.handle_signals()
+        self._discovery.registrar.drain()
 
     def _tick(self) -> None:
         self._discovery.tick()
@@ -175,7 +200,7 @@ class Agent:
             self._ledger.configure(config)
             self._tracker.configure(config)
             self._discovery.reconfigure()
-            self._enforcement.review_all()
+            self._enforcement.reconfigure()
             log.info("reloaded the config")
             _log_settings(loaded)
         finally:

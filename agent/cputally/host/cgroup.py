@@ -5,17 +5,22 @@ descriptor, so a new cgroup that has reused the path is never touched. Tests rep
 enforce in simulated time.
 """
 
+import json
 import os
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from cputally._fastpath import parse_cpu_max, parse_keyed_value
 from cputally.host import cgroup_files as files
 from cputally.host import cgroupfs
 
 DEFAULT_PERIOD = 100_000
+CAP_ATTRIBUTE = "user.cputally.cap"
+MAX_DEPTH = 16
+STARTTIME_FIELD = 18  # of those in /proc/PID/stat that follow the state
 # These keep a job from making SIGTERM take long. cgroup.kill, which follows, has no such bounds.
 MAX_CGROUPS = 1024
 MAX_PROCESSES = 8192
@@ -31,6 +36,14 @@ class Quota:
 
     def is_at_least_as_tight_as(self, other: "Quota") -> bool:
         return self.quota * other.period <= other.quota * self.period
+
+
+@dataclass(frozen=True, slots=True)
+class Cap:
+    """A cpu.max that cputally wrote, and what it replaced."""
+
+    written: Quota
+    previous: Quota | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +96,27 @@ class Cgroup:
         with self._opened() as directory:
             cgroupfs.write_at(directory, files.CPU_MAX, text)
 
+    def mark_cap(self, cap: Cap | None) -> None:
+        """Notes the cap on the cgroup itself, so that it can be found without any state_dir.
+
+        Never raises: Linux before 5.7 has no such attributes, and the journal has the cap too.
+        """
+        with suppress(OSError), self._opened() as directory:
+            if cap:
+                marker = {**asdict(cap), "pid": os.getpid(), "started": _start_of(os.getpid())}
+                os.setxattr(directory, CAP_ATTRIBUTE, json.dumps(marker).encode())
+            else:
+                os.removexattr(directory, CAP_ATTRIBUTE)
+
+    def abandoned_cap(self) -> Cap | None:
+        """The cap that is marked here, if the process that wrote it has ended. Never raises."""
+        with suppress(OSError, ValueError, LookupError, TypeError), self._opened() as directory:
+            marker = json.loads(os.getxattr(directory, CAP_ATTRIBUTE))
+            if _is_ours(os.fstat(directory)) and _start_of(marker["pid"]) != marker["started"]:
+                previous = marker["previous"] and Quota(**marker["previous"])
+                return Cap(Quota(**marker["written"]), previous)
+        return None
+
     def terminate(self, payloads: Sequence[str]) -> None:
         """Sends SIGTERM to the processes in these inner cgroups, and below them."""
         with self._opened() as directory:
@@ -95,6 +129,34 @@ class Cgroup:
                     cgroupfs.write_at(directory, f"{payload}/{files.KILL}", "1")
                 except FileNotFoundError:  # before Linux 5.14, or the payload has just gone
                     _send_signal(directory, [payload], signal.SIGKILL)
+
+
+def marked_cgroups(root: str, depth: int = MAX_DEPTH) -> Iterator[Cgroup]:
+    """The cgroups at or below `root` on which a cap is marked."""
+    with suppress(OSError):
+        if not _is_ours(status := os.stat(root)):
+            return
+        if CAP_ATTRIBUTE in os.listxattr(root):
+            yield Cgroup(root, status.st_ino)
+        if depth and "cpu" in Path(root, files.SUBTREE_CONTROL).read_text().split():
+            with os.scandir(root) as entries:
+                inner = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+            for path in inner:
+                yield from marked_cgroups(path, depth - 1)
+
+
+def _is_ours(directory: os.stat_result) -> bool:
+    """Whoever may write a cgroup's directory can forge its marker, and so have a quota raised."""
+    return directory.st_uid in (0, os.geteuid()) and not directory.st_mode & 0o022
+
+
+def _start_of(pid: int) -> int | None:
+    """Tells a process from a later one with its pid. None if it has ended."""
+    try:
+        state, *fields = Path(f"/proc/{pid:d}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == b"Z" else int(fields[STARTTIME_FIELD])
 
 
 def _send_signal(directory: int, payloads: Sequence[str], number: signal.Signals) -> None:

@@ -3,6 +3,7 @@
 import socket
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from cputally.model.machine import Machine
@@ -38,3 +39,20 @@ def read_machine(cpu_directory: Path = CPU_DIRECTORY) -> Machine:
         core_of=core_of,
         threads_per_core=max(Counter(core_of.values()).values(), default=1),
     )
+
+
+class MachineReader:
+    """Gives the machine as it is now. CPUs and sibling threads can come and go at any time."""
+
+    def __init__(self, cpu_directory: Path = CPU_DIRECTORY) -> None:
+        self._directory = cpu_directory
+        self._online_file = cpu_directory / "online"
+        self._machine = read_machine(cpu_directory)
+
+    def __call__(self) -> Machine:
+        """Returns the same object until something changes."""
+        online = read_cpu_list(self._online_file)
+        if online and online != self._machine.core_of.keys():
+            # The host's name is part of each run's key, so it stays as it was.
+            self._machine = replace(read_machine(self._directory), host=self._machine.host)
+        return self._machine

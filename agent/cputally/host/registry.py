@@ -8,6 +8,7 @@ import os
 import stat
 import time
 import zlib
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -40,8 +41,33 @@ class Registry:
         self.bound = run_dir / "bound"
 
     def prepare(self) -> None:
-        for directory in (self.run_dir, self.pending, self.bound):
-            directory.mkdir(mode=0o755, parents=True, exist_ok=True)
+        """The directories start private. The agent opens them up if its socket is open to all."""
+        self.run_dir.mkdir(mode=0o755, parents=True, exist_ok=True)
+        for directory in (self.pending, self.bound):
+            directory.mkdir(mode=0o700, exist_ok=True)
+
+    def set_public(self, public: bool) -> None:
+        """Leaves the write bits alone: they are the evidence that a file may be forged."""
+        for directory in (self.pending, self.bound):
+            mode = stat.S_IMODE(directory.stat().st_mode)
+            if (wanted := mode | 0o055 if public else mode & ~0o055) != mode:
+                directory.chmod(wanted)
+
+    def pending_files(self) -> set[Path]:
+        return set(self.pending.glob("*.json"))
+
+    def bound_files(self) -> dict[int, Path]:
+        return {int(path.stem): path for path in self.bound.glob("*.json") if path.stem.isdecimal()}
+
+    def bound_file(self, inode: int) -> Path:
+        return self.bound / f"{inode}.json"
+
+    def claim(self, path: Path, inode: int) -> Path:
+        return path.rename(self.bound_file(inode))
+
+    def remove(self, path: Path) -> None:
+        with suppress(OSError):
+            path.unlink()
 
     def write(self, registration: Registration) -> Path:
         self.prepare()

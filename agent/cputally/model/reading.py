@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     at: float = 0.0
     # By the name of Job's field. A figure that the kernel did not give is left out.

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
+from cputally.util.text import MAX_LENGTH
+from cputally.util.units import MAX_NCPUS, MAX_SECONDS, MIN_NCPUS
+
 BIND_WITHIN = 600.0
+MAX_BYTES = 1 << 62
+MAX_GPUS = 64
+MAX_GPU_NAME = 64
+MAX_EXEC_VNODE = 4096
+TEXTS = ("jobid", "scheduler", "user", "group", "account", "queue", "name", "array_id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,3 +35,25 @@ class Registration:
     gpus: tuple[str, ...] = ()
     boot_id: str = ""
     written_at: float = 0.0  # monotonic
+
+    def check(self) -> None:
+        """Raises ValueError for a value that no job can have. A limit of 0 is no limit."""
+        for name, least, most in (
+            ("ncpus", MIN_NCPUS, MAX_NCPUS),
+            ("mem", 1, MAX_BYTES),
+            ("walltime", 0, MAX_SECONDS),
+            ("cput", 0, MAX_SECONDS),
+            ("written_at", 0, MAX_SECONDS),
+        ):
+            if (value := getattr(self, name)) and not least <= value <= most:
+                raise ValueError(f"its {name} is not between {least} and {most}")
+        for name, longest in (
+            *((name, MAX_LENGTH) for name in TEXTS),
+            ("exec_vnode", MAX_EXEC_VNODE),
+        ):
+            if len(getattr(self, name) or "") > longest:
+                raise ValueError(f"its {name} is longer than {longest} characters")
+        if not self.jobid:
+            raise ValueError("its jobid is empty")
+        if len(self.gpus) > MAX_GPUS or any(len(name) > MAX_GPU_NAME for name in self.gpus):
+            raise ValueError(f"give at most {MAX_GPUS} GPUs, each by its index or UUID")

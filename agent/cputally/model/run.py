@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import Any
 
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
@@ -47,6 +49,13 @@ class Run:
     violations: tuple[Violation, ...] = ()
     # The peaks from before the agent's restart, by figure.
     earlier_peaks: dict[str, int | float] = field(default_factory=dict)
+
+    def copy_with(self, **changes: Any) -> "Run":
+        """A copy with other values. Every poll makes one, and `replace` is slower."""
+        copy = Run(*_ALL_FIELDS(self))
+        for name, value in changes.items():
+            object.__setattr__(copy, name, value)
+        return copy
 
     def state(self, now: float, empty_after: float) -> State:
         clock = self.clock
@@ -163,6 +172,9 @@ class Run:
         # A cgroup seen only before its first process may have had a whole life after that.
         watched_to_the_end = closed_by in (None, "removal")
         return watched_to_the_end and reading.read_while_empty and self.has_run
+
+
+_ALL_FIELDS = attrgetter(*Run.__slots__)
 
 
 def _label(registered: str | None, claimed: str | None) -> tuple[str | None, LabelSource | None]:

@@ -52,7 +52,13 @@ class StoredFormat(Generic[Value]):
         return value, tuple(_unknown(stored, self._adapter.dump_python(value, mode="json")))
 
     def dump(self, value: Value, unknown: UnknownFields = ()) -> bytes:
-        stored = {"format": self.version, **self._adapter.dump_python(value, mode="json")}
+        text = b'{"format":%d,%s' % (
+            self.version,
+            self._adapter.dump_json(value).removeprefix(b"{"),
+        )
+        if not unknown:
+            return text
+        stored = from_json(text)
         for (*parents, name), field in unknown:
             place: Any = stored
             for parent in parents:

@@ -77,15 +77,6 @@ class CpuPolicy:
         rules = (rule for rule in CPU_RULES if rule in self.thresholds.rules)
         return {rule: cpu_limit(rule, self.thresholds, self.threads).cpus for rule in rules}
 
-    @property
-    def judged(self) -> bool:
-        return self.thresholds.cpuburst or self.thresholds.cpuaverage
-
-    @property
-    def allows_cap(self) -> bool:
-        throttles = self.judged and self.thresholds.action == "throttle"
-        return self.acting and (self.confine or throttles)
-
 
 @dataclass(frozen=True, slots=True)
 class HardPolicy:

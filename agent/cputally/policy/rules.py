@@ -4,7 +4,7 @@ import math
 from typing import Protocol
 
 from cputally.model.cpupercent import MovingAverage, Smoothing
-from cputally.model.job import Rule, Verdict
+from cputally.model.job import CPU_RULES, Rule, Verdict
 from cputally.util.units import format_kb, format_number
 
 # Comparisons are strict, so rounding error must not tip a value that sits on its limit.
@@ -136,6 +136,7 @@ class CpuJudge:
         self._smoothing = smoothing
         self._ncpus = ncpus
         self._lag = lag
+        self._lowest_limit = min(cpu_limit(rule, thresholds, ncpus).cpus for rule in CPU_RULES)
         self._first = self._latest = at, cput
         self._average = MovingAverage()
 
@@ -148,11 +149,12 @@ class CpuJudge:
             self._smoothing, self._ncpus, average.cput + used, average.walltime + after - latest_at
         )
         percent = self._average.percent or 0.0
+        first_at, first_cput = self._first
+        total, span = cput - first_cput - self._lag, after - first_at
+        if percent / 100 <= self._lowest_limit and total <= self._lowest_limit * span:
+            return None  # as at nearly every poll
         if thresholds.cpuburst and (verdict := judge_burst(thresholds, self._ncpus, percent)):
             return verdict
         if thresholds.cpuaverage:
-            first_at, first_cput = self._first
-            return judge_average(
-                thresholds, self._ncpus, cput - first_cput - self._lag, after - first_at
-            )
+            return judge_average(thresholds, self._ncpus, total, span)
         return None

@@ -7,6 +7,7 @@ _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SIZE_PREFIXES = "kmgtp"
 MAX_SECONDS = 100 * 365 * 86400
+MIN_NCPUS = 0.01
 MAX_NCPUS = 65536
 
 
@@ -29,7 +30,7 @@ def _parse_duration_text(text: str) -> float:
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     if re.fullmatch(r"\d+:\d+", text):
         raise ValueError(
-            f"{text!r} is ambiguous, for schedulers read it differently; "
+            f"{text!r} is ambiguous, since schedulers read it differently; "
             f"write HH:MM:SS, as in 00:{text} or {text}:00"
         )
     raise ValueError(f"{text!r} is not a duration; write 100ms, 2m, [D-]HH:MM:SS or seconds")
@@ -44,7 +45,7 @@ def parse_size(value: object) -> int:
     number, prefix, in_bytes = match.groups()
     if not (prefix or in_bytes) and float(number):
         raise ValueError(
-            f"{text!r} needs a unit, for schedulers read it differently; "
+            f"{text!r} needs a unit, since schedulers read it differently; "
             f"write {text}b, {text}kb, {text}mb or {text}gb"
         )
     power = _SIZE_PREFIXES.index(prefix) + 1 if prefix else 0
@@ -54,8 +55,8 @@ def parse_size(value: object) -> int:
 def parse_ncpus(text: str) -> int | float:
     if not re.fullmatch(_NUMBER, text, re.ASCII) or float(text) > MAX_NCPUS:
         raise ValueError(f"{text!r} is not a number of CPUs from 0 to {MAX_NCPUS}")
-    if 0 < float(text) < 0.01:
-        raise ValueError(f"{text!r} is less than 0.01, the smallest share of a CPU")
+    if 0 < float(text) < MIN_NCPUS:
+        raise ValueError(f"{text!r} is less than {MIN_NCPUS}, the smallest share of a CPU")
     return whole_if_possible(float(text))
 
 

@@ -80,14 +80,14 @@ def test_a_format_is_checked_before_anything_else(kind):
             kind.load(damaged)
 
 
-def test_a_newer_intent_is_not_acted_on_nor_replaced(node, caplog):
+def test_a_newer_intent_is_left_as_it_is_but_its_cap_is_not(node, caplog):
     job = node.start_agent(enforce=CONFINE).start_job(request={"ncpus": 2})
     node.crash()
     (intent,) = node.intents.iterdir()
-    newer, cap = edit(intent, format=99), job.quota
+    newer = edit(intent, format=99)
     node.start_agent(enforce=CONFINE).register(job, ncpus=1)
     node.run_for(60).remove(job)
-    assert (intent.read_text(), job.quota) == (newer, cap)
+    assert (intent.read_text(), job.quota) == (newer, None)
     assert "format 99, from a newer cputally" in caplog.text
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cputally.daemon.discovery.directory_watches import DirectoryWatches
 from cputally.daemon.discovery.registrar import Registrar
 from cputally.daemon.discovery.tree import CgroupTree, Directory
 from cputally.daemon.runtime.error_counter import ErrorCounter
@@ -19,6 +20,7 @@ from cputally.daemon.tracking.live import FoundJob, LiveRun
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.unattributed_meter import UnattributedMeter
 from cputally.host.cgroup_files import CPU_STAT, PROCS
+from cputally.host.registry import Registry
 from cputally.model.unattributed import UnattributedCpu
 from cputally.util.text import decode
 
@@ -41,7 +43,8 @@ class JobDiscovery:
         descriptors: int,
     ) -> None:
         self.tree = CgroupTree(str(root), tracker.config.discovery.layouts(), self)
-        self.registrar = Registrar(tracker, errors)
+        registry, watches = Registry(tracker.config.run_dir), DirectoryWatches()
+        self.registrar = Registrar(tracker, registry, watches, self._take_cgroup_events, errors)
         self.unattributed_meter = UnattributedMeter(tracker, unattributed, self._catch_up)
         self.untracked: set[str] = set()
         self._tracker = tracker
@@ -53,23 +56,26 @@ class JobDiscovery:
         self._rescanned_at = self._rescan_took = 0.0
         self._overflows = 0
         tracker.loop.on_readable(self.tree.watches.fd, self.tree.drain)
-        tracker.loop.on_readable(self.registrar.watches.fd, self._take_registrations)
+        tracker.loop.on_readable(watches.fd, self.registrar.drain)
 
     def start(self) -> None:
-        self._rescan_tree()
+        # With no drain first, a job that appears during this scan has its start looked up.
+        self.tree.rescan()
+        self._rescanned_at = time.monotonic()
         self.registrar.start(self._tracker.close_abandoned())
         self.unattributed_meter.balance()
 
-    def _take_registrations(self) -> None:
-        # A registration must bind to the job that is there now, not to one that has just ended.
+    def _take_cgroup_events(self) -> None:
         self.tree.drain()
+        if self.tree.events_lost:
+            self._rescan_tree()
         self._tracker.handle_notices()
-        self.registrar.drain()
 
     def reconfigure(self) -> None:
         self.tree.drain()
         self.untracked = set()
         self.tree.set_layouts(self._tracker.config.discovery.layouts())
+        self.registrar.rescan()
 
     def tick(self) -> None:
         """Call every second or so."""

@@ -76,19 +76,19 @@ class CgroupTree:
         self._listener = listener
         self._by_watch: dict[int, Directory] = {}
         self._drained_at = 0.0
-        self._events_lost = False
+        self.events_lost = False
         self.incomplete = True  # something is unwatched, unread or declined
 
     @property
     def needs_rescan(self) -> bool:
-        return self.incomplete or self._events_lost
+        return self.incomplete or self.events_lost
 
     def drain(self) -> None:
         """Call at least every second. Events carry no time, so they are dated by this call."""
         began = time.monotonic()
         for event in self.watches.read():
             if event.overflowed:
-                self._events_lost = True
+                self.events_lost = True
                 self._listener.report_error("overflow", "the inotify queue overflowed; rescanning")
             elif event.is_directory and (parent := self._by_watch.get(event.watch)):
                 punctual = time.monotonic() - self._drained_at < STALLED_AFTER
@@ -102,7 +102,7 @@ class CgroupTree:
 
     def rescan(self) -> None:
         inside_jobs = self.needs_rescan
-        self.incomplete = self._events_lost = False
+        self.incomplete = self.events_lost = False
         self._scan(self.root, just_made=False, inside_jobs=inside_jobs)
 
     def set_layouts(self, layouts: Sequence[Layout]) -> None:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from cputally.host.cgroup import DEFAULT_PERIOD, Quota
+from cputally.host.cgroup import DEFAULT_PERIOD, Cap, Quota
 from cputally.model.job import Rule, Verdict
+from cputally.model.stored import UnknownFields
 
 SHORTEST_QUOTA = 1000  # the kernel's minimum
 
@@ -32,6 +33,26 @@ class Kill:
 
 
 @dataclass(frozen=True, slots=True)
+class Offence:
+    """The rule that a job broke, and that rule's limit at the time."""
+
+    rule: Rule
+    limit: float
+
+
+@dataclass(slots=True)
+class Actions:
+    """What is in force on one run. Only the executor changes it."""
+
+    cap: Cap | None = None
+    # A cap that was lifted because its agent crashed. It is written again if it is still due.
+    lifted_cap: Cap | None = None
+    offence: Offence | None = None  # the reason for either; None if that is `confine`
+    kill: Kill | None = None
+    unknown_fields: UnknownFields = ()  # of the intent that it was resumed from
+
+
+@dataclass(frozen=True, slots=True)
 class ApplyVerdict:
     verdict: Verdict
     action: Literal["throttle", "kill"]
@@ -40,10 +61,11 @@ class ApplyVerdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Confine:
-    """Cap the job to its request without a verdict."""
+class Throttle:
+    """Cap the job to its request with no new verdict: for `confine`, or for an earlier offence."""
 
     quota: Quota
+    offence: Offence | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +80,7 @@ class CancelKill:
 
 @dataclass(frozen=True, slots=True)
 class RefreshFacts:
-    """A CPU rule seems broken. Read the job's files again, and then review the run."""
+    """A signal or a cap seems due. Take in all that has changed, and then review the run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +97,7 @@ class ReportProblem:
 
 Decision = (
     ApplyVerdict
-    | Confine
+    | Throttle
     | RemoveThrottle
     | CancelKill
     | RefreshFacts

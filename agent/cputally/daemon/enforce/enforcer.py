@@ -2,28 +2,38 @@
 
 It owns what has been observed of each run for judging it. The main thread calls it, through
 enforce.service. Which limits apply is in policy.job_policy, and their arithmetic in policy.rules.
+
+A signal or a cap takes two steps. The first returns RefreshFacts. Only a review with `fresh` set
+returns the action, and only if nothing that it rested on has changed.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cputally.config.schema import Config
 from cputally.daemon.enforce.decisions import (
+    Actions,
     ApplyVerdict,
     CancelKill,
     CheckLimitsAfter,
-    Confine,
     Decision,
     Kill,
     KillState,
+    Offence,
     RefreshFacts,
     RemoveThrottle,
     ReportProblem,
+    Throttle,
     quota_for,
 )
 from cputally.daemon.sampling.sampler import Read
 from cputally.daemon.tracking.live import LiveRun
+from cputally.host.cgroup import Cap
 from cputally.model.job import Verdict
 from cputally.model.machine import Machine
+from cputally.model.reading import Limits
 from cputally.model.wallclock import WallClock
 from cputally.policy import rules
 from cputally.policy.job_policy import NO_POLICY, CpuPolicy, JobPolicy
@@ -33,20 +43,21 @@ RETRY_AFTER = 2.0
 RESIDENT = "memory_resident_bytes"
 
 
-@dataclass(slots=True)
-class Observation:
-    """One unbroken stretch of a job that the CPU rules judge."""
+class Circumstances(NamedTuple):
+    """What a job's use is judged under. If any of it changes, what came before does not count."""
 
-    judge: rules.CpuJudge
-    clock: WallClock  # a run gets a new one each time it stops or starts
-    cpus_allowed: int
-    unconfirmed: Verdict | None = None  # until the job's files have been read again
+    clock: WallClock  # changes each time the job stops or starts
+    unwatched: float  # grows with each stall of the agent, in which anything may have changed
+    limits: Limits
+    machine: Machine
 
 
 @dataclass(slots=True)
 class EnforcementState:
     policy: JobPolicy = NO_POLICY
-    observation: Observation | None = None
+    circumstances: Circumstances | None = None
+    judge: rules.CpuJudge | None = None
+    unconfirmed: ApplyVerdict | None = None  # until the facts have been refreshed
     # These two hold until the CPU policy changes. Neither needs a cap of ours: the job's own
     # cpu.max may have been tight enough, or the mode may be "warn".
     throttled: bool = False
@@ -55,73 +66,77 @@ class EnforcementState:
 
 
 class Enforcer:
-    """Judges runs. Each method's `kill` is the run's kill in progress, or None."""
+    """Judges runs. Each method's `actions` is what is in force on the run."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Callable[[], Machine]) -> None:
         self._machine = machine
         self._states: dict[LiveRun, EnforcementState] = {}
 
     def forget(self, live: LiveRun) -> None:
         self._states.pop(live, None)
 
-    def review(self, live: LiveRun, policy: JobPolicy, kill: Kill | None) -> list[Decision]:
-        """Call after any change of the run, its policy or its kill."""
+    def review(
+        self, live: LiveRun, policy: JobPolicy, actions: Actions, fresh: bool = False
+    ) -> list[Decision]:
+        """Call after any change of the run, its policy or its actions."""
         decisions: list[Decision] = []
         state = self._states.get(live) or EnforcementState()
-        was_replaced = live.cap and live.probe.limits().quota != live.cap.written
-        if was_replaced or (live.cap and not _justifies_cap(policy.cpu, live)):
+        cap = actions.cap or actions.lifted_cap
+        was_replaced = actions.cap and live.probe.limits().quota != actions.cap.written
+        if was_replaced or (cap and not _justifies(policy.cpu, cap, actions.offence)):
             decisions.append(RemoveThrottle())
-        if kill and _is_unjustified(kill, policy, state.policy):
+        if actions.kill and _is_unjustified(actions.kill, policy, state.policy):
             decisions.append(CancelKill())
 
         if was_replaced or policy.cpu != state.policy.cpu:
-            state.observation, state.throttled, state.confined = None, False, False
-        if policy.hard != state.policy.hard:
-            state.check_planned = False
-        state.policy = policy
+            state.judge, state.throttled, state.confined = None, False, False
+        if policy != state.policy:
+            state.policy, state.unconfirmed, state.check_planned = policy, None, False
         if policy == NO_POLICY:
             self.forget(live)
             return decisions
         self._states[live] = state
-
+        self._observe(live, state, actions)
+        # A new cap waits for the review that follows the removal of the old one.
+        throttle = None if RemoveThrottle() in decisions else _due_throttle(state, actions)
         if policy.hard and not state.check_planned:
             state.check_planned = True
             decisions.append(CheckLimitsAfter(0))
-        if policy.cpu:
-            decisions += self._confine(live, state, policy.cpu)
-            observation = self._observe(live, state, policy.cpu, kill)
-            if observation and (verdict := observation.unconfirmed):
-                observation.unconfirmed = None
-                cpu = policy.cpu
-                quota = quota_for(cpu.threads)
-                decisions.append(ApplyVerdict(verdict, cpu.thresholds.action, cpu.acting, quota))
+        if due := state.unconfirmed or throttle:
+            decisions.append(due if fresh else RefreshFacts())
+            if fresh:
+                state.unconfirmed = None
         return decisions
 
-    def judge_poll(self, live: LiveRun, read: Read, kill: Kill | None) -> list[Decision]:
-        """Judges by the CPU rules. The run must have been reviewed since its last change."""
+    def judge_poll(self, live: LiveRun, read: Read, actions: Actions) -> bool:
+        """Judges by the CPU rules, and returns whether a review would now decide something.
+
+        The run must have been reviewed since its last change.
+        """
         state = self._states.get(live)
         if not state or not (cpu := state.policy.cpu):
-            return []
-        decisions = self._confine(live, state, cpu)
-        observation = self._observe(live, state, cpu, kill)
-        if observation and (verdict := observation.judge.poll(read.before, read.after, read.cput)):
-            observation.unconfirmed = verdict
-            decisions.append(RefreshFacts())
-        return decisions
+            return False
+        judge = self._observe(live, state, actions)
+        if judge and (verdict := judge.poll(read.before, read.after, read.cput)):
+            quota = quota_for(cpu.threads)
+            state.unconfirmed = ApplyVerdict(verdict, cpu.thresholds.action, cpu.acting, quota)
+        return bool(state.unconfirmed or _due_throttle(state, actions))
 
     def check_limits(
-        self, live: LiveRun, kill: Kill | None, config: Config, now: float
+        self, live: LiveRun, actions: Actions, config: Config, now: float
     ) -> list[Decision]:
         """Judges by the hard limits. The run must have been reviewed since its last change."""
         state = self._states.get(live)
         if not state or not (limits := state.policy.hard):
             return []
         # A warning does not suspend limits that act in any mode, as those of `cputally run` do.
+        kill = actions.kill
         is_being_killed = kill and not (kill.state is KillState.WARNED and limits.acting)
         # A job that cannot be judged now is checked again after its next change.
         state.check_planned = live.run.clock.running and bool(live.payloads) and not is_being_killed
         if not state.check_planned:
             return []
+        self._observe(live, state, actions)
         decisions: list[Decision] = []
         slow_interval = config.sampling.slow_interval
         wait, verdict = min(slow_interval, config.enforce.smoothing.max_check_poll), None
@@ -134,49 +149,79 @@ class Enforcer:
             )
         if limits.cput and not verdict and (read := live.probe.read()):
             verdict = rules.judge_time("cput", read.cput, limits.cput)
-            wait = min(wait, (limits.cput - read.cput) / max(len(self._machine.core_of), 1))
+            wait = min(wait, (limits.cput - read.cput) / max(len(self._machine().core_of), 1))
         if limits.walltime and not verdict:
             seen = live.run.clock.walltime(now) - live.run.unwatched
             verdict = rules.judge_time("walltime", seen, limits.walltime)
             wait = min(wait, limits.walltime - seen)
-        if verdict:
-            # The next check tries again if the kill proves impossible.
-            decisions.append(ApplyVerdict(verdict, "kill", limits.acting))
-        return [*decisions, CheckLimitsAfter(RETRY_AFTER if verdict else max(wait, SHORTEST_WAIT))]
+        if not verdict:
+            return [*decisions, CheckLimitsAfter(max(wait, SHORTEST_WAIT))]
+        state.unconfirmed = ApplyVerdict(verdict, "kill", limits.acting)
+        # The next check tries again if the kill proves impossible.
+        return [*decisions, CheckLimitsAfter(RETRY_AFTER), RefreshFacts()]
 
-    def note_done(self, live: LiveRun, decision: ApplyVerdict | Confine) -> None:
+    def check_limits_soon(self) -> None:
+        """Has the next review of each run plan its check anew, as after a reload."""
+        for state in self._states.values():
+            state.check_planned = False
+
+    def note_done(self, live: LiveRun, decision: ApplyVerdict | Throttle) -> None:
         """Records that a decision was carried out, so that it is not made again."""
         state = self._states[live]
-        if isinstance(decision, Confine):
+        if isinstance(decision, Throttle):
             state.confined = True
         elif decision.action == "throttle":
             state.throttled = True
 
-    def _confine(self, live: LiveRun, state: EnforcementState, cpu: CpuPolicy) -> list[Decision]:
-        is_due = cpu.acting and cpu.confine and not state.confined
-        return [Confine(quota_for(cpu.threads))] if is_due else []
-
     def _observe(
-        self, live: LiveRun, state: EnforcementState, cpu: CpuPolicy, kill: Kill | None
-    ) -> Observation | None:
-        """Returns the observation if it goes on unbroken. Otherwise starts a new one, if due."""
-        clock, current = live.run.clock, state.observation
-        allowed = len(live.limits.effective_cpuset) or len(self._machine.core_of)
-        is_judged = cpu.judged and clock.running and not (kill or live.cap or state.throttled)
-        if is_judged and current and current.clock is clock and allowed <= current.cpus_allowed:
-            return current
-        state.observation = None
-        if is_judged and (read := live.probe.read()):
-            lag = self._machine.tick * allowed
-            judge = rules.CpuJudge(
+        self, live: LiveRun, state: EnforcementState, actions: Actions
+    ) -> rules.CpuJudge | None:
+        """Returns the CPU judge if its observation is unbroken. Otherwise starts one, if due."""
+        run, machine, cpu = live.run, self._machine(), state.policy.cpu
+        circumstances = Circumstances(run.clock, run.unwatched, live.limits, machine)
+        if circumstances != state.circumstances:
+            state.circumstances, state.judge, state.unconfirmed = circumstances, None, None
+        is_settled = actions.kill or actions.cap or actions.lifted_cap or state.throttled
+        if not cpu or is_settled or not run.clock.running:
+            state.judge = None
+        elif state.judge:
+            return state.judge
+        elif _can_exceed(cpu, live.limits) and (read := live.probe.read()):
+            lag = machine.tick * (len(live.limits.effective_cpuset) or len(machine.core_of))
+            state.judge = rules.CpuJudge(
                 cpu.thresholds, cpu.smoothing, cpu.threads, lag, read.before, read.cput
             )
-            state.observation = Observation(judge, clock, allowed)
         return None
 
 
-def _justifies_cap(cpu: CpuPolicy | None, live: LiveRun) -> bool:
-    return bool(cpu and cpu.allows_cap and live.cap and live.cap.written == quota_for(cpu.threads))
+def _can_exceed(cpu: CpuPolicy, limits: Limits) -> bool:
+    """A job cannot break a limit that its own cpuset or quota holds it to.
+
+    If it seems to, the kernel or an admin let it: its only CPU went offline, say, or its cpuset was
+    wider between two reads.
+    """
+    ceiling = min(len(limits.cpuset) or math.inf, limits.quota_cpus or math.inf)
+    return any(limit < ceiling for limit in cpu.limits.values())
+
+
+def _due_throttle(state: EnforcementState, actions: Actions) -> Throttle | None:
+    cpu = state.policy.cpu
+    if actions.lifted_cap:
+        return Throttle(actions.lifted_cap.written, actions.offence)
+    if cpu and cpu.acting and cpu.confine and not state.confined:
+        return Throttle(quota_for(cpu.threads))
+    return None
+
+
+def _justifies(cpu: CpuPolicy | None, cap: Cap, offence: Offence | None) -> bool:
+    if not cpu or not cpu.acting or cap.written != quota_for(cpu.threads):
+        return False
+    if cpu.confine:
+        return True
+    if not offence or cpu.thresholds.action != "throttle":
+        return False
+    # A capped job shows nothing of what it would use, so any rise of its limit earns a new trial.
+    return cpu.limits.get(offence.rule, math.inf) <= offence.limit
 
 
 def _is_unjustified(kill: Kill, policy: JobPolicy, earlier_policy: JobPolicy) -> bool:

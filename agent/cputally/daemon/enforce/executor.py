@@ -6,34 +6,26 @@ decided in enforce.enforcer. It never changes a run: the service tells the track
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from cputally.daemon.enforce.decisions import Kill, KillState
+from cputally.daemon.enforce.decisions import Actions, Kill, KillState, Offence
 from cputally.daemon.enforce.journal import ActionJournal, Intent, SavedKill
 from cputally.daemon.runtime.error_counter import ErrorCounter
-from cputally.daemon.tracking.live import Cap, LiveRun
-from cputally.host.cgroup import Cgroup, Quota
+from cputally.daemon.tracking.live import LiveRun
+from cputally.host.cgroup import Cap, Cgroup, Quota
 from cputally.model.job import Verdict
-from cputally.model.stored import UnknownFields
+from cputally.model.run import Run
 
 log = logging.getLogger(__name__)
 
 TRY_AGAIN_AFTER = 1.0
+NO_ACTIONS = Actions()
 
 
 class Impossible(Exception):
     """Why an action cannot be taken."""
-
-
-@dataclass(slots=True)
-class Actions:
-    """What is in force on one run."""
-
-    cap: Cap | None = None
-    kill: Kill | None = None
-    unknown_fields: UnknownFields = ()  # of the intent that it was resumed from
 
 
 class ActionExecutor:
@@ -46,11 +38,8 @@ class ActionExecutor:
         self._actions: dict[LiveRun, Actions] = {}
         self._inherited = journal.load(boot_id)  # by inode
 
-    def cap_of(self, live: LiveRun) -> Cap | None:
-        return self._actions[live].cap if live in self._actions else None
-
-    def kill_of(self, live: LiveRun) -> Kill | None:
-        return self._actions[live].kill if live in self._actions else None
+    def actions_on(self, live: LiveRun) -> Actions:
+        return self._actions.get(live, NO_ACTIONS)
 
     def forget(self, live: LiveRun) -> None:
         """The cgroup is gone, and its cap with it."""
@@ -68,7 +57,14 @@ class ActionExecutor:
         """Goes on with what an earlier agent had begun on this run."""
         if not (intent := self._inherited.pop(live.run.inode, None)):
             return
-        actions = self._actions[live] = Actions(live.cap, None, intent.unknown)
+        actions = self._actions[live] = Actions(live.cap, unknown_fields=intent.unknown)
+        offence = actions.offence = _offence_of(intent, live.run)
+        if live.cap:
+            live.cgroup.mark_cap(live.cap)  # as this process's
+        elif intent.cap and live.probe.limits().quota == intent.cap.previous:
+            # As with a kill, a verdict that the crash kept out of the record is not acted on.
+            is_recorded = offence and live.run.has_violation(offence.rule, "throttle")
+            actions.lifted_cap = intent.cap if is_recorded else None
         saved = intent.kill
         # No signal is sent for a verdict that the crash kept out of the record. If the job is
         # still over its limit, it gets a new verdict.
@@ -80,19 +76,35 @@ class ActionExecutor:
                 actions.kill = Kill(KillState.AWAITING_SIGTERM, saved.rule, saved.limit, due=0)
         self._try_to_save(live)
 
+    def remove_unrecorded_throttles(self, marked: Iterable[Cgroup]) -> None:
+        """Removes the caps of an earlier agent whose journal is lost. Call before finding jobs."""
+        for cgroup in marked:
+            if cgroup.inode not in self._inherited and (cap := cgroup.abandoned_cap()):
+                self._remove_left_over(cgroup, cap)
+
     def remove_orphaned_throttles(self, cgroup_at: Callable[[str, int], Cgroup]) -> None:
         """Removes an earlier agent's caps from the cgroups that this one does not follow."""
         for intent in self._inherited.values():
-            with suppress(OSError):
-                if intent.cap and _restore_quota(cgroup_at(intent.path, intent.inode), intent.cap):
-                    log.info("lifted the cap on %s", intent.path)
-            self._journal.save(replace(intent, cap=None, kill=None))
+            cgroup = cgroup_at(intent.path, intent.inode)
+            if not intent.cap or self._remove_left_over(cgroup, intent.cap):
+                self._journal.save(replace(intent, cap=None, kill=None))
         self._inherited.clear()
+
+    def _remove_left_over(self, cgroup: Cgroup, cap: Cap) -> bool:
+        try:
+            if restore_quota(cgroup, cap):
+                log.info("lifted the cap on %s", cgroup.path)
+        except OSError as error:
+            cure = f"{error.strerror}. Run `cputally unthrottle` while the agent is stopped"
+            self._errors.report("enforcement", f"cannot lift the cap on {cgroup.path}: {cure}")
+            return False
+        return True
 
     # Caps
 
-    def throttle(self, live: LiveRun, quota: Quota) -> str:
+    def throttle(self, live: LiveRun, quota: Quota, offence: Offence | None) -> str:
         """Returns what was done, or raises Impossible."""
+        self._forget_lifted_cap(live)
         try:
             previous = live.cgroup.read_quota()
         except OSError as error:
@@ -104,31 +116,37 @@ class ActionExecutor:
         actions = self._actions.setdefault(live, Actions())
         if actions.cap:  # capping again would overwrite the saved original cpu.max
             raise Impossible("its earlier cap could not be lifted")
-        actions.cap = Cap(quota, previous)
+        actions.cap, actions.offence = Cap(quota, previous), offence
         try:
             self._save(live)
+            live.cgroup.mark_cap(actions.cap)
             live.cgroup.write_quota(quota)
         except OSError as error:
             actions.cap = None
+            live.cgroup.mark_cap(None)
             self._try_to_save(live)
             raise Impossible(_reason(error)) from error
         return f"cpu.max is now {quota.quota} {quota.period}"
 
     def remove_throttle(self, live: LiveRun) -> None:
-        if not (cap := self.cap_of(live)):
+        self._forget_lifted_cap(live)
+        if not (cap := self.actions_on(live).cap):
             return
         try:
-            if _restore_quota(live.cgroup, cap):
+            if restore_quota(live.cgroup, cap):
                 log.info("%s: lifted the cap", live.label)
-            else:
+            elif live.cgroup.exists():
                 log.info("%s: somebody else has replaced its cap", live.label)
-        except FileNotFoundError:
-            pass
         except OSError as error:
             self._report(live, f"cannot lift its cap: {_reason(error)}")
             return
         self._actions[live].cap = None
         self._try_to_save(live)
+
+    def _forget_lifted_cap(self, live: LiveRun) -> None:
+        if self.actions_on(live).lifted_cap:
+            self._actions[live].lifted_cap = None
+            self._try_to_save(live)
 
     # Kills
 
@@ -158,7 +176,7 @@ class ActionExecutor:
 
     def advance_kill(self, live: LiveRun, kill_delay: float) -> None:
         """Takes the kill's next step, which is due."""
-        kill = self.kill_of(live)
+        kill = self.actions_on(live).kill
         if not kill or kill.state is KillState.WARNED:
             return
         if not live.payloads:
@@ -176,7 +194,7 @@ class ActionExecutor:
             self._report(live, f"cannot kill it: {_reason(error)}")
 
     def end_kill(self, live: LiveRun) -> None:
-        if self.kill_of(live):
+        if self.actions_on(live).kill:
             self._actions[live].kill = None
             self._try_to_save(live)
 
@@ -201,7 +219,8 @@ class ActionExecutor:
                 boot_id=live.run.boot_id,
                 inode=live.run.inode,
                 path_hex=os.fsencode(live.cgroup.path).hex(),
-                cap=actions.cap,
+                cap=actions.cap or actions.lifted_cap,
+                cap_reason=actions.offence or "confine",
                 kill=saved,
                 unknown=actions.unknown_fields,
             )
@@ -211,12 +230,22 @@ class ActionExecutor:
         self._errors.report("enforcement", f"{live.label}: {message}")
 
 
-def _restore_quota(cgroup: Cgroup, cap: Cap) -> bool:
-    """Returns False, and changes nothing, if somebody else has set cpu.max since the cap."""
-    if cgroup.read_quota() != cap.written:
+def restore_quota(cgroup: Cgroup, cap: Cap) -> bool:
+    """Returns False if the cap is not there: the cgroup is gone, or somebody else set cpu.max."""
+    try:
+        if is_there := cgroup.read_quota() == cap.written:
+            cgroup.write_quota(cap.previous)
+    except FileNotFoundError:
         return False
-    cgroup.write_quota(cap.previous)
-    return True
+    cgroup.mark_cap(None)
+    return is_there
+
+
+def _offence_of(intent: Intent, run: Run) -> Offence | None:
+    if intent.cap_reason:
+        return None if intent.cap_reason == "confine" else intent.cap_reason
+    throttles = (each for each in reversed(run.violations) if each.action == "throttle")
+    return next((Offence(each.rule, each.limit) for each in throttles), None)
 
 
 def _reason(error: OSError) -> str:

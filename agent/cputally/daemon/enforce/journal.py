@@ -6,11 +6,12 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cputally.daemon.tracking.live import Cap
+from cputally.daemon.enforce.decisions import Offence
+from cputally.host.cgroup import Cap
 from cputally.model.job import Rule
 from cputally.model.stored import Json, NewerFormat, StoredFormat, UnknownFields
 from cputally.util.files import write_atomically
@@ -33,6 +34,7 @@ class Intent:
     path_hex: str  # a path need not be text
     cap: Cap | None = None
     kill: SavedKill | None = None
+    cap_reason: Offence | Literal["confine"] | None = None  # None in format 1
     unknown: Annotated[UnknownFields, Field(exclude=True)] = ()
 
     @property
@@ -53,7 +55,7 @@ _FORMAT = StoredFormat(Intent, upgrades=[_name_the_quotas])
 
 
 class ActionJournal:
-    """With no directory, nothing is kept: `cputally run` removes its cgroup, caps and all."""
+    """With no directory, nothing is kept."""
 
     def __init__(self, directory: Path | None) -> None:
         self._directory = directory

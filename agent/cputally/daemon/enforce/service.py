@@ -1,8 +1,8 @@
 """Runs enforcement: asks the enforcer, has the executor act, and tells the tracker what was done.
 
 It owns the timers, and the counts of verdicts. The main thread calls it. The tracker's
-notifications only queue a run for review. Everything that could lead to a signal or a cap first
-does that review, so it never rests on a policy that has changed.
+notifications only queue a run for review. Before any signal or cap, `_refresh` takes in every
+reload, registration and change of the host or the cgroup that is waiting.
 """
 
 import logging
@@ -13,13 +13,14 @@ from cputally.daemon.enforce.decisions import (
     ApplyVerdict,
     CancelKill,
     CheckLimitsAfter,
-    Confine,
     Decision,
     Kill,
     KillState,
+    Offence,
     RefreshFacts,
     RemoveThrottle,
     ReportProblem,
+    Throttle,
 )
 from cputally.daemon.enforce.enforcer import Enforcer
 from cputally.daemon.enforce.executor import ActionExecutor, Impossible
@@ -35,6 +36,8 @@ from cputally.policy.job_policy import TrustedFacts, choose_policy
 
 log = logging.getLogger(__name__)
 
+RETRY_AFTER = 1.0
+
 
 class EnforcementService(Observer):
     def __init__(
@@ -45,11 +48,16 @@ class EnforcementService(Observer):
         log_violation: Callable[[LiveRun, Violation], None],
         commands: VerdictCommands | None = None,
         own_limits: bool = False,
+        catch_up: Callable[[], None] = lambda: None,
     ) -> None:
-        """`own_limits` is for `cputally run`, whose flags hold whatever the config says."""
+        """`own_limits` is for `cputally run`, whose flags hold whatever the config says.
+
+        `catch_up` handles every signal, cgroup event and registration that is waiting.
+        """
+        self._catch_up = catch_up
         self.counts = {(rule, action): 0 for rule in RULES for action in ACTIONS}
         self.executor = ActionExecutor(journal, tracker.machine.boot_id, tracker.loop.now, errors)
-        self._enforcer = Enforcer(tracker.machine)
+        self._enforcer = Enforcer(lambda: tracker.machine)
         self._tracker = tracker
         self._loop = tracker.loop
         self._errors = errors
@@ -60,6 +68,7 @@ class EnforcementService(Observer):
         self._unreviewed: dict[LiveRun, None] = {}  # an ordered set
         self._limit_timers: dict[LiveRun, Timer] = {}
         self._kill_timers: dict[LiveRun, Timer] = {}
+        self._removal_timers: dict[LiveRun, Timer] = {}
         self._kill_commands: dict[LiveRun, PendingCommand] = {}
 
     def opened(self, live: LiveRun) -> None:
@@ -67,13 +76,23 @@ class EnforcementService(Observer):
         self._plan_kill_step(live)
 
     def changed(self, live: LiveRun) -> None:
-        if not self._stopped and live not in self._unreviewed:
+        if not self._stopped:
+            if not self._unreviewed:
+                self._loop.soon(self._review_queued)
             self._unreviewed[live] = None
-            self._loop.soon(self._review, live)
 
     def polled(self, live: LiveRun, read: Read) -> None:
-        if self._tracker.config.enforce.mode != "off":
-            self._loop.soon(self._judge_poll, live, read)
+        enforce, run = self._tracker.config.enforce, live.run
+        if enforce.mode == "off" or live in self._unreviewed:
+            return
+        if enforce.exempt.users and not (run.registration.user or run.user):
+            self._errors.report(
+                "enforcement",
+                f"jobs of uid {run.uid} are not judged: it has no name, so it may be in "
+                "enforce.exempt.users. Check the name service, or register jobs with --user",
+            )
+        if self._enforcer.judge_poll(live, read, self.executor.actions_on(live)):
+            self.changed(live)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
         if live:
@@ -81,16 +100,18 @@ class EnforcementService(Observer):
             self._kill_commands.pop(live, None)
             _cancel(self._limit_timers, live)
             _cancel(self._kill_timers, live)
+            _cancel(self._removal_timers, live)
             self._enforcer.forget(live)
             self.executor.forget(live)
 
-    def review_all(self) -> None:
-        """Does now the reviews that are queued."""
-        for live in list(self._unreviewed):
-            self._review(live)
+    def reconfigure(self) -> None:
+        """Call after the tracker has a new config. Does now the reviews that this has queued."""
+        self._enforcer.check_limits_soon()
+        for _ in range(2):  # a changed cap is removed in one review, and written in the next
+            self._review_queued()
 
     def is_killing(self, live: LiveRun) -> bool:
-        kill = self.executor.kill_of(live)
+        kill = self.executor.actions_on(live).kill
         return kill is not None and kill.state is not KillState.WARNED
 
     def stop(self) -> None:
@@ -102,7 +123,16 @@ class EnforcementService(Observer):
 
     # What starts a decision
 
-    def _review(self, live: LiveRun) -> bool:
+    def _review_queued(self) -> None:
+        for live in list(self._unreviewed):
+            try:
+                self._review(live)
+            except Exception as error:  # the other runs must still be reviewed
+                self._errors.report_bug("enforcement", error)
+        if self._unreviewed:
+            self._loop.soon(self._review_queued)
+
+    def _review(self, live: LiveRun, fresh: bool = False) -> bool:
         """Reviews the run if it has changed. Returns whether it may still be acted on."""
         tracker = self._tracker
         if live in self._unreviewed:
@@ -111,30 +141,33 @@ class EnforcementService(Observer):
             in_force = self._own_limits or live.layout in tracker.layouts
             facts = TrustedFacts.of_run(live.run, in_force and live.layout.payload is not None)
             policy = choose_policy(tracker.config.enforce, facts, self._own_limits)
-            self._carry_out(live, self._enforcer.review(live, policy, self._kill(live)))
+            actions = self.executor.actions_on(live)
+            self._carry_out(live, self._enforcer.review(live, policy, actions, fresh))
         return tracker.is_open(live) and not self._stopped
 
-    def _judge_poll(self, live: LiveRun, read: Read) -> None:
-        if not self._review(live):
-            return
-        run = live.run
-        if self._tracker.config.enforce.exempt.users and not (run.registration.user or run.user):
-            self._errors.report(
-                "enforcement",
-                f"jobs of uid {run.uid} are not judged: it has no name, so it may be in "
-                "enforce.exempt.users. Check the name service, or register jobs with --user",
-            )
-        self._carry_out(live, self._enforcer.judge_poll(live, read, self._kill(live)))
+    def _refresh(self, live: LiveRun) -> bool:
+        """Takes in all that is waiting, and reviews the run. Returns whether to act on it now."""
+        self._catch_up()
+        # While a look-up is under way, a registration may still be waiting for this run.
+        if not self._tracker.is_open(live) or live.awaiting:
+            return False
+        self._tracker.refresh(live)
+        self.changed(live)
+        return self._review(live, fresh=True)
 
     def _check_limits(self, live: LiveRun) -> None:
         if self._review(live):
             self._tracker.allow_for_stall()
             config, now = self._tracker.config, self._loop.now()
-            self._carry_out(live, self._enforcer.check_limits(live, self._kill(live), config, now))
+            actions = self.executor.actions_on(live)
+            self._carry_out(live, self._enforcer.check_limits(live, actions, config, now))
 
     def _take_kill_step(self, live: LiveRun) -> None:
         kill = self._kill(live)
-        if self._review(live) and self._kill(live) is kill:
+        if not self._refresh(live):
+            if self._kill(live) and not self._stopped:
+                self._plan_kill_step(live, not_before=RETRY_AFTER)
+        elif self._kill(live) is kill:
             self.executor.advance_kill(live, self._tracker.config.enforce.kill_delay)
             self._plan_kill_step(live)
             if not self._kill(live):  # it is over; any processes that return are judged afresh
@@ -154,16 +187,14 @@ class EnforcementService(Observer):
             match decision:
                 case ApplyVerdict():
                     self._apply_verdict(live, decision)
-                case Confine():
-                    self._confine(live, decision)
+                case Throttle():
+                    self._throttle(live, decision)
                 case RemoveThrottle():
-                    self.executor.remove_throttle(live)
+                    self._remove_throttle(live)
                 case CancelKill():
                     self._cancel_kill(live)
                 case RefreshFacts():
-                    self._tracker.refresh(live)
-                    self.changed(live)
-                    self._review(live)
+                    self._refresh(live)
                 case CheckLimitsAfter(wait):
                     _cancel(self._limit_timers, live)
                     self._limit_timers[live] = self._loop.after(
@@ -171,12 +202,24 @@ class EnforcementService(Observer):
                     )
                 case ReportProblem(message):
                     self._errors.report("enforcement", message)
-            if (cap := self.executor.cap_of(live)) != live.cap:
-                self._tracker.set_cap(live, cap)
 
-    def _confine(self, live: LiveRun, decision: Confine) -> None:
+    def _tell_tracker_of_cap(self, live: LiveRun) -> None:
+        if (cap := self.executor.actions_on(live).cap) != live.cap:
+            self._tracker.set_cap(live, cap)
+
+    def _remove_throttle(self, live: LiveRun) -> None:
+        self.executor.remove_throttle(live)
+        self._tell_tracker_of_cap(live)
+        _cancel(self._removal_timers, live)
+        if live.cap:  # it failed, and the next review tries again
+            self._removal_timers[live] = self._loop.after(RETRY_AFTER, self.changed, live)
+        else:
+            self.changed(live)
+
+    def _throttle(self, live: LiveRun, decision: Throttle) -> None:
         try:
-            self.executor.throttle(live, decision.quota)
+            self.executor.throttle(live, decision.quota, decision.offence)
+            self._tell_tracker_of_cap(live)
             self._enforcer.note_done(live, decision)
         except Impossible as reason:
             self._errors.report("enforcement", f"{live.label}: cannot confine it: {reason}")
@@ -206,8 +249,9 @@ class EnforcementService(Observer):
             return f'mode "on" would {decision.action} it'
         if decision.action == "throttle":
             assert decision.quota
-            detail = self.executor.throttle(live, decision.quota)
-            self._tracker.set_cap(live, self.executor.cap_of(live))
+            offence = Offence(verdict.rule, verdict.limit)
+            detail = self.executor.throttle(live, decision.quota, offence)
+            self._tell_tracker_of_cap(live)
             return detail
         # SIGTERM waits for the verdict command, because a scheduler cannot annotate an ended job.
         runs_command = self._commands and enforce.verdict_command
@@ -249,14 +293,14 @@ class EnforcementService(Observer):
         if kill.state is KillState.AWAITING_SIGTERM:
             self._tracker.set_violations(live, live.run.violations_after_cancelled_kill(kill.rule))
 
-    def _plan_kill_step(self, live: LiveRun) -> None:
+    def _plan_kill_step(self, live: LiveRun, not_before: float = 0) -> None:
         _cancel(self._kill_timers, live)
         if (kill := self._kill(live)) and kill.state is not KillState.WARNED:
-            wait = max(kill.due - self._loop.now(), 0)
+            wait = max(kill.due - self._loop.now(), not_before)
             self._kill_timers[live] = self._loop.after(wait, self._take_kill_step, live)
 
     def _kill(self, live: LiveRun) -> Kill | None:
-        return self.executor.kill_of(live)
+        return self.executor.actions_on(live).kill
 
 
 def _cancel(timers: dict[LiveRun, Timer], live: LiveRun) -> None:

@@ -8,7 +8,7 @@ import functools
 import gzip
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -27,31 +27,41 @@ from cputally.host import heap
 from cputally.util.errors import CputallyError
 
 GZIP_LEVEL = 1  # level 9 costs ten times as much, for a sixth fewer bytes
+END_OF_OPENMETRICS = b"# EOF\n"
 
 
-class AgentCollector(Collector):
+Series = Callable[[], Iterable[Metric]]
+Encoder = Callable[[Collector], bytes]
+
+
+class _Families(Collector):
+    def __init__(self, read: Series) -> None:
+        self._read = read
+
+    def collect(self) -> Iterable[Metric]:
+        return self._read()
+
+
+class Renderer:
     """A source of series that fails costs only its own, and is reported as failed."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._process = ProcessCollector(registry=None)
 
-    def collect(self) -> Iterator[Metric]:
-        succeeded = {}
-        for name, read in self._sources().items():
-            families = self._families(name, read)
-            succeeded[name] = families is not None
-            yield from families or ()
-        yield family(
+    def render(self, encode: Encoder) -> bytes:
+        parts = {name: self._part(name, read, encode) for name, read in self._sources().items()}
+        success = family(
             "cputally_scrape_source_success",
             "0 if this source of series failed in this scrape.",
-            (({"source": name}, int(worked)) for name, worked in succeeded.items()),
+            (({"source": name}, int(part is not None)) for name, part in parts.items()),
         )
+        return b"".join([*filter(None, parts.values()), encode(_Families(lambda: [success]))])
 
-    def _sources(self) -> dict[str, Callable[[], Iterable[Metric]]]:
+    def _sources(self) -> dict[str, Series]:
         agent, config = self._source, self._source.config
         jobs = functools.cache(agent.jobs)
-        sources: dict[str, Callable[[], Iterable[Metric]]] = {
+        sources: dict[str, Series] = {
             "agent": lambda: agent_metrics(agent.status(), config),
             "process": self._process.collect,
             "node": lambda: node_metrics(agent.node(jobs())),
@@ -63,10 +73,10 @@ class AgentCollector(Collector):
             sources["steps"] = lambda: step_metrics(agent.steps())
         return sources
 
-    def _families(self, name: str, read: Callable[[], Iterable[Metric]]) -> list[Metric] | None:
-        """All of a source's series, or none: a part of them would look like jobs that ended."""
+    def _part(self, name: str, read: Series, encode: Encoder) -> bytes | None:
+        """All of a source's series, or none: some of them alone would look like jobs that ended."""
         try:
-            return list(read())
+            return encode(_Families(read)).removesuffix(END_OF_OPENMETRICS)
         except (OSError, CputallyError) as error:
             self._source.errors.report("read", f"a scrape lacks its {name} series: {error}")
         except Exception as error:
@@ -83,7 +93,7 @@ class Scraper:
     """Renders one scrape at a time. Those who waited for the same one share it."""
 
     def __init__(self, source: Source) -> None:
-        self._collector = AgentCollector(source)
+        self._renderer = Renderer(source)
         self._rendering = threading.Lock()
         self._counting = threading.Lock()
         self._waiting = 0
@@ -100,7 +110,7 @@ class Scraper:
             with self._rendering:
                 scrape = self._latest.get(form)
                 if not scrape or scrape.began < asked:
-                    began, body = time.monotonic(), encode(self._collector)
+                    began, body = time.monotonic(), self._renderer.render(encode)
                     heap.trim_after(body)
                     body = gzip.compress(body, GZIP_LEVEL) if compress else body
                     scrape = self._latest[form] = Scrape(began, body)

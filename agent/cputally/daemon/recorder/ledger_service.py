@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from cputally.config.schema import Config
-from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.recorder.recorder import Recorder
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.writer import LedgerWriter, log_record
 from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.lock import StateLock
 from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker

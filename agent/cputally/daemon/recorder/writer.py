@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cputally.config.schema import Ledger
-from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Batch, Entry, Store, set_aside
 from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.lock import StateLock
 from cputally.model.job import Job
 from cputally.records import ledger_schema as schema
 from cputally.util.errors import CputallyError

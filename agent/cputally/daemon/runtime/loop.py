@@ -1,28 +1,40 @@
-"""The main thread's clock and event loop, on asyncio.
+"""The main thread's clock and event loop, on the standard library's `sched` and `selectors`.
 
 Tracking and enforcement read the time and wait only through this class, so tests can replace it
 with simulated time. Other threads may call `now` and `post`, and nothing else.
+
+It is not asyncio, which costs each node over 1 MiB more, has slower timers, and drops a signal that
+comes while many calls from other threads are waiting.
 """
 
-import asyncio
 import math
 import os
+import sched
 import selectors
 import signal
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from contextlib import suppress
+from dataclasses import dataclass
 
 from cputally.daemon.runtime.error_counter import ErrorCounter
 
 Callback = Callable[..., object]
 # A callback that runs every second and is this late shows that the process stood still.
 STALLED_AFTER = 2.5
+LONGEST_WAIT = 3600.0
+_NO_KEYWORDS: dict[str, object] = {}
 
 
-class Timer(Protocol):
-    def cancel(self) -> None: ...
+@dataclass(slots=True)
+class Timer:
+    callback: Callback | None
+    args: tuple[object, ...]
+
+    def cancel(self) -> None:
+        """It stays in the queue until it is due, since sched's own cancel searches all of that."""
+        self.callback, self.args = None, ()
 
 
 class Loop:
@@ -30,9 +42,15 @@ class Loop:
         self._errors = errors
         # Not epoll: after SIGSTOP and SIGCONT it returns no events, so overdue timers would run
         # before the registrations and notices that came meanwhile.
-        self._asyncio = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._selector = selectors.PollSelector()
+        # For sched, time stands still during a turn. So a timer that is set in one turn runs in the
+        # next, and descriptors are never starved.
+        self._turn_began = self.now()
+        self._timers = sched.scheduler(lambda: self._turn_began, delayfunc=lambda seconds: None)
         self._caught: deque[Callback] = deque()  # the callbacks of signals that have come
-        self._asyncio.set_exception_handler(self._report)
+        self._stopping = False
+        self._woken_fd, self._wake_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.on_readable(self._woken_fd, self._wake_up)
 
     def now(self) -> float:
         return time.monotonic()
@@ -42,65 +60,74 @@ class Loop:
         return time.time()
 
     def soon(self, callback: Callback, *args: object) -> None:
-        """After the current callback, in the order of these calls."""
-        self._asyncio.call_soon(callback, *args)
+        """In the next turn, in the order of these calls."""
+        self.after(0, callback, *args)
 
     def after(self, delay: float, callback: Callback, *args: object, slack: float = 0) -> Timer:
         """Timers with the same `slack` fire together, since a wake-up costs more than its work."""
-        due = self.now() + delay
+        due, timer = self.now() + delay, Timer(callback, args)
         if slack:
             due = math.ceil(due / slack) * slack
-        return self._asyncio.call_at(due, callback, *args)
+        self._timers.enterabs(due, 0, self._fire, (timer,), _NO_KEYWORDS)
+        return timer
 
     def every(self, period: Callable[[], float], callback: Callback) -> None:
         """`period` is asked each time, so that a reload can change it."""
 
         def repeat() -> None:
-            try:
-                callback()
-            finally:
-                delay = period()
-                self.after(delay, repeat, slack=min(delay / 4, 0.25))
+            self._call(callback)
+            delay = period()
+            self.after(delay, repeat, slack=min(delay / 4, 0.25))
 
         self.after(period(), repeat)
 
     def post(self, callback: Callback, *args: object) -> None:
         """Like `soon`, from another thread."""
-        self._asyncio.call_soon_threadsafe(callback, *args)
+        self.soon(callback, *args)
+        with suppress(BlockingIOError):  # a full pipe wakes the loop too
+            os.write(self._wake_fd, b"\0")
 
     def on_readable(self, fd: int, callback: Callback) -> None:
         """Does nothing for the -1 of an inotify instance that could not be made."""
         if fd >= 0:
-            self._asyncio.add_reader(fd, callback)
+            self._selector.register(fd, selectors.EVENT_READ, callback)
 
     def ignore(self, fd: int) -> None:
-        self._asyncio.remove_reader(fd)
+        self._selector.unregister(fd)
 
     def on_signals(self, callbacks: Mapping[int, Callback]) -> None:
-        """Call once. asyncio's own handlers lose a signal when many `post`s are waiting."""
-        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-
-        def wake_up() -> None:
-            os.read(woken, 4096)
-            self.handle_signals()
-
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        self.on_readable(woken, wake_up)
+        signal.set_wakeup_fd(self._wake_fd, warn_on_full_buffer=False)
         for number in callbacks:
             signal.signal(number, lambda caught, _: self._caught.append(callbacks[caught]))
 
     def handle_signals(self) -> None:
         """Runs now the callbacks of the signals that have come."""
         while self._caught:
-            self._caught.popleft()()
+            self._call(self._caught.popleft())
 
     def run(self) -> None:
-        self._asyncio.run_forever()
+        """Until `stop`. Each turn serves the readable descriptors, and then the due timers."""
+        self._stopping, next_due = False, 0.0
+        while not self._stopping:
+            for key, _ in self._selector.select(next_due - self.now()):
+                self._call(key.data)
+            self._turn_began = self.now()
+            wait = self._timers.run(blocking=False)
+            next_due = self._turn_began + min(wait or LONGEST_WAIT, LONGEST_WAIT)
 
     def stop(self) -> None:
-        self._asyncio.stop()
+        self._stopping = True
 
-    def _report(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        # The loop goes on: a fault over one job must not end the accounting of the others.
-        error = context.get("exception") or RuntimeError(context["message"])
-        self._errors.report_bug("the main loop", error)
+    def _wake_up(self) -> None:
+        os.read(self._woken_fd, 65536)
+        self.handle_signals()
+
+    def _fire(self, timer: Timer) -> None:
+        if timer.callback:
+            self._call(timer.callback, *timer.args)
+
+    def _call(self, callback: Callback, *args: object) -> None:
+        try:
+            callback(*args)
+        except Exception as error:  # a fault over one job must not end the accounting of others
+            self._errors.report_bug("the main loop", error)

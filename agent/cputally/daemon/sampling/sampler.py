@@ -91,7 +91,7 @@ class Probe:
     def read(self, slow_files: bool = False) -> Read | None:
         """Reads the cgroup now. None if that failed."""
         read = self._native.read(slow_files)
-        return Read(**read) if read else None
+        return Read(read["before"], read["after"], read["cput"]) if read else None
 
     def reading(self) -> Reading:
         return Reading(**self._native.reading())

@@ -12,16 +12,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.daemon.enforce.journal import ActionJournal
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.sampling.sampler import Sampler
+from cputally.daemon.standalone.cap_guard import CapGuard
 from cputally.daemon.standalone.child import Child, hold_signals
 from cputally.daemon.standalone.run_cgroup import RunCgroup
 from cputally.daemon.tracking.live import FoundJob, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
-from cputally.host.facts import read_machine
+from cputally.host.facts import MachineReader
 from cputally.host.registry import Registry
 from cputally.host.user_names import owner_names
 from cputally.model.job import Job, Violation
@@ -65,11 +65,11 @@ class Supervisor(Observer):
         self._config = config
         self._request = request
         self._points = bytearray()
-        errors = ErrorCounter()
+        errors, self._cap_guard = ErrorCounter(), CapGuard()
         self._loop = Loop(errors)
-        self._tracker = Tracker(config, read_machine(), self._loop, Sampler(), errors)
+        self._tracker = Tracker(config, MachineReader(), self._loop, Sampler(), errors)
         self._enforcement = EnforcementService(
-            self._tracker, ActionJournal(None), errors, _log_violation, own_limits=True
+            self._tracker, self._cap_guard, errors, _log_violation, own_limits=True
         )
         self._tracker.set_observers(self, self._enforcement)
         self._loop.on_readable(self._tracker.sampler.notice_fd, self._tracker.handle_notices)
@@ -97,6 +97,7 @@ class Supervisor(Observer):
             time.sleep(LEAVE_FOR_THE_DAEMON if registered else 0)
         finally:
             self._clean_up(cgroup, registered)
+            self._cap_guard.stop()
         tick = self._tracker.machine.tick
         return job, Trace(started=live.run.clock.started, tick=tick, points=bytes(self._points))
 

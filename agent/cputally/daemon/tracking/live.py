@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cputally.daemon.sampling.sampler import OWN_EVENTS, EventsState, Probe, Read
-from cputally.host.cgroup import Cgroup, Quota
+from cputally.host.cgroup import Cap, Cgroup
 from cputally.model.job import Job
 from cputally.model.reading import Limits
 from cputally.model.run import Run
@@ -21,14 +21,6 @@ class FoundJob(NamedTuple):
     layout: Layout
     path_id: str  # the job id, or its stand-in, as the path spells it
     parent_inode: int
-
-
-@dataclass(frozen=True, slots=True)
-class Cap:
-    """A cpu.max that the agent wrote, and what it replaced."""
-
-    written: Quota
-    previous: Quota | None
 
 
 class EventsWatch(NamedTuple):
@@ -52,8 +44,10 @@ class LiveRun:
     events_watches: dict[int, EventsWatch] = field(default_factory=dict)  # by number
     limits: Limits = field(default_factory=Limits)
     cap: Cap | None = None
+    # While it is empty: the latest moment at which it can have emptied.
+    empty_by: float | None = None
     # What a look-up has yet to find out. Until it has, no output shows the run.
-    awaiting: frozenset[Awaited] = frozenset()
+    awaiting: tuple[Awaited, ...] = ()
     unknown_fields: UnknownFields = ()  # of the checkpoint that it was restored from
 
     @property

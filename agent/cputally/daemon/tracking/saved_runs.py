@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from cputally.daemon.tracking.live import Cap
+from cputally.host.cgroup import Cap
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.registration import Registration
 from cputally.model.run import Run
@@ -18,10 +18,10 @@ class SavedRuns:
     caps: Mapping[int, Cap] = field(default_factory=dict)
 
 
-def resumed(saved: Checkpoint, populated: bool, now: float) -> Run:
+def resumed(saved: Checkpoint, populated: bool, cput: float, now: float) -> Run:
     """The saved run, allowing for the time in which no agent watched it."""
     run = saved.run
-    if not populated and run.clock.emptied is None:
+    if not populated and (run.clock.emptied is None or cput > (saved.reading.cput or 0)):
         clock = run.clock.observe(saved.at, populated=False, frozen=False)
         run = replace(run, clock=clock, end_estimated=True)
     unwatched = run.clock.walltime(now) - run.clock.walltime(saved.at)

@@ -14,11 +14,11 @@ from cputally.config.schema import Config
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import STALLED_AFTER, Loop
 from cputally.daemon.sampling.sampler import OWN_EVENTS, Notice, Pace, Sampler
-from cputally.daemon.tracking.live import Awaited, Cap, EventsWatch, FoundJob, LiveRun, Observer
+from cputally.daemon.tracking.live import Awaited, EventsWatch, FoundJob, LiveRun, Observer
 from cputally.daemon.tracking.poller import Poller
 from cputally.daemon.tracking.run_numbers import RunNumbers
 from cputally.daemon.tracking.saved_runs import SavedRuns, resumed
-from cputally.host.cgroup import Cgroup
+from cputally.host.cgroup import Cap, Cgroup
 from cputally.host.user_names import Names
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.cpu_allocation import find_allocation
@@ -39,20 +39,21 @@ class Tracker:
     def __init__(
         self,
         config: Config,
-        machine: Machine,
+        read_machine: Callable[[], Machine],
         loop: Loop,
         sampler: Sampler,
         errors: ErrorCounter,
         cgroup_at: Callable[[str, int], Cgroup] = Cgroup,
         stored_highest: Callable[[str, str], int] = lambda scheduler, jobid: 0,
     ) -> None:
-        self.machine = machine
+        self.machine = read_machine()
+        self._read_machine = read_machine
         self.loop = loop
         self.sampler = sampler
         self.cgroup_at = cgroup_at
         self.live: dict[int, LiveRun] = {}  # by token
         self._errors = errors
-        self._observers: tuple[Observer, ...] = ()
+        self.set_observers()
         self._numbers = RunNumbers(stored_highest, config.exporter.max_lingering)
         self._saved = SavedRuns()
         self._poller = Poller(loop, self._poll)
@@ -60,11 +61,13 @@ class Tracker:
         self._tokens = itertools.count(1)
         self.awake_at = loop.now()  # when the main loop was last seen to run
         self.configure(config)
-        loop.every(lambda: 1.0, self.allow_for_stall)
+        loop.every(lambda: 1.0, self._check_host)
 
     def set_observers(self, *observers: Observer) -> None:
         """They hear of each change in this order."""
         self._observers = observers
+        # Polls are the most frequent change, and most observers ignore them.
+        self._poll_observers = tuple(o for o in observers if type(o).polled is not Observer.polled)
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -114,7 +117,12 @@ class Tracker:
         probe = self.sampler.open(found.path, token)
         events = probe.watch_events(OWN_EVENTS, ".")
         saved = self._saved.checkpoints.pop(probe.inode, None)
-        run = resumed(saved, events.populated, now) if saved else self._new(found, probe.inode, now)
+        cput = probe.reading().cput or 0.0
+        run = (
+            resumed(saved, events.populated, cput, now)
+            if saved
+            else self._new(found, probe.inode, now)
+        )
         live = self.live[token] = LiveRun(
             token=token,
             run=run,
@@ -127,13 +135,12 @@ class Tracker:
             unknown_fields=saved.unknown if saved else (),
         )
         if not saved and not just_made:
-            cput = probe.reading().cput or 0.0
             live.run = replace(
                 run, start_estimated=True, end_estimated=bool(cput), average=MovingAverage(cput)
             )
-            live.awaiting = frozenset({"start"} if live.populated else ())
+            live.awaiting = ("start",) if live.populated else ()
         if live.lacks_id:
-            live.awaiting |= {"jobid"}
+            live.awaiting += ("jobid",)
         if registration := self._saved.registrations.get(probe.inode):
             live.run = replace(live.run, registration=registration)
         if (cap := self._saved.caps.get(probe.inode)) and probe.limits().quota == cap.written:
@@ -236,7 +243,8 @@ class Tracker:
             self._update(live, notice.at)
 
     def refresh(self, live: LiveRun) -> None:
-        """Reads all of the job's files now, and takes in whatever has changed."""
+        """Reads the host's CPUs and all of the job's files now, and takes in what has changed."""
+        self._check_host()
         live.probe.read(slow_files=True)
         self.handle_notices()
 
@@ -261,6 +269,13 @@ class Tracker:
                 if (state.populated, state.frozen) != (before.populated, before.frozen):
                     self._update(live)
 
+    def _check_host(self) -> None:
+        self.allow_for_stall()
+        if (machine := self._read_machine()) is not self.machine:
+            self.machine = machine
+            for live in self.live.values():
+                self._update(live)
+
     def allow_for_stall(self) -> None:
         """Counts a stall of this process as unwatched time: a job may have been suspended in it."""
         now = self.loop.now()
@@ -280,8 +295,8 @@ class Tracker:
                 read.cput,
                 run.clock.walltime(read.after),
             )
-            live.run = replace(run, average=average)
-            self._tell(lambda observer: observer.polled(live, read))
+            live.run = run.copy_with(average=average)
+            self._tell(lambda observer: observer.polled(live, read), self._poll_observers)
 
     # What discovery and enforcement say
 
@@ -300,7 +315,7 @@ class Tracker:
         if jobid != run.jobid:
             self._numbers.release((run.scheduler, run.jobid), run.number)
             live.run = replace(run, jobid=jobid, number=self._numbers.take((run.scheduler, jobid)))
-        live.awaiting -= {"jobid"}
+        live.awaiting = tuple(fact for fact in live.awaiting if fact != "jobid")
 
     def backdate(self, live: LiveRun, started: float) -> None:
         """Moves the start of a job that was there before the agent to its oldest process's."""
@@ -315,7 +330,7 @@ class Tracker:
         self.stop_awaiting(live, "start")
 
     def stop_awaiting(self, live: LiveRun, *facts: Awaited) -> None:
-        live.awaiting -= set(facts)
+        live.awaiting = tuple(fact for fact in live.awaiting if fact not in facts)
         self._update(live)
 
     def set_owner(self, live: LiveRun, uid: int, names: Names) -> None:
@@ -354,8 +369,7 @@ class Tracker:
         """Brings the run in line with its cgroup's state, its limits and its registration."""
         run, populated = live.run, live.populated
         live.limits = _limits_without_cap(live)
-        live.run = replace(
-            run,
+        live.run = run.copy_with(
             clock=run.clock.observe(at, populated, run.registration.suspended or live.frozen),
             has_run=run.has_run or populated or bool(live.probe.reading().cput),
             end_estimated=run.end_estimated and not populated,
@@ -368,10 +382,16 @@ class Tracker:
                 self.config.node.ncpus_are_cores,
             ),
         )
+        if populated:
+            live.empty_by = None
+        elif live.empty_by is None:
+            live.empty_by = self.loop.now() if live.run.end_estimated else live.run.clock.emptied
         self._poller.keep_polling(live)
 
-    def _tell(self, notify: Callable[[Observer], None]) -> None:
-        for observer in self._observers:
+    def _tell(
+        self, notify: Callable[[Observer], None], only: Iterable[Observer] | None = None
+    ) -> None:
+        for observer in self._observers if only is None else only:
             try:
                 notify(observer)
             except Exception as error:  # the others, such as the recorder, must still hear

@@ -3,7 +3,7 @@
 import pytest
 
 from cputally.config.enforce import Enforce
-from cputally.daemon.enforce.decisions import ApplyVerdict, RefreshFacts
+from cputally.daemon.enforce.decisions import Actions, ApplyVerdict, RefreshFacts
 from cputally.daemon.enforce.enforcer import Enforcer
 from cputally.host.user_names import Names
 from cputally.policy.job_policy import TrustedFacts, choose_policy
@@ -15,13 +15,14 @@ HARD = {"mode": "on", "mem": True, "cput": True, "walltime": True}
 
 def test_the_enforcer_only_returns_decisions(node):
     job = node.start_agent().start_job(request={"ncpus": 2}, load=16)
-    enforcer, live = Enforcer(node.machine), node.live(job)
+    enforcer, live, actions = Enforcer(lambda: node.machine), node.live(job), Actions()
     policy = choose_policy(Enforce(**BURST), TrustedFacts.of_run(live.run, enforceable=True))
-    assert enforcer.review(live, policy, kill=None) == []
+    assert enforcer.review(live, policy, actions) == []
     node.run_for(120)
     before = live.run
-    assert enforcer.judge_poll(live, live.probe.read(), kill=None) == [RefreshFacts()]
-    (decision,) = enforcer.review(live, policy, kill=None)
+    assert enforcer.judge_poll(live, live.probe.read(), actions)
+    assert enforcer.review(live, policy, actions) == [RefreshFacts()]
+    (decision,) = enforcer.review(live, policy, actions, fresh=True)
     assert (type(decision), decision.verdict.rule, decision.action) == (
         ApplyVerdict,
         "cpuburst",
@@ -58,17 +59,18 @@ def test_the_trial_period_starts_again(node, interruption):
         job.change(frozen=True)
         if interruption == "suspension":
             node.run_for(600)
+        node.loop.time += 0.1  # too brief for a review to see it suspended
         job.change(frozen=False)
     assert node.run_until(lambda: job.signals) > 120
 
 
 def test_a_cpuset_that_has_just_grown_is_read_before_a_verdict(node):
     node.start_agent(enforce=BURST, sampling={"slow_interval": 300})
-    job = node.start_job(cpuset=frozenset({0, 1}), load=2)
+    job = node.start_job(request={"ncpus": 2}, load=2)
     node.run_for(30)
     job.change(cpuset=frozenset(range(16)), load=16)
     node.run_for(200)
-    assert (node.verdicts(job), node.job(job).ncpus) == ([], 16)
+    assert (node.verdicts(job), node.job(job).threads) == ([], 16)
 
 
 def test_a_job_with_no_trusted_ncpus_or_no_payload_is_not_judged(node):

@@ -9,10 +9,10 @@ import pytest
 
 from cputally.config.schema import Ledger
 from cputally.daemon.recorder import writer
-from cputally.daemon.recorder.lock import StateLock
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Store
 from cputally.daemon.runtime.error_counter import ErrorCounter
+from cputally.daemon.runtime.lock import StateLock
 from cputally.model.records import FinishedQuery, RecordFilter, RecordQuery
 from cputally.records import ledger_schema as schema
 from cputally.records.ledger import LedgerReader

@@ -1,4 +1,4 @@
-"""What asyncio's defaults would get wrong. Each runs in a process of its own, for its signals."""
+"""The real loop's order and signals. Each test has a process of its own, to be signalled."""
 
 import os
 import signal

@@ -17,14 +17,16 @@ class StateLock:
         self._descriptor: int | None = None
 
     def acquire(self) -> None:
-        """Holds the lock until the process ends. Raises OSError if state_dir is unusable."""
+        """Raises AlreadyRunning, or OSError if state_dir is unusable."""
         if self._descriptor is not None:
             if os.fstat(self._descriptor).st_nlink:
                 return
-            os.close(self._descriptor)  # somebody wiped state_dir
-            self._descriptor = None
+            self.release()  # somebody wiped state_dir
         self._path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-        descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)
+        # On NFS an exclusive flock needs a descriptor that is open for writing.
+        is_read_only = os.statvfs(self._path.parent).f_flag & os.ST_RDONLY
+        mode = os.O_RDONLY if is_read_only else os.O_RDWR
+        descriptor = os.open(self._path, mode | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -36,3 +38,8 @@ class StateLock:
                 "stop it, or give this one another --state-dir"
             ) from None
         self._descriptor = descriptor
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
