@@ -1,8 +1,10 @@
 """Reads the host's identity, tick and cores."""
 
+import os
 import socket
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,12 +48,17 @@ class MachineReader:
 
     def __init__(self, cpu_directory: Path = CPU_DIRECTORY) -> None:
         self._directory = cpu_directory
-        self._online_file = cpu_directory / "online"
+        self._online_file = -1  # kept open, since it is read every second
+        with suppress(OSError):
+            self._online_file = os.open(cpu_directory / "online", os.O_RDONLY)
         self._machine = read_machine(cpu_directory)
 
     def __call__(self) -> Machine:
         """Returns the same object until something changes."""
-        online = read_cpu_list(self._online_file)
+        try:
+            online = parse_cpu_list(os.pread(self._online_file, 1 << 15, 0).decode())
+        except OSError:
+            return self._machine
         if online and online != self._machine.core_of.keys():
             # The host's name is part of each run's key, so it stays as it was.
             self._machine = replace(read_machine(self._directory), host=self._machine.host)

@@ -1,6 +1,6 @@
 """A job as every output shows it: the JSON API, the metrics, the records and the reports."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
@@ -96,11 +96,20 @@ class Job(Memory, Cpu, _Description):
     closed_by: Closure | None = None
     exit_status: int | None = None
 
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Job":
+        job = cls.model_validate(fields)
+        # pydantic gives each instance a set of the names that were given, which is half of its
+        # memory. A scrape holds a Job for every run at once, so they share one set.
+        object.__setattr__(job, "__pydantic_fields_set__", _ALL_FIELDS)
+        return job
+
     def compact(self) -> bytes:
         """JSON without the defaults, which validation puts back."""
         return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
 
 
+_ALL_FIELDS = set(Job.model_fields)
 JOB_LIST = TypeAdapter(list[Job])
 FIGURES = figures_of(base for base in reversed(Job.__bases__) if issubclass(base, Resource))
 # Each field that is exported as a number, and its metric.

@@ -108,7 +108,7 @@ class Run:
         average = reading.cput / walltime if walltime and reading.cput is not None else None
         account, account_source = _label(registered.account, self.variables.get("account"))
         queue, queue_source = _label(registered.queue, self.variables.get("queue"))
-        return Job.model_validate(
+        return Job.from_fields(
             {
                 "key": self.key,
                 "jobid": self.jobid,
