@@ -32,6 +32,7 @@ test-vm: $(VENV)/.dev
 	tests/vm/run $(BIN)/python $(SUITES)
 
 soak: $(VENV)/.dev
+	$(BIN)/python -m tests.simulation.seeded --jobs 1000000
 	$(PYTEST) -q -s -m soak --timeout 3600
 
 # Builds a second copy of the package in build/sanitized, and runs the kernel tests on that.

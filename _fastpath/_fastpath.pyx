@@ -12,7 +12,7 @@ from contextlib import suppress
 cimport cython
 from libc.errno cimport ENOENT, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, strdup
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close, read, write
@@ -22,7 +22,7 @@ from counters cimport read_counters
 from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
 from slots cimport free_slabs, free_slot, take_slot
 from slow_files cimport (
-    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh,
+    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh, turn_of,
 )
 from state cimport (
     BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, WATCH_BUCKETS, check_sizes,
@@ -277,11 +277,7 @@ cdef class Probe:
         cdef probe_t *probe = self.state
         cdef pace_t pace = sampler.pace
         cdef int64_t clock = monotonic_ns()
-        if pace.trace_interval:
-            probe.trace_capacity = max(16, min(2048, <int64_t>20 * SECOND // pace.trace_interval))
-            probe.trace = <point_t *>calloc(probe.trace_capacity, sizeof(point_t))
-            if probe.trace == NULL:
-                raise MemoryError
+        self.follow_pace()
         pthread_mutex_lock(&probe.lock)
         probe.gone = False
         read_counters(&sampler.table, probe, pace.window, &clock)
@@ -290,6 +286,28 @@ cdef class Probe:
         add_point(sampler, probe)
         probe.trace_due = clock + pace.trace_interval
         pthread_mutex_unlock(&probe.lock)
+
+    def follow_pace(self):
+        cdef probe_t *probe = self.state
+        cdef pace_t pace = self.sampler.state.pace
+        cdef int64_t clock = monotonic_ns()
+        cdef int capacity = 0
+        cdef point_t *grown = NULL
+        pthread_mutex_lock(&probe.lock)
+        if pace.trace_interval:
+            capacity = max(16, min(2048, <int64_t>20 * SECOND // pace.trace_interval))
+            # Python is told when half is used, so that mark must still be ahead.
+            capacity = max(capacity, 2 * probe.trace_length + 2)
+            grown = <point_t *>realloc(probe.trace, capacity * sizeof(point_t))
+        if grown != NULL:
+            probe.trace = grown
+        if grown != NULL or not capacity:
+            probe.trace_capacity = capacity
+        probe.trace_due = min(probe.trace_due, clock + pace.trace_interval)
+        probe.slow_due = min(probe.slow_due, clock + turn_of(probe, pace.slow_interval))
+        pthread_mutex_unlock(&probe.lock)
+        if capacity and grown == NULL:
+            raise MemoryError
 
     def __dealloc__(self):
         if self.state != NULL:

@@ -128,6 +128,11 @@ cdef inline void refresh(sampler_t *sampler, probe_t *probe) noexcept nogil:
     close(directory)
 
 
+cdef inline int64_t turn_of(probe_t *probe, int64_t slow_interval) noexcept nogil:
+    """Steps of the golden ratio spread jobs evenly over the interval, however many came at once."""
+    return slow_interval // 1000 * (probe.token * 618 % 1000)
+
+
 cdef inline void plan_slow_read(probe_t *probe, int64_t now, int64_t slow_interval) noexcept nogil:
     # Schedulers write a job's cpuset shortly after they make its cgroup.
     cdef int64_t wait = slow_interval
@@ -136,8 +141,7 @@ cdef inline void plan_slow_read(probe_t *probe, int64_t now, int64_t slow_interv
     elif probe.slow_reads == 1:
         wait = SECOND
     elif probe.slow_reads == 2:
-        # Steps of the golden ratio spread jobs evenly, however many came at once.
-        wait = slow_interval // 1000 * (probe.token * 618 % 1000)
+        wait = turn_of(probe, slow_interval)
     probe.slow_reads = min(probe.slow_reads + 1, 3)
     probe.slow_due = now + min(wait, slow_interval)
 
@@ -146,7 +150,7 @@ cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
     """Appends the latest figures to the profile, which waits here until Python takes it."""
     cdef figures_t *figures = &probe.figures
     cdef table_t *table = &sampler.table
-    if figures.values[table.cput] == ABSENT or probe.trace_length == probe.trace_capacity:
+    if figures.values[table.cput] == ABSENT or probe.trace_length >= probe.trace_capacity:
         return
     if probe.trace_length and probe.trace[probe.trace_length - 1].at == figures.at:
         return
@@ -163,7 +167,7 @@ cdef inline void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcep
     cdef int directory
     probe.trace_due = max(probe.trace_due + pace.trace_interval,
                           probe.figures.at + pace.trace_interval - pace.interval // 2)
-    if probe.empty:
+    if probe.empty or not pace.trace_interval:
         return
     if pace.trace_interval < pace.slow_interval and probe.figures.values[table.memory] != ABSENT:
         directory = open_cgroup(probe)

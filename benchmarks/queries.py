@@ -1,12 +1,18 @@
-"""The database's time for a query by job and by day, on a million records."""
+"""Queries, totals, long reports and pruning, on a million records."""
 
+import itertools
+import re
 import sqlite3
+import subprocess
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 
 from benchmarks.rig import report
+from cputally.config.schema import Ledger
+from cputally.daemon.recorder.pruner import Pruner
 from cputally.daemon.recorder.store import Batch, Entry, Store
 from cputally.model.reading import Reading
 from cputally.model.records import RecordFilter
@@ -15,11 +21,15 @@ from cputally.model.run import Run
 from cputally.model.wallclock import WallClock
 from cputally.records.ledger import LedgerReader
 from cputally.records.ledger_schema import FILE_NAME
+from tests.support.agent import CPUTALLY
 
 RECORDS = 1_000_000
 DAYS = 90
 DAY = 86400
 TARGET = 0.1
+GROUP_BY = """
+    SELECT user, count(*), sum(json_extract(CAST(record AS TEXT), '$.cput')) FROM runs GROUP BY user
+"""
 
 
 def _fill(path: Path) -> None:
@@ -58,6 +68,45 @@ def _database_time(state_dir: Path, ask: Callable[[LedgerReader], list]) -> tupl
     return took, count
 
 
+def _command(work: Path, *flags: str) -> tuple[float, float]:
+    """Its time in seconds, and its peak memory in MiB."""
+    began = time.perf_counter()
+    command = [*CPUTALLY, "jobs", "--finished", "--state-dir", str(work), *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        peak = 0
+        # rusage would count the memory of this process, from before the exec.
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = int(found[1]) if found else peak
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return time.perf_counter() - began, peak / 1024
+
+
+def _reports(work: Path) -> None:
+    with closing(sqlite3.connect(work / FILE_NAME)) as database:
+        began = time.perf_counter()
+        database.execute(GROUP_BY).fetchall()
+        own = time.perf_counter() - began
+    took, memory = _command(work, "--totals=user")
+    report("totals: the command, SQLite's GROUP BY", f"{took:.1f}, {own:.1f} s")
+    report("totals / GROUP BY", f"{took / own:.2f}", "3", took <= 3 * own)
+    report("peak memory of totals", f"{memory:.0f} MiB")
+    for days in (1, DAYS):
+        took, memory = _command(work, f"--until=@{days * DAY}")
+        report(f"the table of {RECORDS * days // DAYS:,} jobs", f"{took:.1f} s, {memory:.0f} MiB")
+
+
+def _pruning(work: Path) -> None:
+    with closing(Store(work / FILE_NAME, check=False)) as store:
+        ends = [time.perf_counter()]
+        ends += (time.perf_counter() for _ in Pruner().steps(store, Ledger(max_size="128mb")))
+    longest = max(later - earlier for earlier, later in itertools.pairwise(ends))
+    report(
+        "pruning to 128 MiB: in all, the longest step", f"{ends[-1] - ends[0]:.0f}, {longest:.2f} s"
+    )
+
+
 def measure(work: Path) -> None:
     print(f"Queries on {RECORDS:,} records of {DAYS} days")
     _fill(work / FILE_NAME)
@@ -76,3 +125,5 @@ def measure(work: Path) -> None:
         report(
             f"by {name}, {counts[0]} records: median, worst", figures, "100 ms", max(times) < TARGET
         )
+    _reports(work)
+    _pruning(work)

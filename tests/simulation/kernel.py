@@ -41,6 +41,15 @@ class SimulatedCgroup:
             cpus = min(cpus, self.quota.quota / self.quota.period)
         return self._used + cpus * (self._loop.now() - self._used_at)
 
+    @property
+    def counter(self):
+        """What cpu.stat says."""
+        return self.used
+
+    @property
+    def effective_cpuset(self):
+        return self.cpuset
+
     def exists(self):
         return not self.removed
 
@@ -102,17 +111,20 @@ class SimulatedProbe:
             self._limits = self._read_limits()
             self.notify("limits")
         now = self._sampler.loop.now()
-        return Read(now, now, self._cgroup.used)
+        return Read(now, now, self._cgroup.counter)
 
     def reading(self):
         cgroup = self._cgroup
-        figures = {"cput": cgroup.used}
+        figures = {"cput": cgroup.counter}
         if cgroup.resident is not None:
             figures["memory_resident_bytes"] = cgroup.resident
         return Reading(self._sampler.loop.now(), figures, read_while_empty=not cgroup.populated)
 
     def limits(self):
         return self._limits
+
+    def follow_pace(self):
+        pass
 
     def take_trace(self):
         return b""
@@ -121,10 +133,12 @@ class SimulatedProbe:
         self._cgroup.probe = None
 
     def _read_limits(self):
-        return CgroupLimits(self._cgroup.cpuset, self._cgroup.cpuset, self._cgroup.quota)
+        return CgroupLimits(self._cgroup.cpuset, self._cgroup.effective_cpuset, self._cgroup.quota)
 
 
 class SimulatedSampler:
+    probe_class = SimulatedProbe
+
     def __init__(self, loop, cgroups):
         self.loop = loop
         self.on_notice = None
@@ -139,7 +153,7 @@ class SimulatedSampler:
 
     def open(self, path, token):
         (cgroup,) = (each for each in self._cgroups if each.path == path and each.exists())
-        return SimulatedProbe(self, cgroup, token)
+        return self.probe_class(self, cgroup, token)
 
     def notices(self):
         taken, self._notices = self._notices, []

@@ -20,6 +20,7 @@ class Timer:
 class SimulatedLoop:
     def __init__(self, time):
         self.time = time
+        self.epoch = EPOCH
         self._timers = []
         self._order = itertools.count()
 
@@ -27,7 +28,7 @@ class SimulatedLoop:
         return self.time
 
     def date(self):
-        return EPOCH + self.time
+        return self.epoch + self.time
 
     def soon(self, callback, *args):
         self.after(0, callback, *args)

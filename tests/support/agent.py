@@ -17,7 +17,7 @@ from cputally.cli.main import main
 from tests.support.wait import PATIENCE, wait_for
 
 CPUTALLY = [sys.executable, "-m", "cputally"]
-REPORTS = ("jobs", "job", "profile", "policy", "register", "node", "config", "doctor")
+REPORTS = ("jobs", "job", "profile", "policy", "register", "node", "config", "doctor", "unthrottle")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -105,7 +105,9 @@ class AgentProcess:
     def start(self, listen="127.0.0.1:0"):
         known = len(self.log)
         self.launch(listen)
+        return self.wait_until_listening(known)
 
+    def wait_until_listening(self, known=0):
         def listening():
             assert self.process.poll() is None, self.log
             return re.search(r"listening on (\S+)/metrics", self.log[known:])

@@ -1,11 +1,10 @@
 """List the jobs on this node: those that the agent shows now, or the ledger's finished ones."""
 
 import argparse
-from collections.abc import Iterable
 
 from cputally.cli import options
 from cputally.cli.sources import node_sources, record_filter
-from cputally.model.job import Job
+from cputally.model.totals import add_up
 from cputally.report.jobs import write_jobs
 from cputally.report.totals import write_totals
 from cputally.util.errors import UsageError
@@ -33,16 +32,18 @@ def execute(arguments: argparse.Namespace) -> int:
     if not arguments.finished and (wanted.since is not None or wanted.until is not None):
         raise UsageError("--since and --until choose by a job's end; add --finished")
     sources = node_sources(arguments)
-    jobs: Iterable[Job]
-    if arguments.finished:
-        jobs = sources.records.finished(wanted)
+    by, form = arguments.totals, arguments.format
+    if arguments.finished and by:
+        write_totals(sources.records.totals(wanted, by), by, form)
+    elif arguments.finished:
+        write_jobs(sources.records.finished(wanted), form, finished=True)
     else:
         jobs = sorted(
             filter(wanted.matches, sources.agent.jobs()),
             key=lambda job: (job.state == "finished", job.start or 0),
         )
-    if arguments.totals:
-        write_totals(jobs, arguments.totals, arguments.format)
-    else:
-        write_jobs(jobs, arguments.format, arguments.finished)
+        if by:
+            write_totals(add_up(jobs, by), by, form)
+        else:
+            write_jobs(jobs, form, finished=False)
     return 0

@@ -128,10 +128,10 @@ def _replay_ledger(arguments: argparse.Namespace, config: Config) -> None:
             "a request on the command line needs FILE.csv; the ledger's jobs have their own"
         )
     _note_rules(config.enforce)
-    hits = list(_hits(arguments, config))
-    rows = [
+    hits = _hits(arguments, config)
+    rows = (
         job.model_dump(include=set(JOB_COLUMNS)) | hit.model_dump(mode="json") for job, hit in hits
-    ]
+    )
     if arguments.format == "json":
         output.write_json_list(rows)
     elif arguments.format == "csv":

@@ -10,9 +10,9 @@ from pathlib import Path
 from cputally.cli import options
 from cputally.config.files import default_run_dir, read_layers
 from cputally.host.registry import Registry
-from cputally.model.registration import MAX_EXEC_VNODE, Registration
+from cputally.model.registration import MAX_EXEC_VNODE, MAX_LENGTH, Registration
 from cputally.util.errors import CputallyError, UsageError
-from cputally.util.text import MAX_LENGTH, decode
+from cputally.util.text import decode
 
 EXAMPLES = """  cputally register 4711 --scheduler slurm --ncpus 16 --mem 64gb --account physics
   cputally register 123.server --scheduler pbs --ncpus 4 --suspended"""

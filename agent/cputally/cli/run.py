@@ -18,11 +18,11 @@ from cputally.cli import options
 from cputally.config.load import load
 from cputally.daemon.standalone.supervisor import Supervisor, for_one_job
 from cputally.daemon.standalone.user_scope import find_parent
-from cputally.model.registration import Registration
+from cputally.model.registration import MAX_LENGTH, Registration
 from cputally.report.pbs import qstat_lines
 from cputally.report.profile import write_profile
 from cputally.util.errors import UsageError
-from cputally.util.text import MAX_LENGTH, decode
+from cputally.util.text import decode
 
 log = logging.getLogger(__name__)
 

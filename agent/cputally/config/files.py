@@ -14,6 +14,10 @@ from cputally.util.files import read_text
 DEFAULT_FILE = Path("/etc/cputally/config.toml")
 SYSTEM_STATE_DIR = Path("/var/lib/cputally")
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+# tomllib takes memory by the square of a key's length, so a long one is refused unparsed.
+_NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_TOO_MANY_DOTS = re.compile(rf"(?:\.[ \t]*+{_NAME}[ \t]*+){{{MAX_DEPTH}}}")
 
 Key = tuple[str, ...]
 
@@ -41,6 +45,8 @@ class Layers:
     files: list[Path] = field(default_factory=list)
 
     def add(self, table: Mapping[str, Any], origin: str, prefix: Key = ()) -> None:
+        if len(prefix) > MAX_DEPTH:
+            raise UsageError(f"{origin}: its tables are nested more than {MAX_DEPTH} deep")
         for name, value in table.items():
             if isinstance(value, dict) and value:
                 self.origins[(*prefix, name)] = origin
@@ -75,6 +81,9 @@ def read_layers(named: Path | None) -> Layers:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_BYTES)
+    if found := _TOO_MANY_DOTS.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise UsageError(f"{path}: line {line}: a key has more than {MAX_DEPTH} dotted parts")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

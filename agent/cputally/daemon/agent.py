@@ -70,7 +70,7 @@ class Agent:
         threading.excepthook = self._report_ended_thread
         self._announce(loaded)
 
-        self._has_state_dir = _try_to_lock(lock, config)
+        _try_to_lock(lock, config)
         ledger = self._ledger = (
             LedgerService(config, self._loop, lock, errors)
             if config.ledger.enabled
@@ -87,7 +87,12 @@ class Agent:
             stored_highest=ledger.highest_run,
         )
         discovery = self._discovery = JobDiscovery(
-            self._root, tracker, saved.unattributed, errors, self._descriptors.for_jobs
+            self._root,
+            tracker,
+            saved.unattributed,
+            errors,
+            self._descriptors.for_jobs,
+            ledger.save_now,
         )
         self._visible_jobs = VisibleJobs(tracker, errors)
         self._owner_resolver = OwnerResolver(tracker, errors)
@@ -100,7 +105,7 @@ class Agent:
             self._verdict_commands,
             catch_up=self._catch_up,
         )
-        node_meter = NodeMeter(tracker, errors)
+        node_meter = self._node_meter = NodeMeter(tracker, errors)
         tracker.set_observers(
             # These three queue work in the loop, which runs it in this order. So a run has its
             # waiting registration before it is judged.
@@ -117,7 +122,7 @@ class Agent:
         self._view = AgentView(
             tracker, self._visible_jobs, discovery, self._enforcement, ledger, errors, node_meter
         )
-        self._web = Listeners(self._view, self._descriptors.for_connections)
+        self._web = Listeners(self._view, self._descriptors.for_connections, lock)
 
     def run(self) -> None:
         loop, tracker = self._loop, self._tracker
@@ -150,19 +155,23 @@ class Agent:
         executor.remove_orphaned_throttles(self._tracker.cgroup_at)
 
     def _serve_when_ready(self, deadline: float) -> None:
-        """Waits for the look-ups: a first scrape that lacks jobs leaves gaps in their series."""
+        """Waits a little for the look-ups and the first commit.
+
+        A first scrape that lacks jobs would leave gaps in their series, and unattributed time
+        counts from a baseline that a crash must not lose.
+        """
         runs = self._tracker.live.values()
         complete = not any(live.awaiting for live in runs)
-        if deadline and (complete or self._loop.now() > deadline):
+        if deadline and ((complete and self._ledger.has_saved_all) or self._loop.now() > deadline):
             deadline = 0
             found = Counter(live.run.scheduler for live in runs)
             found.update(dict.fromkeys(self._discovery.unattributed_meter.totals.unattributed, 0))
             counts = (f"{name} ({n} job{'s' * (n != 1)})" for name, n in sorted(found.items()))
             log.info("schedulers found: %s", ", ".join(counts) or "none yet")
-            self._web.start(locally=self._has_state_dir)
+            self._web.start()
             log.info("listening on %s/metrics", self._web.url)
             self._service_manager.tell("READY=1")
-        if complete:
+        if complete and not deadline:
             self._view.ready = True
         else:
             self._loop.after(0.02, self._serve_when_ready, deadline)
@@ -175,6 +184,7 @@ class Agent:
         self._discovery.tick()
         self._owner_resolver.replace_stuck_threads()
         self._visible_jobs.expire()
+        self._web.keep_local_socket()
 
     def _feed_watchdog(self) -> None:
         if not self._view.status().stalled:
@@ -189,7 +199,8 @@ class Agent:
         try:
             loaded = self._load_again()
             config = _with_fixed_keys(loaded.config, self._tracker.config)
-            self._web.configure(config)
+            descriptors = process_limits.claim_descriptors(config.exporter.max_connections)
+            self._web.configure(config, descriptors.for_connections)
         except CputallyError as error:
             self._view.config_loaded = False
             self._errors.counts["reload"] += 1
@@ -199,7 +210,9 @@ class Agent:
             self._view.config_loaded = True
             self._ledger.configure(config)
             self._tracker.configure(config)
-            self._discovery.reconfigure()
+            self._discovery.reconfigure(descriptors.for_jobs)
+            self._node_meter.refresh_free_space()
+            self._loop.follow_new_periods()
             self._enforcement.reconfigure()
             log.info("reloaded the config")
             _log_settings(loaded)
@@ -266,13 +279,11 @@ def _log_settings(loaded: Loaded) -> None:
         log.warning("%s", warning)
 
 
-def _try_to_lock(lock: StateLock, config: Config) -> bool:
+def _try_to_lock(lock: StateLock, config: Config) -> None:
     try:
         lock.acquire()
     except OSError as error:
         log.warning("cannot use state_dir %s: %s", config.state_dir, error.strerror)
-        return False
-    return True
 
 
 def _with_fixed_keys(new: Config, old: Config) -> Config:

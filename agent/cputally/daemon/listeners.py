@@ -8,6 +8,7 @@ from cputally.config.fields import Address
 from cputally.config.schema import Config, Exporter
 from cputally.daemon.exporter.routes import Routes
 from cputally.daemon.exporter.source import Source
+from cputally.daemon.runtime.lock import StateLock
 from cputally.host.local_socket import SOCKET_NAME
 from cputally.util.errors import CputallyError
 from cputally.web.access_control import AccessControl
@@ -20,7 +21,7 @@ SOCKET_MODES = {"all": 0o666, "owner": 0o600}
 
 
 class Listeners:
-    def __init__(self, source: Source, descriptors: int) -> None:
+    def __init__(self, source: Source, descriptors: int, lock: StateLock) -> None:
         settings = source.config.exporter
         self._descriptors = descriptors
         self._state_dir = source.config.state_dir
@@ -28,7 +29,12 @@ class Listeners:
         self._access = AccessControl(_read_web_config(settings))
         self._server = Server(Routes(source).answer, self._access, 0, 0)
         self._listener = listen_on(settings.listen)
+        self._lock = lock
+        self._socket_path = self._state_dir / SOCKET_NAME
         self._local: socket.socket | None = None
+        self._local_inode = 0
+        self._local_problem = ""  # the last that was logged
+        self._started = False
         self._set_bounds()
 
     @property
@@ -36,23 +42,42 @@ class Listeners:
         scheme = "https" if self._access.config.tls else "http"
         return f"{scheme}://{Address(*self._listener.getsockname()[:2])}"
 
-    def start(self, locally: bool) -> None:
+    def start(self) -> None:
         self._server.serve(self._listener)
-        if not locally:
-            return
-        try:
-            mode = SOCKET_MODES[self._settings.socket_access]
-            self._local = listen_locally(self._state_dir, mode)
-            self._server.serve(self._local)
-        except OSError as error:
-            log.warning("no local socket in %s: %s", self._state_dir, error.strerror)
+        self._started = True
+        self.keep_local_socket()
 
-    def configure(self, config: Config) -> None:
+    def keep_local_socket(self) -> None:
+        """Makes the socket in state_dir, if it is not there. Call it every second or so."""
+        if not self._started or self._has_local_socket():
+            return
+        if self._local:
+            log.warning("%s was deleted or replaced; making it again", self._socket_path)
+            self._server.stop_serving(self._local)
+            self._local = None
+        try:
+            self._lock.acquire()
+            self._local = listen_locally(
+                self._state_dir, SOCKET_MODES[self._settings.socket_access]
+            )
+            self._server.serve(self._local)
+            self._local_inode, self._local_problem = self._socket_path.lstat().st_ino, ""
+        except (OSError, CputallyError) as error:
+            if (problem := getattr(error, "strerror", None) or str(error)) != self._local_problem:
+                log.warning("no local socket in %s: %s", self._state_dir, problem)
+                self._local_problem = problem
+
+    def _has_local_socket(self) -> bool:
+        with suppress(OSError):
+            return bool(self._local) and self._socket_path.lstat().st_ino == self._local_inode
+        return False
+
+    def configure(self, config: Config, descriptors: int) -> None:
         """Raises CputallyError, and then nothing has changed."""
         old, new, old_url = self._settings, config.exporter, self.url
         web_config = _read_web_config(new)
         listener = self._listen_instead(new.listen) if new.listen != old.listen else None
-        self._settings, self._access.config = new, web_config
+        self._settings, self._access.config, self._descriptors = new, web_config, descriptors
         self._set_bounds()
         if listener:
             self._listener = listener
@@ -61,7 +86,7 @@ class Listeners:
             log.info("listening on %s/metrics", self.url)
         if self._local and new.socket_access != old.socket_access:
             with suppress(FileNotFoundError):
-                (self._state_dir / SOCKET_NAME).chmod(SOCKET_MODES[new.socket_access])
+                self._socket_path.chmod(SOCKET_MODES[new.socket_access])
             self._server.drop_local_clients()
 
     def _listen_instead(self, address: Address) -> socket.socket:
@@ -88,7 +113,8 @@ class Listeners:
         self._server.stop_serving(self._listener)
         if self._local:
             self._server.stop_serving(self._local)
-            (self._state_dir / SOCKET_NAME).unlink(missing_ok=True)
+        if self._has_local_socket():
+            self._socket_path.unlink()
 
 
 def _read_web_config(settings: Exporter) -> WebConfig:

@@ -31,7 +31,7 @@ class RecordFilter(BaseModel):
 
 
 class RecordQuery(RecordFilter):
-    after: str = ""
+    after: str = Field(default="", max_length=128)
     limit: int = Field(default=500, ge=1, le=MAX_PAGE)
 
 
@@ -48,3 +48,5 @@ class RecordPage(BaseModel):
     next: str  # the cursor to ask with next time
     more: bool
     reset: bool  # the cursor was another ledger's, so this page starts from the beginning
+    # How many records between the cursor and `next` were pruned, whether or not the filter fits.
+    pruned: int = 0

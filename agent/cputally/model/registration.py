@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from cputally.util.text import MAX_LENGTH
 from cputally.util.units import MAX_NCPUS, MAX_SECONDS, MIN_NCPUS
 
 BIND_WITHIN = 600.0
+MAX_LENGTH = 256  # of any text that describes a job
 MAX_BYTES = 1 << 62
 MAX_GPUS = 64
 MAX_GPU_NAME = 64

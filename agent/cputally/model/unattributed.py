@@ -23,6 +23,9 @@ class UnattributedCpu:
     boot_id: str
     parents: dict[int, ParentCgroup] = field(default_factory=dict)  # by inode
     unattributed: dict[str, float] = field(default_factory=dict)  # by scheduler
+    # The layouts that have been looked for. A parent that appears in one of them is new, even if
+    # no agent saw it being made, so all of its time counts.
+    watched: list[str] = field(default_factory=list)
     unknown: Annotated[UnknownFields, Field(exclude=True)] = ()
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +11,7 @@ from cputally.host.local_socket import SOCKET_NAME
 from cputally.model.job import JOB_LIST, Job
 from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
+from cputally.model.totals import Grouping, Total, add_up
 from cputally.records.source import by_start
 from cputally.util.errors import CputallyError, UsageError
 from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
@@ -17,6 +19,7 @@ from cputally.web.credentials import Credentials
 
 TIMEOUT = 30.0
 MAX_ANSWER_BYTES = 512 << 20
+PAUSES_WHEN_BUSY = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # OpenSSL's words for it
 
 Answer = TypeVar("Answer")
@@ -67,6 +70,10 @@ class AgentClient:
 
     def get(self, path: str, parse: Callable[[bytes], Answer], **query: object) -> Answer:
         reply = self._http.get(path, query)
+        for pause in PAUSES_WHEN_BUSY if self._http.is_local else ():
+            if reply.status == 429:
+                time.sleep(pause)
+                reply = self._http.get(path, query)
         if reply.status == 401:
             raise CputallyError(
                 f"the agent at {self.name} wants a user and a password that it knows; give them "
@@ -123,6 +130,9 @@ class AgentClient:
         except NotFound:
             ended = (job for job in self._from_older_agent(wanted) if job.state == "finished")
             yield from sorted(ended, key=lambda job: job.end or 0)
+
+    def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
+        return add_up(self.finished(wanted), by)
 
     def runs_of(self, jobid: str) -> list[Job]:
         try:

@@ -12,6 +12,7 @@ from cputally.model.job import Job
 from cputally.model.profile import POINT, Trace
 from cputally.model.records import FinishedQuery, RecordFilter, RecordPage, RecordQuery
 from cputally.model.stored import NewerFormat
+from cputally.model.totals import TOTALLED, Grouping, Total
 from cputally.records import ledger_schema as schema
 from cputally.records.ledger_schema import Damaged, LedgerError
 from cputally.records.source import by_start
@@ -25,6 +26,16 @@ _CONDITIONS = {
     "account": "account = :account",
     "since": "ended >= :since",
     "until": "ended < :until",
+}
+# What Total.add does, in SQL.
+_SUMS = {
+    "runs": "count(*)",
+    "walltime": "total(walltime)",
+    "lower_bounds": "sum(exact IS 0)",
+    "allocated_cpu_seconds": "total(ncpus * walltime)",
+    "used_of_allocated": "total(cput * (ncpus * walltime > 0))",
+    "unverified_runs": "sum(account_source IS 'environment')",
+    "unverified_cput": "total(cput * (account_source IS 'environment'))",
 }
 
 
@@ -101,6 +112,26 @@ class LedgerReader:
         conditions, values = _conditions(wanted)
         return self._jobs(f"ended IS NOT NULL{conditions} ORDER BY ended, id", values)
 
+    def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
+        conditions, values = _conditions(wanted)
+        fields = dict.fromkeys(["walltime", "exact", "ncpus", "account_source", *TOTALLED])
+        extracted = (
+            f"json_extract(CAST(record AS TEXT), '$.{name}') AS \"{name}\"" for name in fields
+        )
+        sums = _SUMS | {name: f'{how}("{name}")' for name, how in TOTALLED.items()}
+        # LIMIT keeps the inner query apart, or SQLite would sort whole records to group them.
+        query = (
+            f"SELECT name, {', '.join(sums.values())} FROM (SELECT {by} AS name, "
+            f"{', '.join(extracted)} FROM runs WHERE ended IS NOT NULL{conditions} LIMIT -1) "
+            "GROUP BY name"
+        )
+        totals = {}
+        for name, *row in self._rows(query, values):
+            found = dict(zip(sums, row, strict=True))
+            figures = {figure: found[figure] for figure in TOTALLED if found[figure] is not None}
+            totals[name] = Total(**{field: found[field] for field in _SUMS}, figures=figures)
+        return totals
+
     def finished_page(self, query: FinishedQuery) -> RecordPage:
         """Part of what `finished` gives."""
         conditions, values = _conditions(query)
@@ -129,26 +160,35 @@ class LedgerReader:
 
     def page(self, query: RecordQuery) -> RecordPage:
         """Final records, in the order of their commits."""
+        with self._errors(), self._database:
+            self._database.execute("BEGIN")  # so that the records and the count agree
+            return self._page(query)
+
+    def _page(self, query: RecordQuery) -> RecordPage:
         ledger_id, last = self._meta("ledger_id") or "", self._meta("last_sequence") or 0
         cursor_id, _, position = query.after.partition("-")
         is_ours = cursor_id == ledger_id and position.isdecimal() and int(position) <= last
+        after = int(position) if is_ours else 0
         conditions, values = _conditions(query)
         rows = list(
             self._rows(
-                "SELECT sequence, record FROM runs WHERE sequence > :after AND sequence <= :last"
-                f"{conditions} ORDER BY sequence LIMIT :limit + 1",
-                values
-                | {"after": int(position) if is_ours else 0, "last": last, "limit": query.limit},
+                f"SELECT sequence, record FROM runs WHERE sequence > :after{conditions} "
+                "ORDER BY sequence LIMIT :limit + 1",
+                values | {"after": after, "limit": query.limit},
             )
         )
         more, rows = len(rows) > query.limit, rows[: query.limit]
-        with self._errors():
-            return RecordPage(
-                records=[Job.model_validate_json(record) for _, record in rows],
-                next=f"{ledger_id}-{rows[-1][0] if more else last}",
-                more=more,
-                reset=bool(query.after) and not is_ours,
-            )
+        reached = rows[-1][0] if more else last
+        kept = self._rows(
+            "SELECT count(*) FROM runs WHERE sequence > ? AND sequence <= ?", (after, reached)
+        )
+        return RecordPage(
+            records=[Job.model_validate_json(record) for _, record in rows],
+            next=f"{ledger_id}-{reached}",
+            more=more,
+            reset=bool(query.after) and not is_ours,
+            pruned=reached - after - sum(count for (count,) in kept),
+        )
 
     def trace(self, key: str) -> Trace | None:
         rows = list(

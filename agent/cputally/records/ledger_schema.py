@@ -46,6 +46,8 @@ MIGRATIONS = (
     # The tables are unchanged, but a version that knows only format 1 cannot read checkpoints that
     # name their figures. Old checkpoints are upgraded as they are read.
     "SELECT 1",
+    # When the record became final, on the ledger's own clock (see recorder.store). NULL is 0.
+    "ALTER TABLE runs ADD COLUMN stored_at REAL",
 )
 
 

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 from cputally.model.job import JOB_METRICS, Job
 from cputally.model.profile import Trace
 from cputally.model.records import RecordFilter
+from cputally.model.totals import Grouping, Total, add_up
 from cputally.records.promql import PrometheusClient, Series, literal
 from cputally.records.source import by_start
+from cputally.util.text import label_value
 from cputally.util.units import whole_if_possible
 
 INFO_LABELS = ("user", "account", "queue", "array_id", "cpuset")
@@ -61,6 +63,9 @@ class PrometheusRecords:
         ended = (job for job in self._runs(wanted.jobid) if job.state == "finished")
         return iter(sorted(filter(wanted.matches, ended), key=lambda job: job.end or 0))
 
+    def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
+        return add_up(self.finished(wanted), by)
+
     def runs_of(self, jobid: str) -> list[Job]:
         return by_start(self._runs(jobid))
 
@@ -72,7 +77,9 @@ class PrometheusRecords:
 
     def series(self, metric: str, jobid: str | None) -> str:
         given = {"jobid": jobid, "scheduler": self.scope.scheduler, "cluster": self.scope.cluster}
-        selector = ",".join(f"{k}={literal(v)}" for k, v in given.items() if v is not None)
+        selector = ",".join(
+            f"{k}={literal(label_value(v))}" for k, v in given.items() if v is not None
+        )
         return f"cputally_job_{metric}{{{selector}}}"
 
     def last(self, metric: str, jobid: str | None) -> str:

@@ -9,6 +9,7 @@ from typing import Protocol
 from cputally.model.job import Job
 from cputally.model.profile import Trace
 from cputally.model.records import RecordFilter
+from cputally.model.totals import Grouping, Total
 
 
 class RecordSource(Protocol):
@@ -19,6 +20,9 @@ class RecordSource(Protocol):
 
         This includes a run whose cgroup is empty but not yet removed, whose record is not final.
         """
+
+    def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
+        """The runs of `finished`, added up in flat memory."""
 
     def runs_of(self, jobid: str) -> list[Job]:
         """Every run with this id, open ones included, in the order of their starts."""

@@ -1,6 +1,7 @@
 """Rows as a table, CSV or JSON. Users' text stays text in each."""
 
 import csv
+import itertools
 import json
 import sys
 import time
@@ -12,15 +13,27 @@ import tabulate
 from cputally.util.text import printable, spreadsheet_cell
 
 UNKNOWN = "-"
+ROWS_THAT_SET_WIDTHS = 2000
 tabulate.MIN_PADDING = 0  # columns are two spaces apart already
 
 
 def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], left: int) -> None:
-    """The first `left` columns, and the last, hold words. The others hold numbers."""
-    cells = [[UNKNOWN if cell is None else printable(cell) for cell in row] for row in rows]
+    """The first `left` columns, and the last, hold words. The others hold numbers.
+
+    The first rows set the columns' widths. Any more are written as they come.
+    """
+    cells = ([UNKNOWN if cell is None else printable(cell) for cell in row] for row in rows)
+    first = list(itertools.islice(cells, ROWS_THAT_SET_WIDTHS))
     sides = ["right" if left <= n < len(headers) - 1 else "left" for n in range(len(headers))]
-    aligned = sides if cells else None
-    print(tabulate.tabulate(cells, headers, "plain", disable_numparse=True, colalign=aligned))
+    aligned = sides if first else None
+    print(tabulate.tabulate(first, headers, "plain", disable_numparse=True, colalign=aligned))
+    widths = [max(map(len, column)) for column in zip(headers, *first, strict=True)]
+    line = "  ".join(
+        f"{{:{'>' if side == 'right' else '<'}{width}}}"
+        for side, width in zip(sides, widths, strict=True)
+    )
+    for row in cells:
+        print(line.format(*row).rstrip())
 
 
 def write_csv(

@@ -1,6 +1,6 @@
 """`policy explain` and `policy replay` in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from cputally.model.job import Job
 from cputally.policy.explain import Explanation
@@ -63,7 +63,7 @@ def write_outcome(outcome: Outcome) -> None:
         print(f"The last cpupercent is {outcome.cpupercent:.1f}.")
 
 
-def write_hits(hits: Sequence[tuple[Job, Outcome]]) -> None:
+def write_hits(hits: Iterable[tuple[Job, Outcome]]) -> None:
     output.write_table(
         ["JOBID", "RUN", "USER", "WHEN", "RULE", "ACTION", "AFTER", "MESSAGE"],
         (

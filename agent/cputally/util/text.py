@@ -1,8 +1,10 @@
 """Keeps users' text as text."""
 
 import os
+import re
 
-MAX_LENGTH = 256
+# Control characters, and those that change the direction of text.
+_TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def decode(raw: bytes | str) -> str:
@@ -15,6 +17,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def label_value(text: str) -> str:
+    """Escapes what a terminal would act on. Tabs and newlines are harmless in a label."""
+    return text if text.isprintable() else _TERMINAL_CODES.sub(lambda c: printable(c[0]), text)
 
 
 def spreadsheet_cell(text: str) -> str:

@@ -8,7 +8,7 @@ import re
 import socket
 import ssl
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -62,12 +62,18 @@ class HttpClient:
     tls: ssl.SSLContext | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.server, Path)
+
     def get(self, path: str, query: Mapping[str, object]) -> Reply:
         prefix = self.server.path if isinstance(self.server, Url) else ""
         target = f"{quote(prefix, '/%', errors='replace')}{path}?{urlencode(query)}"
         try:
             with closing(self._connection()) as connection:
-                connection.request("GET", target.removesuffix("?"), headers=self.headers)
+                # The local socket may refuse, with its reason, before the request is sent.
+                with suppress(BrokenPipeError) if self.is_local else nullcontext():
+                    connection.request("GET", target.removesuffix("?"), headers=self.headers)
                 response = connection.getresponse()
                 body = response.read(self.max_bytes + 1)
                 if len(body) > self.max_bytes:

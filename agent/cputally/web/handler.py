@@ -35,14 +35,29 @@ _TAKES_GZIP = re.compile(
 )
 
 
+def _refusal(status: HTTPStatus, message: str) -> bytes:
+    """A whole response, for a connection that gets no Handler."""
+    body = error_response(status, message).body
+    head = (
+        f"HTTP/1.1 {status:d} {status.phrase}\r\nConnection: close\r\nContent-Length: {len(body)}"
+    )
+    return f"{head}\r\n\r\n".encode() + body
+
+
 def ask_for_https(client: socket.socket) -> None:
     """Answers, below TLS, a client that spoke plain HTTP."""
-    body = error_response(HTTPStatus.BAD_REQUEST, "this port speaks TLS; use https://").body
-    head = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
+    refusal = _refusal(HTTPStatus.BAD_REQUEST, "this port speaks TLS; use https://")
     with suppress(OSError):
-        os.write(client.fileno(), head % len(body) + body)
+        os.write(client.fileno(), refusal)
         # To close with the request unread would reset the connection, and lose the answer.
         os.read(client.fileno(), MAX_HEAD_BYTES)
+
+
+def refuse_as_too_many(client: socket.socket) -> None:
+    """Answers and closes without waiting, on the local socket."""
+    message = "you have too many requests open at once; let some finish, and try again"
+    with client, suppress(OSError):
+        client.send(_refusal(HTTPStatus.TOO_MANY_REQUESTS, message), socket.MSG_DONTWAIT)
 
 
 class HeadReader(io.BufferedReader):

@@ -21,7 +21,8 @@ from cputally.config.fields import Address
 from cputally.host.local_socket import SOCKET_NAME, short_path
 from cputally.util.errors import CputallyError
 from cputally.web.access_control import AccessControl, Peer
-from cputally.web.handler import Handler, ask_for_https
+from cputally.web.handler import Handler, ask_for_https, refuse_as_too_many
+from cputally.web.local_users import LocalUser, LocalUsers, ordinary_uid
 from cputally.web.messages import Application
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ class Connection:
     client: socket.socket
     peer: Peer
     idle_since: float | None  # None while the agent, and not the client, is at work
+    user: LocalUser | None = None  # if an ordinary user is on the local socket
 
     def set_busy(self, busy: bool) -> None:
         self.idle_since = None if busy else time.monotonic()
@@ -74,6 +76,7 @@ class Server:
         self._access = access
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
+        self._local_users = LocalUsers()
         self._acceptors: dict[socket.socket, _Acceptor] = {}
 
     def serve(self, listener: socket.socket) -> None:
@@ -95,7 +98,14 @@ class Server:
 
     def admit(self, client: socket.socket, host: str | None) -> Connection:
         """Raises ConnectionError if there is no room, or the client has gone already."""
-        if len(self._connections) >= self.max_connections and not self.drop_idlest():
+        user, is_full = None, len(self._connections) >= self.max_connections
+        if (uid := ordinary_uid(client)) is not None:  # never at the cost of another's connection
+            with self._lock:
+                user = None if is_full else self._local_users.admit(uid, self.max_connections)
+            if not user:
+                refuse_as_too_many(client)
+                raise ConnectionRefusedError
+        elif is_full and not self.drop_idlest():
             client.close()
             raise ConnectionRefusedError
         peer = self._access.peer(host)
@@ -107,7 +117,7 @@ class Server:
             except OSError as error:
                 client.close()
                 raise ConnectionAbortedError from error
-        connection = Connection(client, peer, time.monotonic())
+        connection = Connection(client, peer, time.monotonic(), user)
         with self._lock:
             self._connections.add(connection)
         return connection
@@ -115,12 +125,14 @@ class Server:
     def release(self, connection: Connection) -> None:
         with self._lock:
             self._connections.discard(connection)
+            if connection.user:
+                self._local_users.release(connection.user)
             connection.client.close()
 
     @property
     def check_period(self) -> float | None:
         """How often deadlines are checked. With no connections, nothing wakes up."""
-        return self.timeout / 4 if self._connections else None
+        return min(self.timeout / 4, 1.0) if self._connections else None
 
     def talk(self, connection: Connection) -> None:
         client, peer = connection.client, connection.peer
@@ -131,7 +143,9 @@ class Server:
                 client.do_handshake()
                 if not (peer.tls and peer.tls.allows(client)):
                     return
-            Handler(client, self._answer, peer, connection.set_busy)
+            user = connection.user
+            answer = user.one_at_a_time(self._answer) if user else self._answer
+            Handler(client, answer, peer, connection.set_busy)
         except ssl.SSLError as error:
             if error.reason == "HTTP_REQUEST":
                 ask_for_https(client)

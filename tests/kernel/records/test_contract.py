@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import pytest
+
 from cputally.model.records import RecordFilter
 from cputally.records import agent as agent_module
 from cputally.records.agent import AgentClient, NotFound
@@ -76,6 +78,10 @@ def check_contract(source, ledger, has_profiles):
         (RecordFilter(scheduler="slurm"), []),
     ):
         assert names(source.finished(wanted)) == expected
+
+    totals = source.totals(RecordFilter(), "account")
+    assert {name: total.runs for name, total in totals.items()} == {"anns": 2, "bobs": 1}
+    assert totals["anns"].figures["cput"] == pytest.approx(finished[0].cput + finished[2].cput)
 
     runs = source.runs_of("b")
     assert [(job.run, job.state) for job in runs] == [(1, "finished"), (2, "running")]

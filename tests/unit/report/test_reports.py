@@ -5,7 +5,7 @@ import os
 import pytest
 
 from cputally.model.profile import POINT, Trace
-from cputally.report import job_summary, pbs
+from cputally.report import job_summary, output, pbs
 from cputally.report.plot import plot
 from tests.support.agent import cputally
 from tests.support.records import record, write_ledger
@@ -30,7 +30,15 @@ def test_filters_totals_and_end_records(tmp_path):
                 **asked,
             ),
             record(2, user="alice", account="geo", cput=7, walltime=7, end=2 * DAY, exact=False),
-            record(3, user="bob", account="bio", cput=1, walltime=1, end=3 * DAY),
+            record(
+                3,
+                user="bob",
+                account="bio",
+                account_source="environment",
+                cput=1,
+                walltime=1,
+                end=3 * DAY,
+            ),
         ],
     )
 
@@ -46,10 +54,36 @@ def test_filters_totals_and_end_records(tmp_path):
         "run_count=1\n"
     )
     assert list(csv.reader(finished("--totals=user", "--format=csv").splitlines())) == [
-        ["user", "runs", "cput", "walltime", "allocated_cpu_seconds", "efficiency", "lower_bounds"],
-        ["alice", "2", "57", "107", "200", "0.25", "1"],
-        ["bob", "1", "1", "1", "0", "", "0"],
+        [
+            "user",
+            "runs",
+            "cput",
+            "walltime",
+            "allocated_cpu_seconds",
+            "efficiency",
+            "lower_bounds",
+            "unverified_runs",
+            "unverified_cput",
+        ],
+        ["alice", "2", "57", "107", "200", "0.25", "1", "0", "0"],
+        ["bob", "1", "1", "1", "0", "", "0", "1", "1"],
     ]
+
+
+def test_a_long_table_is_written_as_its_rows_come_in_the_same_columns(monkeypatch, capsys):
+    rows = [["first", "100", None], ["b", "2", "x"], ["c\x1b", "3", "y"]]
+    output.write_table(["NAME", "N", "NOTE"], rows, left=1)
+    whole = capsys.readouterr().out
+    monkeypatch.setattr(output, "ROWS_THAT_SET_WIDTHS", 1)
+    printed = []
+
+    def coming():
+        for row in rows:
+            yield row
+            printed.append(capsys.readouterr().out)
+
+    output.write_table(["NAME", "N", "NOTE"], coming(), left=1)
+    assert ("".join(printed), all(printed)) == (whole, True)
 
 
 @pytest.mark.parametrize(

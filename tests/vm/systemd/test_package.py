@@ -85,6 +85,7 @@ def test_a_job_is_throttled_after_a_reload_and_outlives_a_crash(service, slurm):
     assert cgroup.read("cpu.max") == "25000 100000"
 
     registrations = list(Path("/run/cputally/bound").iterdir())
+    service.systemctl("kill", "--signal", "KILL")  # so it is not the agent that lifts the cap
     service.systemctl("stop")
     assert cgroup.read("cpu.max") == "max 100000"
     assert registrations

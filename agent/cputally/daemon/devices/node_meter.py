@@ -44,8 +44,11 @@ class NodeMeter(Observer):
         if live and job.scheduler not in NOT_JOBS:
             self._carried += job.cput or 0.0
 
-    def measure(self) -> None:
+    def refresh_free_space(self) -> None:
         self._space.refresh(self._tracker.config.node.paths.values())
+
+    def measure(self) -> None:
+        self.refresh_free_space()
         try:
             numa = read_numa_nodes(frozenset(self._tracker.machine.core_of))
             busy = read_busy_seconds()

@@ -7,6 +7,7 @@ for `step_probes`. The runs themselves belong to the tracker.
 import errno
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -41,11 +42,14 @@ class JobDiscovery:
         unattributed: UnattributedCpu,
         errors: ErrorCounter,
         descriptors: int,
+        save_unattributed: Callable[[], None],
     ) -> None:
         self.tree = CgroupTree(str(root), tracker.config.discovery.layouts(), self)
         registry, watches = Registry(tracker.config.run_dir), DirectoryWatches()
         self.registrar = Registrar(tracker, registry, watches, self._take_cgroup_events, errors)
-        self.unattributed_meter = UnattributedMeter(tracker, unattributed, self._catch_up)
+        self.unattributed_meter = UnattributedMeter(
+            tracker, str(root), unattributed, self._catch_up, save_unattributed
+        )
         self.untracked: set[str] = set()
         self._tracker = tracker
         self._errors = errors
@@ -63,7 +67,7 @@ class JobDiscovery:
         self.tree.rescan()
         self._rescanned_at = time.monotonic()
         self.registrar.start(self._tracker.close_abandoned())
-        self.unattributed_meter.balance()
+        self.unattributed_meter.note_scanned()
 
     def _take_cgroup_events(self) -> None:
         self.tree.drain()
@@ -71,11 +75,16 @@ class JobDiscovery:
             self._rescan_tree()
         self._tracker.handle_notices()
 
-    def reconfigure(self) -> None:
+    def reconfigure(self, descriptors: int) -> None:
+        self._descriptors = descriptors
         self.tree.drain()
         self.untracked = set()
         self.tree.set_layouts(self._tracker.config.discovery.layouts())
         self.registrar.rescan()
+        self.unattributed_meter.note_scanned()
+        for job, live in self._runs.items():
+            for step in job.children.values():
+                self._follow_step(live, step)
 
     def tick(self) -> None:
         """Call every second or so."""
@@ -119,21 +128,32 @@ class JobDiscovery:
         if directory.is_job:
             return self._open(directory, just_made)
         if directory.layout is None:
-            if scheduler := directory.exclusive_scheduler:
+            if layout := directory.exclusive_layout:
                 self.unattributed_meter.add_parent(
-                    directory.path, directory.inode, scheduler, just_made
+                    directory.path, directory.inode, layout, just_made
                 )
             return True
         live = self._runs[directory.job]
         if directory.is_payload:
             self._tracker.add_payload(live, _within(live, directory))
             self._note_missing_watches(live)
-        if directory.depth == 1 and self._tracker.config.exporter.steps and self._has_room():
+        if directory.depth == 1:
+            self._follow_step(live, directory)
+        return True
+
+    def _follow_step(self, live: LiveRun, directory: Directory) -> None:
+        """Opens or closes its probe, as the config says."""
+        if not self._tracker.config.exporter.steps:
+            self._close_step(directory)
+        elif directory not in self._steps and self._has_room():
             with suppress(OSError):
                 step = decode(os.path.basename(directory.path)).removeprefix("step_")
                 probe = self._tracker.sampler.open(directory.path, token=0)
                 self._steps[directory] = StepProbe(live.run.key, step, probe)
-        return True
+
+    def _close_step(self, directory: Directory) -> None:
+        if step := self._steps.pop(directory, None):
+            step.probe.close()
 
     def vanished(self, directory: Directory) -> None:
         if directory.is_job:
@@ -145,8 +165,7 @@ class JobDiscovery:
         elif directory.is_payload:
             live = self._runs[directory.job]
             self._tracker.remove_payload(live, _within(live, directory))
-        if step := self._steps.pop(directory, None):
-            step.probe.close()
+        self._close_step(directory)
 
     def missed(self, job: Directory) -> None:
         found = _found_job(job)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cputally.host import cgroupfs
+from cputally.model.registration import MAX_LENGTH
 from cputally.model.schedulers import Layout
-from cputally.util.text import MAX_LENGTH, decode
+from cputally.util.text import decode
 
 MAX_CGROUPS = 64
 MAX_PROCESSES = 64

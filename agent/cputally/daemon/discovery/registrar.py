@@ -66,7 +66,7 @@ class Registrar(Observer):
         self._pending: dict[str, dict[Path, Pending]] = {}
         self._runs: dict[str, list[LiveRun]] = {}
         self._ended: dict[str, list[EndedRun]] = {}  # until the files of their time have been read
-        self._to_bind: set[str] = set()
+        self._to_bind: dict[str, None] = {}  # an ordered set
         self._indexed_as: dict[LiveRun, tuple[str, ...]] = {}
         self._spent: dict[Path, float] = {}  # files that were used, but could not be moved
         # By inode: what an earlier agent had bound, until its run is found again.
@@ -105,8 +105,9 @@ class Registrar(Observer):
         settled = dict(self._ended)
         self._load_new()
         self._catch_up()
-        while self._to_bind:
-            self._bind(self._to_bind.pop())
+        to_bind, self._to_bind = self._to_bind, {}
+        for name in to_bind:
+            self._bind(name)
         for name, ended in settled.items():
             if self._ended.get(name) is ended:
                 del self._ended[name]
@@ -117,7 +118,7 @@ class Registrar(Observer):
                 self._indexed_as[live] = (*indexed, name)
                 self._runs.setdefault(name, []).append(live)
             if name in self._pending:
-                self._to_bind.add(name)
+                self._to_bind[name] = None
                 self._plan_drain()
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
@@ -160,7 +161,7 @@ class Registrar(Observer):
         name, ended = pbs_sequence(run.jobid), EndedRun(run, ended_by or self._tracker.loop.now())
         self._ended[name] = [*self._ended.get(name, ()), ended]
         if name in self._pending:
-            self._to_bind.add(name)
+            self._to_bind[name] = None
 
     def _bind(self, name: str) -> None:
         waiting = self._pending.get(name, {}).values()
@@ -250,7 +251,7 @@ class Registrar(Observer):
             waiting = self._pending.setdefault(name, {})
             if path not in waiting or waiting[path].registration != registration:
                 waiting[path] = Pending(path, registration)
-            self._to_bind.add(name)
+            self._to_bind[name] = None
 
     def _read(self, path: Path) -> Registration | None:
         try:

@@ -46,11 +46,11 @@ class Directory:
         return self.parent.job if self.parent and not self.is_job else self
 
     @property
-    def exclusive_scheduler(self) -> str | None:
-        """The scheduler whose jobs, and nothing else, this directory holds."""
+    def exclusive_layout(self) -> Layout | None:
+        """The layout whose jobs, and nothing else, this directory holds."""
         for layout in self.candidates:
             if layout.parent_is_exclusive and self.depth == len(layout.path) - 1 > 0:
-                return layout.scheduler
+                return layout
         return None
 
 

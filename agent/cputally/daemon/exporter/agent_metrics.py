@@ -54,5 +54,11 @@ def _ledger_metrics(ledger: LedgerStatus) -> Iterator[Metric]:
         ("size_bytes", "Space in use in the ledger.", ledger.size),
         ("waiting_records", "Final records not yet committed.", ledger.waiting),
         ("dropped_records_total", "Final records that found the queue full.", ledger.dropped),
+        ("pruned_profile_points_total", "Dropped for want of room.", ledger.pruned_profile_points),
     ):
         yield single(f"cputally_ledger_{name}", documentation, value)
+    yield family(
+        "cputally_ledger_pruned_records_total",
+        "Records dropped for ledger.max_age or ledger.max_size.",
+        (({"reason": reason}, count) for reason, count in ledger.pruned_records.items()),
+    )

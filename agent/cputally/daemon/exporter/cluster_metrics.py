@@ -8,11 +8,12 @@ from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.job_metrics import identity
 from cputally.model.job import Job
 from cputally.placement.exec_vnode import has_gpus
+from cputally.util.text import label_value
 
 
 def _gpus(job: Job) -> list[Labels]:
     """Spelt as DCGM's exporter spells them. GPUs that are not named share one bare series."""
-    named = [{"gpu" if gpu.isdecimal() else "UUID": gpu} for gpu in job.gpus]
+    named = [{"gpu" if gpu.isdecimal() else "UUID": label_value(gpu)} for gpu in job.gpus]
     return named or ([{}] if has_gpus(job.exec_vnode) else [])
 
 

@@ -8,18 +8,19 @@ from prometheus_client import Metric
 from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.source import StepUsage
 from cputally.model.job import JOB_METRICS, Job
+from cputally.util.text import label_value
 
 
 def identity(job: Job | StepUsage) -> Labels:
-    return {"scheduler": job.scheduler, "jobid": job.jobid, "run": str(job.run)}
+    return {"scheduler": job.scheduler, "jobid": label_value(job.jobid), "run": str(job.run)}
 
 
 def _info(job: Job) -> Labels:
     return {
-        "user": job.user or "",
-        "account": job.account or "",
-        "queue": job.queue or "",
-        "array_id": job.array_id or "",
+        "user": label_value(job.user or ""),
+        "account": label_value(job.account or ""),
+        "queue": label_value(job.queue or ""),
+        "array_id": label_value(job.array_id or ""),
         "ncpus_source": job.ncpus_source or "",
         "cpuset": job.cpuset or "",
     }
@@ -56,5 +57,5 @@ def step_metrics(steps: Sequence[StepUsage]) -> Iterator[Metric]:
     yield family(
         "cputally_step_cpu_seconds_total",
         "CPU time of one live step. It is already part of the job's cput.",
-        ((identity(step) | {"step": step.step}, step.cput) for step in steps),
+        ((identity(step) | {"step": label_value(step.step)}, step.cput) for step in steps),
     )

@@ -7,6 +7,7 @@ from prometheus_client import Metric
 from cputally.daemon.exporter.family import family
 from cputally.model.job import Job
 from cputally.util.cpulist import parse_cpu_list
+from cputally.util.text import label_value
 
 
 def _rss(job: Job) -> int | None:
@@ -43,7 +44,8 @@ def jobstats_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
     """
     live = (job for job in jobs if job.scheduler == "slurm" and job.state != "finished")
     latest = {job.jobid: job for job in sorted(live, key=lambda job: job.run)}.values()
-    pairs = [({"jobid": job.jobid, "step": "", "task": ""}, job) for job in latest]
+    pairs = [({"jobid": label_value(job.jobid), "step": "", "task": ""}, job) for job in latest]
     for name, figure, documentation in FIGURES:
         yield family(f"cgroup_{name}", documentation, ((own, figure(job)) for own, job in pairs))
-    yield family("cgroup_uid", "The job's owner.", (({"jobid": j.jobid}, j.uid) for j in latest))
+    owners = (({"jobid": own["jobid"]}, job.uid) for own, job in pairs)
+    yield family("cgroup_uid", "The job's owner.", owners)

@@ -36,6 +36,8 @@ class LedgerStatus(NamedTuple):
     size: int
     waiting: int
     dropped: int
+    pruned_records: dict[str, int]  # by reason
+    pruned_profile_points: int
 
 
 class SavedState(NamedTuple):
@@ -73,6 +75,13 @@ class LedgerOff(Observer):
 
     def status(self) -> LedgerStatus | None:
         return None
+
+    def save_now(self) -> None:
+        """Starts a commit of what has changed, without the usual short wait."""
+
+    @property
+    def has_saved_all(self) -> bool:
+        return True
 
     def close(self) -> None:
         pass
@@ -136,7 +145,22 @@ class LedgerService(LedgerOff):
 
     def status(self) -> LedgerStatus:
         writer = self._writer
-        return LedgerStatus(writer.healthy, writer.size, writer.waiting, writer.dropped)
+        return LedgerStatus(
+            healthy=writer.healthy,
+            size=writer.size,
+            waiting=writer.waiting,
+            dropped=writer.dropped,
+            pruned_records=writer.pruner.records.copy(),
+            pruned_profile_points=writer.pruner.profile_points,
+        )
+
+    def save_now(self) -> None:
+        if self._recorder:
+            self._recorder.flush()
+
+    @property
+    def has_saved_all(self) -> bool:
+        return self._writer.has_committed_all
 
     def close(self) -> None:
         if self._recorder:

@@ -28,6 +28,7 @@ class Recorder(Observer):
         self._tracker = tracker
         self._writer = writer
         self._unattributed = unattributed
+        self._saved_unattributed = b""
         self._batch = Batch()
         self._dirty: dict[int, bool] = {}  # by token: whether more than its counters changed
         self._by_checkpoint_age: OrderedDict[int, None] = OrderedDict()
@@ -54,8 +55,8 @@ class Recorder(Observer):
         self._plan_flush()
 
     def checkpoint_all(self) -> None:
-        self._dirty = dict.fromkeys(self._tracker.live, True)
-        self._flush()
+        self._dirty, self._saved_unattributed = dict.fromkeys(self._tracker.live, True), b""
+        self.flush()
 
     def _mark(self, token: int, rewrite: bool = False) -> None:
         self._dirty[token] = rewrite or self._dirty.get(token, False)
@@ -64,14 +65,14 @@ class Recorder(Observer):
     def _round(self) -> None:
         for token in itertools.islice(self._by_checkpoint_age, RUNS_PER_ROUND):
             self._dirty.setdefault(token, False)
-        self._flush()
+        self.flush()
 
     def _plan_flush(self) -> None:
         if not self._flush_planned:
             self._flush_planned = True
-            self._tracker.loop.after(FLUSH_AFTER, self._flush)
+            self._tracker.loop.after(FLUSH_AFTER, self.flush)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         self._flush_planned = False
         dirty, self._dirty = self._dirty, {}
         for token, rewrite in dirty.items():
@@ -79,9 +80,10 @@ class Recorder(Observer):
             # Once a start is saved, a restart no longer estimates it.
             if live and "start" not in live.awaiting:
                 self._checkpoint(live, rewrite)
-        if self._batch.entries or self._batch.progress:
+        unattributed = self._unattributed.dump()
+        if self._batch.entries or self._batch.progress or unattributed != self._saved_unattributed:
             batch, self._batch = self._batch, Batch()
-            batch.unattributed = self._unattributed.dump()
+            batch.unattributed = self._saved_unattributed = unattributed
             self._writer.submit(batch)
 
     def _checkpoint(self, live: LiveRun, rewrite: bool) -> None:

@@ -1,4 +1,4 @@
-"""The SQL that writes and prunes the ledger.
+"""The SQL that writes the ledger, and the small steps in which pruner shrinks it.
 
 Only the writer's thread calls it. The tables are in records.ledger_schema, and reading them is in
 records.ledger.
@@ -8,27 +8,27 @@ import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cputally.host.facts import boot_id
 from cputally.model.job import Job
 from cputally.records import ledger_schema as schema
 
-PRUNE_ROWS = 100
 ROW_OVERHEAD = 200  # bytes of a record's other columns and indexes
-PRUNE_TO = 0.9  # of max_size, so that pruning is rare
 
 # The last line keeps a final record from being written over.
 _STORE_RUN = """
     INSERT INTO runs (key, scheduler, jobid, run, user, account, ended, started, tick, record,
-        sequence)
+        sequence, stored_at)
     VALUES (:key, :scheduler, :jobid, :run, :user, :account, :ended, :started, :tick, :record,
-        :sequence)
+        :sequence, :stored_at)
     ON CONFLICT (key) DO UPDATE
     SET jobid = :jobid, run = :run, user = :user, account = :account, ended = :ended,
-        started = coalesce(:started, started), record = :record, sequence = :sequence
+        started = coalesce(:started, started), record = :record, sequence = :sequence,
+        stored_at = :stored_at
     WHERE sequence IS NULL
 """
 _STORE_CHECKPOINT = (
@@ -92,9 +92,17 @@ class Batch:
         self.unattributed = later.unattributed or self.unattributed
 
 
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 class Store:
-    def __init__(self, path: Path, check: bool = True) -> None:
+    def __init__(
+        self, path: Path, check: bool = True, uptime: Callable[[], float] = _uptime
+    ) -> None:
         self.path = path
+        self._uptime = uptime
+        self._boot_id = boot_id()
         _create_private(path)
         # A read-only look comes first: even opening a newer ledger to write could change it.
         with closing(schema.connect(path, "mode=ro")) as look:
@@ -107,7 +115,11 @@ class Store:
                 "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
                 "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 1048576"
             )
-            self._inode = path.stat().st_ino
+            self._inodes = {name: os.stat(name).st_ino for name in _files_of(path)}
+            meta = dict(self._database.execute("SELECT name, value FROM meta"))
+            same_boot = meta.get("clock_boot_id") == self._boot_id
+            saved_at = meta["clock_uptime"] if same_boot else uptime()
+            self._clock_offset = float(meta.get("clock", 0.0) - saved_at)
         except (sqlite3.Error, OSError):
             self._database.close()
             raise
@@ -116,12 +128,36 @@ class Store:
         with suppress(sqlite3.Error):
             self._database.close()
 
-    @property
-    def was_removed(self) -> bool:
+    def _was_replaced(self, name: str) -> bool:
         try:
-            return self.path.stat().st_ino != self._inode
+            return os.stat(name).st_ino != self._inodes[name]
         except FileNotFoundError:
             return True
+
+    @property
+    def was_removed(self) -> bool:
+        return self._was_replaced(str(self.path))
+
+    @property
+    def log_was_removed(self) -> bool:
+        """Somebody deleted SQLite's -wal or -shm file, so a crash would lose recent commits."""
+        return not self.was_removed and any(map(self._was_replaced, self._inodes))
+
+    def rescue_log(self) -> bool:
+        """Copies the log, which is still open here, into the ledger. False if a reader is on it."""
+        is_blocked, _, _ = self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not is_blocked
+
+    def _save_clock(self) -> float:
+        """The ledger's own clock, by which records age. Call it in a transaction.
+
+        It counts the time that the node has been up, so a wrong date can never age a record.
+        """
+        uptime = self._uptime()
+        clock = uptime + self._clock_offset
+        values = {"clock": clock, "clock_uptime": uptime, "clock_boot_id": self._boot_id}
+        self._database.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", values.items())
+        return clock
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -134,11 +170,13 @@ class Store:
 
     def write(self, batch: Batch) -> None:
         with self._transaction() as database:
+            clock = self._save_clock()
             sequence = self._value("SELECT value FROM meta WHERE name = 'last_sequence'")
             for entry in batch.entries.values():
                 is_final = entry.checkpoint is None
                 row = {name: getattr(entry, name) for name in Entry.__slots__}
                 row["sequence"] = sequence + 1 if is_final else None
+                row["stored_at"] = clock
                 if database.execute(_STORE_RUN, row).rowcount:
                     sequence += is_final
                     database.execute(_DROP_CHECKPOINT if is_final else _STORE_CHECKPOINT, row)
@@ -163,32 +201,42 @@ class Store:
             "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         )
 
-    def prune(self, max_age: float, max_size: int) -> int:
-        """Returns how many records were dropped for want of room. Open runs always stay."""
-        oldest = "SELECT id FROM runs WHERE ended < ? AND +sequence IS NOT NULL ORDER BY ended"
-        while max_age and self._delete("runs", oldest, time.time() - max_age):
-            pass
-        dropped = 0
-        if max_size and self.size() > max_size:
-            goal, profiles = max_size * PRUNE_TO, "SELECT id FROM profiles ORDER BY id"
-            records = self._value(f"SELECT total(length(record) + {ROW_OVERHEAD}) FROM runs")
-            # Profiles may keep half of the room. Beyond that they go before any record does.
-            while self.size() > max(goal, records + max_size / 2) and self._delete(
-                "profiles", profiles
-            ):
-                pass
-            while self.size() > goal and (count := self._delete("runs", oldest, float("inf"))):
-                dropped += count
-            while self.size() > goal and self._delete("profiles", profiles):
-                pass
-        if self._value("PRAGMA freelist_count") > 64:
-            self._database.executescript("PRAGMA incremental_vacuum")
-        return dropped
-
-    def _delete(self, table: str, ids: str, *parameters: float) -> int:
+    def drop_oldest_records(self, most: int, older_than: float = -1) -> int:
+        """In the order of their commits. Open runs always stay. Returns how many went."""
         with self._transaction() as database:
-            query = f"DELETE FROM {table} WHERE id IN ({ids} LIMIT {PRUNE_ROWS})"
-            return database.execute(query, parameters).rowcount
+            return database.execute(
+                "DELETE FROM runs WHERE coalesce(stored_at, 0) < ? AND id IN "
+                "(SELECT id FROM runs WHERE sequence IS NOT NULL ORDER BY sequence LIMIT ?)",
+                (self._save_clock() - older_than, most),
+            ).rowcount
+
+    def drop_oldest_profiles(self, most: int) -> int:
+        """Returns how many bytes of points went."""
+        oldest = f"FROM profiles WHERE id IN (SELECT id FROM profiles ORDER BY id LIMIT {most:d})"
+        with self._transaction() as database:
+            size = self._value(f"SELECT total(length(points)) {oldest}")
+            database.execute(f"DELETE {oldest}")
+        return size
+
+    def record_sizes(self, at_once: int) -> Iterator[int]:
+        """The room that the records take, in parts."""
+        first = self._value("SELECT coalesce(min(id), 0) FROM runs")
+        last = self._value("SELECT coalesce(max(id), 0) FROM runs")
+        for start in range(first, last + 1, at_once):
+            yield self._value(
+                f"SELECT total(length(record) + {ROW_OVERHEAD}) FROM runs "
+                f"WHERE id BETWEEN {start} AND {start + at_once - 1}"
+            )
+
+    def free_pages(self) -> int:
+        return self._value("PRAGMA freelist_count")
+
+    def give_back(self, pages: int) -> None:
+        self._database.executescript(f"PRAGMA incremental_vacuum({pages:d})")
+
+
+def _files_of(path: Path) -> list[str]:
+    return [f"{path}{suffix}" for suffix in ("", "-wal", "-shm")]
 
 
 def _create_private(path: Path) -> None:

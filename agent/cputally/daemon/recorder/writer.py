@@ -8,10 +8,11 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 from cputally.config.schema import Ledger
+from cputally.daemon.recorder.pruner import Pruner
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Batch, Entry, Store, set_aside
 from cputally.daemon.runtime.error_counter import ErrorCounter
@@ -26,6 +27,7 @@ record_log = logging.getLogger("cputally.records")
 MAX_WAITING_RECORDS = 10_000
 MAX_WAITING_PROFILE_BYTES = 8 << 20
 RETRY_AFTER = 2.0
+CHECK_FILES_EVERY = 2.0
 PRUNE_BY_AGE_EVERY = 600.0
 
 
@@ -60,13 +62,21 @@ class LedgerWriter:
         self._waiting_records = 0
         self._stopping = False
         self._suspect = False
-        self._pruned_at = -PRUNE_BY_AGE_EVERY
+        self.pruner = Pruner()
+        self._pruning: Generator[None, None, None] | None = None  # the steps that are left
+        self._pruned_at = 0.0
+        self._pruned_for: Ledger | None = None
+        self._submitted = self._taken = self._committed = 0  # counts of batches
         self._thread = threading.Thread(target=self._work, name="ledger", daemon=True)
         self.opened = threading.Event()  # set after the first try, whatever came of it
 
     @property
     def waiting(self) -> int:
         return self._waiting_records + self._incoming_entries
+
+    @property
+    def has_committed_all(self) -> bool:
+        return self._committed == self._submitted
 
     def start(self) -> Batch:
         """Returns what the last agent left unsaved, which is newer than the ledger."""
@@ -85,6 +95,7 @@ class LedgerWriter:
             else:
                 self._incoming.append(batch)
             self._incoming_entries += finals
+            self._submitted += 1
             self._changed.notify()
 
     def check_again(self) -> None:
@@ -118,7 +129,7 @@ class LedgerWriter:
                 break
             with self._changed:
                 if self.healthy:
-                    self._changed.wait_for(self._has_work, PRUNE_BY_AGE_EVERY)
+                    self._changed.wait_for(self._has_work, CHECK_FILES_EVERY)
                 else:
                     self._changed.wait_for(lambda: self._stopping, RETRY_AFTER)
                 stopping = self._stopping
@@ -134,11 +145,11 @@ class LedgerWriter:
                 log_record(entry.record)
 
     def _has_work(self) -> bool:
-        return bool(self._incoming) or self._stopping or self._suspect
+        return bool(self._incoming or self._pruning) or self._stopping or self._suspect
 
     def _take_incoming(self) -> list[Entry]:
         with self._changed:
-            batches, self._incoming = self._incoming, []
+            batches, self._incoming, self._taken = self._incoming, [], self._submitted
             self._waiting_records += self._incoming_entries
             self._incoming_entries = 0
         for batch in batches:
@@ -164,6 +175,9 @@ class LedgerWriter:
 
     def _commit(self) -> None:
         try:
+            if self._store and self._store.log_was_removed:
+                self._recover_from_lost_log(self._store)
+                return
             try:
                 self._write()
             except (sqlite3.Error, schema.LedgerError) as error:
@@ -184,6 +198,16 @@ class LedgerWriter:
                 log.info("the ledger is being written again")
             self.healthy = True
 
+    def _recover_from_lost_log(self, store: Store) -> None:
+        """The next try opens the ledger again, once the main thread has closed its reader."""
+        self.healthy = False
+        self._errors.report(
+            "ledger", f"{self._path}-wal or -shm was deleted; saving its commits. Never delete them"
+        )
+        if store.rescue_log():
+            self._close_store()
+            self._on_new_file()
+
     def _write(self) -> None:
         if self._suspect or (self._store and self._store.was_removed):
             self._suspect = False
@@ -199,14 +223,32 @@ class LedgerWriter:
             self._store.write(self._backlog)
             self._backlog, self._waiting_records = Batch(), 0
             self._spool.clear()
-        max_size, now = self.settings.max_size, time.monotonic()
-        if 0 < max_size < self._store.size() or now - self._pruned_at >= PRUNE_BY_AGE_EVERY:
-            self._pruned_at = now
-            if dropped := self._store.prune(self.settings.max_age, max_size):
-                log.info("dropped the %d oldest records, to stay within ledger.max_size", dropped)
+        self._committed = self._taken
+        self._prune_a_little(self._store)
         self.size = self._store.size()
 
+    def _prune_a_little(self, store: Store) -> None:
+        settings, now = self.settings, time.monotonic()
+        period = min(PRUNE_BY_AGE_EVERY, settings.max_age or PRUNE_BY_AGE_EVERY)
+        # Even a ledger that is too large waits a little, since its open runs cannot be pruned.
+        is_too_large = 0 < settings.max_size < store.size()
+        is_due = now - self._pruned_at >= (
+            min(period, CHECK_FILES_EVERY) if is_too_large else period
+        )
+        if settings is not self._pruned_for or (is_due and not self._pruning):
+            self._stop_pruning()
+            self._pruning = self.pruner.steps(store, settings)
+            self._pruned_at, self._pruned_for = now, settings
+        if self._pruning and next(self._pruning, "done"):
+            self._pruning = None
+
+    def _stop_pruning(self) -> None:
+        if self._pruning:
+            self._pruning.close()
+            self._pruning = None
+
     def _close_store(self) -> None:
+        self._stop_pruning()
         if self._store:
             self._store.close()
             self._store = None

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import threading
 from pathlib import Path
 
 from cputally.util.errors import CputallyError
@@ -15,9 +16,14 @@ class StateLock:
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "agent.lock"
         self._descriptor: int | None = None
+        self._changing = threading.RLock()  # the main thread and the ledger's both call this
 
     def acquire(self) -> None:
         """Raises AlreadyRunning, or OSError if state_dir is unusable."""
+        with self._changing:
+            self._acquire()
+
+    def _acquire(self) -> None:
         if self._descriptor is not None:
             if os.fstat(self._descriptor).st_nlink:
                 return
@@ -40,6 +46,7 @@ class StateLock:
         self._descriptor = descriptor
 
     def release(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+        with self._changing:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._descriptor = None

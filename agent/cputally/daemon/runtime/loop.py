@@ -37,6 +37,14 @@ class Timer:
         self.callback, self.args = None, ()
 
 
+@dataclass(slots=True)
+class _Repeating:
+    period: Callable[[], float]
+    callback: Callback
+    delay: float = 0.0
+    timer: Timer | None = None
+
+
 class Loop:
     def __init__(self, errors: ErrorCounter) -> None:
         self._errors = errors
@@ -48,6 +56,7 @@ class Loop:
         self._turn_began = self.now()
         self._timers = sched.scheduler(lambda: self._turn_began, delayfunc=lambda seconds: None)
         self._caught: deque[Callback] = deque()  # the callbacks of signals that have come
+        self._repeating: list[_Repeating] = []
         self._stopping = False
         self._woken_fd, self._wake_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.on_readable(self._woken_fd, self._wake_up)
@@ -72,14 +81,26 @@ class Loop:
         return timer
 
     def every(self, period: Callable[[], float], callback: Callback) -> None:
-        """`period` is asked each time, so that a reload can change it."""
+        """`period` is asked each time, and by `follow_new_periods`."""
+        repeating = _Repeating(period, callback)
+        self._repeating.append(repeating)
+        self._plan(repeating)
 
-        def repeat() -> None:
-            self._call(callback)
-            delay = period()
-            self.after(delay, repeat, slack=min(delay / 4, 0.25))
+    def follow_new_periods(self) -> None:
+        """Call after a reload, so that a shortened period does not wait for the old one to end."""
+        for repeating in self._repeating:
+            if repeating.timer and repeating.period() != repeating.delay:
+                repeating.timer.cancel()
+                self._plan(repeating)
 
-        self.after(period(), repeat)
+    def _plan(self, repeating: _Repeating) -> None:
+        delay = repeating.delay = repeating.period()
+        repeating.timer = self.after(delay, self._repeat, repeating, slack=min(delay / 4, 0.25))
+
+    def _repeat(self, repeating: _Repeating) -> None:
+        repeating.timer = None
+        self._call(repeating.callback)
+        self._plan(repeating)
 
     def post(self, callback: Callback, *args: object) -> None:
         """Like `soon`, from another thread."""

@@ -23,7 +23,7 @@ class Pace(NamedTuple):
     interval: float  # between reads of cpu.stat
     window: float  # over which usage is taken
     slow_interval: float  # between reads of the other files
-    trace_interval: float  # between a profile's points; a probe opened while it is 0 keeps none
+    trace_interval: float  # between a profile's points; 0 keeps none
 
 
 class Notice(NamedTuple):
@@ -103,6 +103,10 @@ class Probe:
             effective_cpuset=parse_cpu_list(limits["effective_cpuset"].decode("latin-1")),
             quota=limits["quota"] and Quota(**limits["quota"]),
         )
+
+    def follow_pace(self) -> None:
+        """Call after the sampler's pace has changed."""
+        self._native.follow_pace()
 
     def take_trace(self) -> bytes:
         """Removes the profile's waiting points, in the format of model.profile.POINT."""

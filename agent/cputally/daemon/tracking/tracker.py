@@ -84,6 +84,7 @@ class Tracker:
         )
         self._poller.configure(config.enforce.smoothing)
         for live in self.live.values():
+            live.probe.follow_pace()
             self._update(live)
 
     def job(self, live: LiveRun) -> Job:

@@ -11,6 +11,7 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.cgroup import Cgroup
 from cputally.model.job import Job
+from cputally.model.schedulers import Layout
 from cputally.model.unattributed import UnattributedCpu
 
 PERIOD = 15.0
@@ -25,21 +26,43 @@ class Parent(NamedTuple):
 
 class UnattributedMeter(Observer):
     def __init__(
-        self, tracker: Tracker, totals: UnattributedCpu, catch_up: Callable[[], bool]
+        self,
+        tracker: Tracker,
+        root: str,
+        totals: UnattributedCpu,
+        catch_up: Callable[[], bool],
+        save: Callable[[], None],
     ) -> None:
-        """`catch_up` drains discovery, and says whether every job is being followed."""
+        """`catch_up` drains discovery, and says whether every job is being followed.
+
+        `save` stores the totals at once.
+        """
+        self._save = save
         self.totals = totals
         self._tracker = tracker
+        self._root = root
         self._catch_up = catch_up
         self._parents: dict[int, Parent] = {}  # by inode
         self._planned = False
         tracker.loop.every(lambda: PERIOD, self.balance)
 
-    def add_parent(self, path: str, inode: int, scheduler: str, just_made: bool) -> None:
-        self._parents[inode] = Parent(self._tracker.cgroup_at(path, inode), scheduler)
-        if just_made and inode not in self.totals.parents:
-            self.totals.open(inode, scheduler, earlier=0.0)
+    def add_parent(self, path: str, inode: int, layout: Layout, just_made: bool) -> None:
+        self._parents[inode] = Parent(self._tracker.cgroup_at(path, inode), layout.scheduler)
+        is_new = just_made or self._name_of(layout) in self.totals.watched
+        if is_new and inode not in self.totals.parents:
+            self.totals.open(inode, layout.scheduler, earlier=0.0)
         self._plan()
+
+    def note_scanned(self) -> None:
+        """Call once every parent that the config's layouts match has been added."""
+        self.balance()
+        # A parent with no baseline yet would be taken for a new one after a restart.
+        if self._parents.keys() <= self.totals.parents.keys():
+            self.totals.watched = sorted(map(self._name_of, self._tracker.layouts))
+        self._save()
+
+    def _name_of(self, layout: Layout) -> str:
+        return "/".join([self._root, *(name.pattern for name in layout.path)])
 
     def remove_parent(self, inode: int) -> None:
         self._parents.pop(inode, None)
@@ -74,5 +97,4 @@ class UnattributedMeter(Observer):
             # Read again after its jobs, so that the remainder is never overestimated.
             elif (later := parent.cgroup.cput()) is not None:
                 self.totals.open(inode, parent.scheduler, earlier=later - given[inode])
-        for inode in self.totals.parents.keys() - self._parents.keys():
-            del self.totals.parents[inode]
+                self._save()

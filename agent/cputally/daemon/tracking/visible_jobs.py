@@ -13,6 +13,7 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.job import Job
 from cputally.model.run import Run
+from cputally.util.text import label_value
 
 
 class Snapshot(NamedTuple):
@@ -81,7 +82,7 @@ class VisibleJobs(Observer):
                 self._errors.report_bug("showing a job", error)
                 continue
             if job:
-                jobs[job.scheduler, job.jobid, job.run] = job
+                jobs[job.scheduler, label_value(job.jobid), job.run] = job
         return list(jobs.values())
 
     def _job(self, entry: Snapshot | bytes, now: float) -> Job | None:

@@ -118,8 +118,10 @@ def test_a_cursor_stays_safe_when_the_ledger_is_wiped(sandbox, serve):
         "next": second["next"],
         "more": False,
         "reset": False,
+        "pruned": 0,
     }
-    shutil.rmtree(agent.state_dir)
+    agent.state_dir.rename(agent.state_dir.with_name("wiped"))
+    shutil.rmtree(agent.state_dir.with_name("wiped"))
     for jobid in "cde":
         finish_job(sandbox, agent, jobid)
     fresh = page(second["next"])
@@ -131,3 +133,17 @@ def test_with_the_ledger_off_records_still_reach_the_log(sandbox, serve):
     finish_job(sandbox, agent, "1")
     assert not (agent.state_dir / "ledger.sqlite").exists()
     assert "cput 0.0" in agent.cli("job", 1).stdout
+
+
+@pytest.mark.parametrize("suffix", ["-wal", "-shm"])
+def test_a_deleted_log_is_noticed_and_its_records_outlive_a_crash(sandbox, serve, suffix):
+    agent = serve()
+    finish_job(sandbox, agent, "before")
+    (agent.state_dir / f"ledger.sqlite{suffix}").unlink()
+    wait_for(lambda: agent.metrics().value("ledger_up") == 0)
+    assert "-wal or -shm was deleted" in agent.log
+    wait_for(lambda: agent.metrics().value("ledger_up"))
+    finish_job(sandbox, agent, "after")
+    agent.kill()
+    assert [record["jobid"] for record in agent.start().records()] == ["before", "after"]
+    assert "damaged" not in agent.log

@@ -68,7 +68,21 @@ def test_a_job_that_ended_while_the_agent_was_down_is_closed_from_its_checkpoint
     assert "while the agent was down" in agent.cli("job", "2.s", "--run=1").stdout
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(50, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("parent_exists", [True, False])
+def test_time_is_declared_after_a_crash_before_any_job(sandbox, serve, parent_exists):
+    if parent_exists:
+        sandbox.make(PBS_JOBS)
+    agent = serve()
+    agent.kill()
+    job = sandbox.pbs_job("1.s")
+    job.burn(0.1)
+    job.remove()
+    used = pytest.approx(sandbox.make(PBS_JOBS).cput, abs=1e-4)
+    agent.start()
+    wait_for(lambda: agent.metrics().value("unattributed_cpu_seconds_total") == used)
+
+
+@pytest.mark.parametrize("kills", [6, pytest.param(1000, marks=pytest.mark.soak)])
 def test_sigkills_under_churn_lose_and_double_nothing(sandbox, serve, kills):
     parent = sandbox.make(PBS_JOBS)
     agent = serve("[exporter]\nlinger = 0")

@@ -1,9 +1,11 @@
 """Each way in which a cap is written, kept and removed, in simulated time."""
 
 import errno
+import shutil
 
 import pytest
 
+from cputally.daemon.enforce.executor import restore_quota
 from cputally.host.cgroup import Quota
 
 THROTTLE = {"mode": "on", "cpuburst": True}
@@ -37,10 +39,22 @@ def test_warn_writes_nothing(node):
         lambda node, job: node.reload(),
         lambda node, job: node.reload(enforce=THROTTLE | {"mode": "warn"}),
         lambda node, job: node.reload(enforce=THROTTLE | {"cpuburst": False}),
+        lambda node, job: node.reload(enforce=THROTTLE | {"delta_cpufactor": 9}),
+        lambda node, job: node.reload(
+            enforce={"mode": "on", "cpuaverage": True, "average_cpufactor": 9}
+        ),
         lambda node, job: node.register(job, ncpus=8),
         lambda node, job: node.enforcement.stop(),
     ],
-    ids=["mode off", "mode warn", "rule off", "more ncpus", "agent stops"],
+    ids=[
+        "mode off",
+        "mode warn",
+        "rule off",
+        "limit raised",
+        "another rule",
+        "more ncpus",
+        "agent stops",
+    ],
 )
 def test_a_cap_is_removed_and_the_earlier_quota_put_back(node, relief):
     job = throttled(node, quota=SIX)
@@ -55,7 +69,7 @@ def test_a_cap_that_cannot_be_removed_is_reported_and_stays_in_the_journal(node)
     job = throttled(node)
     job.failures["write_quota"] = errno.EIO
     node.reload()
-    assert (job.quota, node.errors.counts["enforcement"]) == (TWO, 1)
+    assert (job.quota, node.errors.counts["enforcement"] > 0) == (TWO, True)
     job.failures.clear()
     node.crash()
     node.start_agent()
@@ -141,3 +155,45 @@ def test_after_a_crash_a_cap_is_kept_only_if_it_is_still_due(node, config, quota
 def test_a_caps_intent_goes_with_its_cgroup(node):
     node.remove(throttled(node))
     assert not list(node.intents.iterdir())
+
+
+def test_a_cap_for_confine_goes_with_it_although_a_rule_could_throttle(node):
+    job = node.start_agent(enforce=CONFINE | THROTTLE).start_job(request={"ncpus": 2}, load=2)
+    node.reload(enforce=THROTTLE)
+    assert job.quota is None
+
+
+def test_a_job_that_is_over_a_raised_limit_too_is_capped_again(node):
+    job = throttled(node)
+    node.reload(enforce=THROTTLE | {"delta_cpufactor": 2})
+    assert job.quota is None
+    node.run_until(lambda: job.quota == TWO)
+    node.reload(enforce=THROTTLE)
+    assert job.quota == TWO
+
+
+def test_a_removal_that_fails_is_tried_again(node):
+    job = throttled(node)
+    job.failures["write_quota"] = errno.EIO
+    node.reload()
+    node.run_for(60)
+    job.failures.clear()
+    assert node.run_until(lambda: job.quota is None) <= 1
+
+
+@pytest.mark.parametrize(("factor", "quota"), [(1.05, TWO), (9, SIX)])
+def test_a_cap_that_was_lifted_after_a_crash_returns_if_it_is_still_due(node, factor, quota):
+    job = throttled(node, quota=SIX)
+    node.crash()
+    restore_quota(job, job.abandoned_cap())
+    node.start_agent(enforce=THROTTLE | {"delta_cpufactor": factor})
+    assert job.quota == quota
+    node.enforcement.stop()
+    assert (job.quota, job.marked_cap, list(node.intents.iterdir())) == (SIX, None, [])
+
+
+def test_a_cap_is_found_on_its_cgroup_when_the_state_is_lost(node):
+    job = throttled(node, quota=SIX)
+    node.crash(checkpoint=False)
+    shutil.rmtree(node.intents)
+    assert (node.start_agent().job(job).ncpus, job.quota) == (6, SIX)

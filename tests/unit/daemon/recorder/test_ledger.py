@@ -1,19 +1,25 @@
+import fcntl
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from cputally.config.schema import Ledger
+from cputally.daemon.recorder import store as store_module
 from cputally.daemon.recorder import writer
+from cputally.daemon.recorder.pruner import Pruner
 from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Store
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.lock import StateLock
 from cputally.model.records import FinishedQuery, RecordFilter, RecordQuery
+from cputally.model.totals import add_up
 from cputally.records import ledger_schema as schema
 from cputally.records.ledger import LedgerReader
 from tests.support.records import batch_of, record, write_ledger
@@ -56,29 +62,114 @@ def test_a_reopened_ledger_keeps_its_locks_so_an_admins_query_loses_no_record(tm
     assert jobids(after_crash) == list("0123456789")
 
 
-def test_retention_by_age_spares_open_runs_and_keeps_cursors_valid(store, tmp_path):
-    now = time.time()
-    store.write(batch_of([record("old"), record("open", final=False)]))
+def prune(store, **settings):
+    pruner = Pruner()
+    for _ in pruner.steps(store, Ledger(**{"max_age": 0, "max_size": "0"} | settings)):
+        pass
+    return pruner
+
+
+def test_records_age_by_uptime_and_never_by_a_date(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    path, clock = tmp_path / schema.FILE_NAME, {"uptime": 5000}
+
+    def pruned_at(uptime, *records):
+        clock["uptime"] = uptime
+        with closing(Store(path, uptime=lambda: clock["uptime"])) as store:
+            store.write(batch_of(records))
+            return prune(store, max_age=3600).records["age"]
+
+    assert (
+        pruned_at(5000, record("1970"), record("2100", end=4e9), record("open", final=False)) == 0
+    )
+    assert pruned_at(8000, record("later")) == 0
+    monkeypatch.setattr(store_module, "boot_id", lambda: "another host's, up for years")
+    assert pruned_at(1e8) == 0
+    assert pruned_at(1e8 + 601) == 2
+    assert "dropped the 2 oldest records, for ledger.max_age" in caplog.text
     with LedgerReader(tmp_path) as reader:
-        cursor = reader.page(RecordQuery()).next
-        store.prune(max_age=3600, max_size=0)
-        store.write(batch_of([record("new", end=now)]))
-        page = reader.page(RecordQuery(after=cursor))
-        assert ([job.jobid for job in page.records], page.reset) == (["new"], False)
-        assert [job.jobid for job in reader.finished(RecordFilter())] == ["open", "new"]
+        assert [job.jobid for job in reader.finished(RecordFilter())] == ["open", "later"]
+
+
+def test_a_reader_by_cursor_is_told_how_many_records_it_missed(store, tmp_path):
+    store.write(batch_of([record(n) for n in range(10)]))
+    with LedgerReader(tmp_path) as reader:
+        first = reader.page(RecordQuery(limit=3))
+        store.drop_oldest_records(5)
+        second = reader.page(RecordQuery(limit=3, after=first.next))
+        third = reader.page(RecordQuery(after=second.next))
+    assert [(len(p.records), p.pruned, p.reset) for p in (first, second, third)] == [
+        (3, 0, False),
+        (3, 2, False),
+        (2, 0, False),
+    ]
 
 
 def test_retention_by_size_drops_profiles_before_records_and_frees_the_disk(store, tmp_path):
     store.write(batch_of([record(n, end=n) for n in range(900)], points=bytes(3200)))
-    assert store.prune(0, 1 << 20) == 0
+    pruner = prune(store, max_size="1mb")
+    assert (pruner.records["size"], pruner.profile_points > 0) == (0, True)
     with LedgerReader(tmp_path) as reader:
         assert (reader.trace("key-0"), bool(reader.trace("key-899"))) == (None, True)
     store.write(batch_of([record(n, end=n, name="n" * 250) for n in range(900, 9000)]))
-    assert store.prune(0, 1 << 20) > 0
+    dropped = prune(store, max_size="1mb").records["size"]
     with LedgerReader(tmp_path) as reader:
         assert (reader.runs_of("0"), len(reader.runs_of("8999"))) == ([], 1)
+        assert len(list(reader.finished(RecordFilter()))) == 9000 - dropped
     store.close()
     assert store.path.stat().st_size <= 1 << 20
+
+
+def test_a_commit_waits_for_one_step_of_pruning_and_not_for_all(tmp_path, monkeypatch):
+    write_ledger(tmp_path, [record(n, name="n" * 250) for n in range(6000)])
+    config = Ledger(max_age=0, max_size="1mb", log_records=False)
+    ledger = writer.LedgerWriter(
+        tmp_path,
+        config,
+        StateLock(tmp_path),
+        Spool(tmp_path, tmp_path),
+        ErrorCounter(),
+        lambda: None,
+    )
+    drop, was_stored = Store.drop_oldest_records, []
+
+    def drop_while_a_job_ends(store, most):
+        was_stored.append(store._value("SELECT count(*) FROM runs WHERE jobid = 'new'"))
+        ledger.submit(batch_of([record("new")]))
+        return drop(store, most)
+
+    monkeypatch.setattr(Store, "drop_oldest_records", drop_while_a_job_ends)
+    ledger.start()
+    wait_for(lambda: 0 < ledger.size <= 1 << 20)
+    ledger.stop(10)
+    assert was_stored[:2] == [0, 1]
+
+
+def test_the_lock_is_open_for_writing_as_nfs_needs(tmp_path):
+    lock = StateLock(tmp_path)
+    lock.acquire()
+    assert fcntl.fcntl(lock._descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+    lock.release()
+
+
+FIGURE = st.none() | st.integers(0, 400).map(lambda quarters: quarters / 4)
+RUNS = st.fixed_dictionaries(
+    {
+        **dict.fromkeys(("cput", "walltime", "ncpus"), FIGURE),
+        "account": st.sampled_from([None, "bio", "geo"]),
+        "account_source": st.sampled_from([None, "registered", "environment"]),
+        "exact": st.sampled_from([None, True, False]),
+    }
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(RUNS, max_size=12))
+def test_totals_in_sql_are_those_of_the_model(tmp_path_factory, runs):
+    jobs, state = [record(n, **run) for n, run in enumerate(runs)], tmp_path_factory.mktemp("state")
+    write_ledger(state, jobs)
+    with LedgerReader(state) as reader:
+        assert reader.totals(RecordFilter(), "account") == add_up(jobs, "account")
 
 
 def test_records_wait_in_a_bounded_queue(tmp_path, monkeypatch):

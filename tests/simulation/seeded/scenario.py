@@ -1,0 +1,304 @@
+"""One seed: jobs and faults in a random mix, and the four things that must hold throughout.
+
+1. No innocent job gets a verdict or a signal.
+2. A guilty job gets a verdict, once the agent has had time to see it.
+3. No cap outlives its reason, or the agent.
+4. The records' cput and the unattributed time add up to the kernel's counter.
+"""
+
+import functools
+import heapq
+import itertools
+import random
+from collections import Counter
+
+from cputally.config.schema import Config
+from cputally.daemon.enforce.decisions import quota_for
+from cputally.daemon.enforce.executor import restore_quota
+from cputally.model.job import Job
+from tests.simulation.loop import SimulatedLoop
+from tests.simulation.seeded.agent import Agent
+from tests.simulation.seeded.host import CORES, Crash, Host
+from tests.simulation.seeded.jobs import SHORTEST_CHANGE, Run
+
+DURATION = 200
+JOBS = 60
+LENIENT = 9  # a factor that no job here can exceed
+TIME_TO_JUDGE = 25
+TIME_TO_LIFT = 3.5  # a look-up, or a second's check of the CPUs, and an event's delay
+
+
+@functools.cache
+def config_of(mode, action, factor, confine, with_command, ncpus_are_cores):
+    """The limits have no margin at all."""
+    enforce = {"mode": mode, "action": action, "confine": confine, "kill_delay": 3}
+    enforce |= dict.fromkeys(("cpuburst", "cpuaverage", "mem", "walltime"), True)
+    enforce |= {"delta_cpufactor": factor, "delta_percent_over": 0}
+    enforce |= {"average_cpufactor": factor, "average_percent_over": 0, "average_trialperiod": 1}
+    enforce |= {"min_check_poll": 2, "max_check_poll": 4, "verdict_command": ["x"] * with_command}
+    return Config(enforce=enforce, node={"ncpus_are_cores": ncpus_are_cores})
+
+
+def run_seeds(seeds):
+    counts = Counter()
+    for seed in seeds:
+        try:
+            counts += Scenario(seed).run()
+        except Exception as error:
+            replay = f"python -m tests.simulation.seeded --seed {seed}"
+            raise AssertionError(f"{error!r}. To replay it: {replay}") from error
+    return counts
+
+
+class Scenario:
+    def __init__(self, seed, tell=None):
+        self.chance = random.Random(seed)
+        self.loop = SimulatedLoop(1000.0)
+        self.host = Host(self.loop, self.chance)
+        self.host.before_action = self._check_action
+        self.tell = (lambda text: tell(f"{self.loop.now():10.3f} {text}")) if tell else len
+        self.ncpus_are_cores = self.chance.random() < 0.5
+        self.config = self._some_config()
+        self.agent = None
+        self.is_stalled = False
+        self.runs = {}  # by cgroup
+        self.inodes = itertools.count(2)
+        self.count = Counter(seeds=1)
+        self._events, self._order = [], itertools.count()
+        self._disturbed_at = self.loop.now()
+        self._time_before_first_sight = None
+
+    def run(self):
+        chance = self.chance
+        self._spawn(self._agents_life())
+        self._spawn(self._admin())
+        for number in range(JOBS):
+            run = Run(self, str(number), guilty=chance.random() < 0.06)
+            self._spawn(run.life(), after=chance.uniform(0, DURATION))
+        while self._events:
+            due, _, life = heapq.heappop(self._events)
+            self._let_agent_run(due)
+            self._check_verdicts_and_caps()
+            if (pause := next(life, None)) is not None:
+                self._spawn(life, after=pause)
+        self._check_totals()
+        return self.count
+
+    def start_run(self, run):
+        self._spawn(run.life())
+
+    def knew(self, earlier):
+        """Whether the agent can tell that a registration left by this run is not the next one's."""
+        if not earlier or self.host.registry.path_of(earlier.jobid) not in self.host.registry.files:
+            return True
+        if self.agent:
+            return self.agent.knows(earlier.cgroup)
+        return any(f":{earlier.cgroup.inode}:" in key for key in self.host.ledger.checkpoints)
+
+    def _spawn(self, life, after=0.0):
+        heapq.heappush(self._events, (self.loop.now() + after, next(self._order), life))
+
+    def _let_agent_run(self, until):
+        if self.agent and not self.is_stalled:
+            self._in_agent(self.loop.run_for, max(until - self.loop.now(), 0))
+        self.loop.time = max(self.loop.time, until)
+
+    def _in_agent(self, call, *arguments):
+        try:
+            call(*arguments)
+        except Crash:
+            self._crash()
+
+    # Faults
+
+    def _is_busy(self):
+        return self.loop.now() < 1000 + DURATION
+
+    def _disturb(self, what):
+        self.tell(what)
+        self.count[what] += 1
+        self._disturbed_at = self.loop.now()
+
+    def _some_config(self):
+        chance = self.chance
+        return config_of(
+            chance.choice(["on", "on", "on", "on", "warn", "off"]),
+            chance.choice(["throttle", "kill"]),
+            chance.choice([1, 1, 1, LENIENT]),
+            chance.random() < 0.15,
+            chance.random() < 0.3,
+            self.ncpus_are_cores,
+        )
+
+    def _admin(self):
+        host, chance = self.host, self.chance
+        while self._is_busy():
+            yield chance.uniform(SHORTEST_CHANGE, chance.choice([10, 60]))
+            what = chance.choice(["reloads", "reloads", "SMT changes", "hotplugs", "date steps"])
+            self._disturb(what)
+            if what == "reloads":
+                self.config = self._some_config()
+                self.tell(str(self.config.enforce.model_dump(exclude_defaults=True)))
+                if self.agent:
+                    self.agent.sighup(self.config)
+            elif what == "date steps":
+                self.loop.epoch += chance.choice([-1, 1]) * chance.choice([5, 3600, 4e7])
+            else:
+                host.has_smt ^= what == "SMT changes"
+                if what == "hotplugs":
+                    host.offline = frozenset(chance.sample(range(CORES), chance.choice([0, 2])))
+                host.set_cpus()
+                for run in self.runs.values():
+                    run.use_entitlement()
+
+    def _agents_life(self):
+        chance = self.chance
+        while self._is_busy() or not self.agent:
+            if not self.agent:
+                yield from self._start_agent(may_crash=self._is_busy())
+            yield chance.uniform(0, chance.choice([3, 20, 80]))
+            if not self.agent or not self._is_busy():
+                continue
+            fault = chance.choice(["stall", "stall", "crash", "crash at a write", "stop"])
+            if fault == "stall":
+                yield from self._stall()
+            elif fault == "crash at a write":
+                self.host.writes_until_crash = chance.randrange(12)
+                yield 5
+                self.host.writes_until_crash = None
+            elif fault == "crash":
+                self._crash()
+            else:
+                self._disturb("stops")
+                self.agent.stop()
+                self._end_agent()
+                self._check_no_cap_is_left()
+            if not self.agent:
+                yield from self._downtime()
+
+    def _start_agent(self, may_crash):
+        host, chance = self.host, self.chance
+        self._disturb("starts")
+        self.agent = Agent(host, self.config, self._on_verdict)
+        host.writes_until_crash = (
+            chance.randrange(6) if may_crash and chance.random() < 0.2 else None
+        )
+        self._in_agent(self.agent.begin_first_scan)
+        self.is_stalled = True  # its sampler runs, but its main thread is still scanning
+        yield chance.choice([0, 0.5, 5])
+        self.is_stalled = False
+        if self.agent:
+            self._in_agent(self.agent.end_first_scan)
+        if self._time_before_first_sight is None and (self.agent or host.ledger.unattributed):
+            self._note_first_sight()
+        host.writes_until_crash = None
+        self._disturbed_at = self.loop.now()
+
+    def _note_first_sight(self):
+        """Counting begins with the first commit. Some runs that ended before it have a record."""
+        given = sum(job.cput for job in self._records())
+        self._time_before_first_sight = self.host.removed_cput - given
+
+    def _stall(self):
+        self._disturb("stalls")
+        self.agent.pause()
+        self.is_stalled = True
+        yield self.chance.choice([0.5, 2, 6, 30])
+        self.is_stalled = False
+        self._disturb("wake-ups")
+        self.agent.resume()
+
+    def _crash(self):
+        self._disturb("crashes")
+        self._end_agent()
+        if self.chance.random() < 0.15:
+            self._lose_state()
+        if self.chance.random() < 0.5:  # as `cputally unthrottle` does, under systemd
+            for cgroup in self.host.cgroups:
+                intent = self.host.journal.intents.get(cgroup.inode)
+                if cap := cgroup.abandoned_cap() or (intent and intent.cap):
+                    restore_quota(cgroup, cap)
+            self._check_no_cap_is_left()
+
+    def _end_agent(self):
+        self.agent, self.host.writes_until_crash = None, None
+        self.loop.forget_timers()
+        for cgroup in self.host.cgroups:
+            cgroup.probe = None
+        self._register_the_late()
+
+    def _lose_state(self):
+        self._disturb("losses of state")
+        self.host.lose_state()
+        self._time_before_first_sight = None
+
+    def _register_the_late(self):
+        """The next agent may not know of an earlier run, nor so whose a stale file is."""
+        for run in self.runs.values():
+            if run.earlier and not run.is_registered and run.cgroup.populated:
+                run.register()
+
+    def _downtime(self):
+        yield self.chance.choice([0.1, 2, 20])
+
+    # What must hold
+
+    def _on_verdict(self, live, violation):
+        self.tell(f"{live.label}: {violation.action}: {violation.arithmetic}")
+        run = self.runs[live.cgroup]
+        assert run.guilty, f"innocent job {run.jobid} got a verdict: {violation.arithmetic}"
+        run.has_verdict = True
+        self.count["verdicts"] += 1
+
+    def _check_action(self, cgroup, action):
+        run = self.runs[cgroup]
+        self.tell(f"job {run.jobid}: {action}")
+        self.count[f"{action}s"] += 1
+        assert self._is_due(run, "throttle" if action == "cap" else "kill"), (
+            f"job {run.jobid} got a {action} that the config does not call for"
+        )
+
+    def _is_due(self, run, action):
+        enforce = self.config.enforce
+        if enforce.mode != "on":
+            return False
+        is_over = run.guilty and enforce.delta_cpufactor != LENIENT
+        return (is_over and enforce.action == action) or (action == "throttle" and enforce.confine)
+
+    def _check_verdicts_and_caps(self):
+        if not self.agent or self.is_stalled:
+            return
+        now, enforce = self.loop.now(), self.config.enforce
+        if now - self._disturbed_at < TIME_TO_LIFT:
+            return
+        for cgroup, run in self.runs.items():
+            if cgroup.quota:
+                assert self._is_due(run, "throttle"), f"job {run.jobid}'s cap outlived its reason"
+            if not (run.guilty and cgroup.populated):
+                continue
+            assert cgroup.quota in (None, quota_for(run.threads)), f"job {run.jobid}'s cap is stale"
+            is_judged = enforce.mode != "off" and enforce.delta_cpufactor != LENIENT
+            if is_judged and now - max(self._disturbed_at, run.steady_since) > TIME_TO_JUDGE:
+                self.count["checks of a guilty job"] += 1
+                is_held = cgroup.quota if enforce.mode == "on" else run.has_verdict
+                assert is_held, f"guilty job {run.jobid} got away with it"
+
+    def _check_no_cap_is_left(self):
+        assert not any(cgroup.quota for cgroup in self.host.cgroups), "a cap outlived the agent"
+
+    def _records(self):
+        return list(map(Job.model_validate_json, self.host.ledger.records.values()))
+
+    def _check_totals(self):
+        self._let_agent_run(self.loop.now() + 30)
+        records = self._records()
+        assert not self.host.ledger.checkpoints, "a run was never closed"
+        assert not self.host.journal.intents, "an intent outlived its run"
+        assert len({(job.jobid, job.run) for job in records}) == len(records), "a run is doubled"
+        for job in records:
+            lifetime = job.walltime + job.suspended
+            assert abs(job.end - job.start - lifetime) < 1e-3, "the date moved a duration"
+        accounted = sum(job.cput for job in records) + self.agent.totals.unattributed["pbs"]
+        used = self.host.cput() - self._time_before_first_sight
+        assert abs(accounted - used) < 1e-3, f"{accounted} s are accounted for, of {used} s"
+        self.count["records"] += len(records)
