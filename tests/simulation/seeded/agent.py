@@ -7,7 +7,7 @@ from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.recorder.recorder import Recorder
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import STALLED_AFTER
-from cputally.daemon.tracking.live import FoundJob
+from cputally.daemon.tracking.live import FoundJob, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.unattributed_meter import UnattributedMeter
 from cputally.model.checkpoint import Checkpoint
@@ -59,6 +59,12 @@ class Errors(ErrorCounter):
         raise error
 
 
+class BindingCheck(Observer):
+    def changed(self, live):
+        is_later = live.run.registration.written_at > live.cgroup.removed_at
+        assert not is_later, f"{live.label} took the registration of a later run"
+
+
 class Agent:
     def __init__(self, host, config, on_verdict):
         self.host, self.loop = host, host.loop
@@ -91,7 +97,9 @@ class Agent:
         self.enforcement = EnforcementService(
             tracker, host.journal, errors, on_verdict, self.commands, catch_up=self._catch_up
         )
-        tracker.set_observers(self.registrar, self.enforcement, self.meter, self.recorder)
+        tracker.set_observers(
+            self.registrar, self.enforcement, self.meter, self.recorder, BindingCheck()
+        )
         self.loop.every(lambda: 1.0, self._tick)
 
     def begin_first_scan(self):

@@ -1,6 +1,7 @@
 """The model kernel and disks: all that outlives an agent."""
 
 import json
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class Cgroup(SimulatedCgroup):
         self._host = host
         self._counter, self._counted_at = 0.0, None
         super().__init__(host.loop, f"/jobs/{jobid}", inode)
-        self.jobid, self.made_at = jobid, host.loop.now()
+        self.jobid, self.made_at, self.removed_at = jobid, host.loop.now(), math.inf
 
     @property
     def counter(self):

@@ -64,6 +64,7 @@ class Run:
             yield chance.choice([0.01, 1])
         if self.earlier and not self.earlier.cgroup.removed:
             self.earlier.remove()
+            yield 0.001
         if not self.is_registered and not scenario.knew(self.earlier):
             self.register()
         self._start()
@@ -105,7 +106,7 @@ class Run:
 
     def remove(self):
         cgroup = self.cgroup
-        cgroup.change(populated=False, removed=True)
+        cgroup.change(populated=False, removed=True, removed_at=self.host.loop.now())
         self.host.cgroups.remove(cgroup)
         self.host.removed_cput += cgroup.counter
         del self.scenario.runs[cgroup]

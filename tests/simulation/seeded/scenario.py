@@ -203,7 +203,7 @@ class Scenario:
         self._disturb("stalls")
         self.agent.pause()
         self.is_stalled = True
-        yield self.chance.choice([0.5, 2, 6, 30])
+        yield self.chance.choice([0.5, 2, 6, 12, 12, 30])
         self.is_stalled = False
         self._disturb("wake-ups")
         self.agent.resume()

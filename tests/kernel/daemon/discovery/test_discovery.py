@@ -146,7 +146,7 @@ def test_odd_names_stay_text(sandbox, serve):
     wait_for(lambda: sum(job["queue"] is not None for job in agent.jobs()) == len(names))
     labels = [series.labels for series in agent.metrics().select("job_info")]
     assert sorted(own["jobid"] for own in labels) == sorted(
-        name.replace("\udcff", "\\xff") for name in names
+        ['a"b', "back\\slash", "bad\\xff", "bad\\xff", "esc\\x1b[2J", "é {x}=1,", "r\\r"]
     )
     assert {own["queue"] for own in labels} == {'two\nlines"'}
     table = agent.cli("jobs").stdout
