@@ -64,7 +64,7 @@ def execute(arguments: argparse.Namespace) -> int:
         registration.check()
     except ValueError as error:
         raise UsageError(f"cannot register job {registration.jobid}: {error}") from error
-    registry = Registry(arguments.run_dir or _configured_run_dir(arguments.config))
+    registry = _registry(arguments.run_dir, arguments.config)
     try:
         registry.write(registration)
     except OSError as error:
@@ -75,10 +75,15 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _configured_run_dir(config: Path | None) -> Path:
+def _registry(given_dir: Path | None, config: Path | None) -> Registry:
+    """With --run-dir no config is read. The agent still makes the directories private if due."""
+    if given_dir:
+        return Registry(given_dir)
     layers = read_layers(config)
     run_dir = layers.values.get("run_dir", str(default_run_dir()))
     if not isinstance(run_dir, str) or not run_dir:
         origin = layers.origin_of(("run_dir",))
         raise UsageError(f"{origin}: run_dir: {run_dir!r} is not a path; write one in quotes")
-    return Path(run_dir)
+    exporter = layers.values.get("exporter")
+    private = isinstance(exporter, dict) and exporter.get("socket_access") == "owner"
+    return Registry(Path(run_dir), private)

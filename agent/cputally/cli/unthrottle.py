@@ -1,4 +1,4 @@
-"""Lift every cap that was written by an agent, or a `cputally run`, that is no longer running.
+"""Lift the caps that were written by an agent that is no longer running.
 
 The shipped unit runs this whenever the agent stops. It leaves a running agent's caps alone, and
 works even if the config does not load or state_dir is lost."""

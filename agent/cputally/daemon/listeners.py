@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cputally.config.fields import Address
 from cputally.config.schema import Config, Exporter
-from cputally.daemon.exporter.routes import Routes
+from cputally.daemon.exporter.routes import Routes, is_costly
 from cputally.daemon.exporter.source import Source
 from cputally.daemon.runtime.lock import StateLock
 from cputally.host.local_socket import SOCKET_NAME
@@ -27,7 +27,7 @@ class Listeners:
         self._state_dir = source.config.state_dir
         self._settings = settings
         self._access = AccessControl(_read_web_config(settings))
-        self._server = Server(Routes(source).answer, self._access, 0, 0)
+        self._server = Server(Routes(source).answer, is_costly, self._access, 0, 0)
         self._listener = listen_on(settings.listen)
         self._lock = lock
         self._socket_path = self._state_dir / SOCKET_NAME

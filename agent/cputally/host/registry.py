@@ -35,16 +35,16 @@ def _check_trust(path: Path, status: os.stat_result) -> None:
 
 
 class Registry:
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Path, private: bool = False) -> None:
+        self._mode = 0o700 if private else 0o755
         self.run_dir = run_dir
         self.pending = run_dir / "pending"
         self.bound = run_dir / "bound"
 
     def prepare(self) -> None:
-        """The directories start private. The agent opens them up if its socket is open to all."""
         self.run_dir.mkdir(mode=0o755, parents=True, exist_ok=True)
         for directory in (self.pending, self.bound):
-            directory.mkdir(mode=0o700, exist_ok=True)
+            directory.mkdir(mode=self._mode, exist_ok=True)
 
     def set_public(self, public: bool) -> None:
         """Leaves the write bits alone: they are the evidence that a file may be forged."""

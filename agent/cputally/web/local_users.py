@@ -1,12 +1,9 @@
 """Bounds what ordinary users can take through the local socket, so root and scrapes are served."""
 
-import os
 import socket
 import struct
 import threading
 from dataclasses import dataclass, field
-
-from cputally.web.messages import Application, Request, Response
 
 CONNECTIONS_PER_USER = 8
 CONNECTIONS_OF_ALL_USERS = 64
@@ -17,16 +14,7 @@ _PEER_CREDENTIALS = struct.Struct("iII")
 class LocalUser:
     uid: int
     connections: int = 0
-    working: threading.Lock = field(default_factory=threading.Lock)
-
-    def one_at_a_time(self, answer: Application) -> Application:
-        """An answer can take many MiB to build, so each user gets one at a time."""
-
-        def answer_in_turn(request: Request) -> Response:
-            with self.working:
-                return answer(request)
-
-        return answer_in_turn
+    turns: threading.Semaphore = field(default_factory=threading.Semaphore)  # one answer at a time
 
 
 class LocalUsers:
@@ -51,10 +39,10 @@ class LocalUsers:
             del self._users[user.uid]
 
 
-def ordinary_uid(client: socket.socket) -> int | None:
-    """Who is on the local socket, unless that is root or this process's own user."""
+def peer_uid(client: socket.socket) -> int | None:
+    """Who is on the local socket. None on the port, where that cannot be known."""
     if client.family != socket.AF_UNIX:
         return None
     raw = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
     _, uid, _ = _PEER_CREDENTIALS.unpack(raw)
-    return None if uid in (0, os.geteuid()) else int(uid)
+    return int(uid)

@@ -12,8 +12,11 @@ import socketserver
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +25,13 @@ from cputally.host.local_socket import SOCKET_NAME, short_path
 from cputally.util.errors import CputallyError
 from cputally.web.access_control import AccessControl, Peer
 from cputally.web.handler import Handler, ask_for_https, refuse_as_too_many
-from cputally.web.local_users import LocalUser, LocalUsers, ordinary_uid
-from cputally.web.messages import Application
+from cputally.web.local_users import LocalUser, LocalUsers, peer_uid
+from cputally.web.messages import Application, Request, Response, error_response
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 1024
+COSTLY_ANSWERS_AT_ONCE = 2
 
 
 def listen_on(address: Address) -> socket.socket:
@@ -68,11 +72,18 @@ class Connection:
 
 class Server:
     def __init__(
-        self, answer: Application, access: AccessControl, max_connections: int, timeout: float
+        self,
+        answer: Application,
+        is_costly: Callable[[Request], bool],
+        access: AccessControl,
+        max_connections: int,
+        timeout: float,
     ) -> None:
         self.max_connections = max_connections
         self.timeout = timeout
         self._answer = answer
+        self._is_costly = is_costly
+        self._turns_on_the_port = threading.Semaphore(COSTLY_ANSWERS_AT_ONCE)
         self._access = access
         self._lock = threading.Lock()
         self._connections: set[Connection] = set()
@@ -98,14 +109,19 @@ class Server:
 
     def admit(self, client: socket.socket, host: str | None) -> Connection:
         """Raises ConnectionError if there is no room, or the client has gone already."""
-        user, is_full = None, len(self._connections) >= self.max_connections
-        if (uid := ordinary_uid(client)) is not None:  # never at the cost of another's connection
+        user, uid = None, peer_uid(client)
+        is_owner = uid in (0, os.geteuid())
+        if uid is not None and not is_owner:
             with self._lock:
-                user = None if is_full else self._local_users.admit(uid, self.max_connections)
+                user = self._local_users.admit(uid, self.max_connections)
             if not user:
                 refuse_as_too_many(client)
                 raise ConnectionRefusedError
-        elif is_full and not self.drop_idlest():
+        is_full = len(self._connections) >= self.max_connections and not self.drop_idlest()
+        if is_full and not is_owner:
+            with self._lock:
+                if user:
+                    self._local_users.release(user)
             client.close()
             raise ConnectionRefusedError
         peer = self._access.peer(host)
@@ -143,14 +159,29 @@ class Server:
                 client.do_handshake()
                 if not (peer.tls and peer.tls.allows(client)):
                     return
-            user = connection.user
-            answer = user.one_at_a_time(self._answer) if user else self._answer
+            answer = partial(self._answer_in_turn, connection)
             Handler(client, answer, peer, connection.set_busy)
         except ssl.SSLError as error:
             if error.reason == "HTTP_REQUEST":
                 ask_for_https(client)
         except OSError:
             pass
+
+    def _answer_in_turn(self, connection: Connection, request: Request) -> Response:
+        """A costly answer takes many MiB to build, so only a few are built at once."""
+        on_the_port = self._turns_on_the_port if connection.peer.host else None
+        turns = connection.user.turns if connection.user else on_the_port
+        if not turns or not self._is_costly(request):
+            return self._answer(request)
+        connection.set_busy(False)  # so that it can be dropped to make room for a scrape
+        while not turns.acquire(timeout=0.1):
+            if connection not in self._connections:
+                return error_response(HTTPStatus.SERVICE_UNAVAILABLE, "the agent is too busy")
+        try:
+            connection.set_busy(True)
+            return self._answer(request)
+        finally:
+            turns.release()
 
     def drop_overdue(self) -> None:
         """A socket timeout would not do: a client could renew it with every byte."""

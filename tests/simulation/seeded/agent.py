@@ -113,7 +113,7 @@ class Agent:
 
     def end_first_scan(self):
         self.registrar.start(self.tracker.close_abandoned())
-        self.meter.note_scanned()
+        self.meter.note_scanned(is_complete=True)
         self.enforcement.executor.remove_orphaned_throttles(self._cgroup_at)
         self.is_ready = True
 

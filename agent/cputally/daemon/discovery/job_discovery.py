@@ -67,7 +67,7 @@ class JobDiscovery:
         self.tree.rescan()
         self._rescanned_at = time.monotonic()
         self.registrar.start(self._tracker.close_abandoned())
-        self.unattributed_meter.note_scanned()
+        self.unattributed_meter.note_scanned(not self.tree.incomplete)
 
     def _take_cgroup_events(self) -> None:
         self.tree.drain()
@@ -81,7 +81,7 @@ class JobDiscovery:
         self.untracked = set()
         self.tree.set_layouts(self._tracker.config.discovery.layouts())
         self.registrar.rescan()
-        self.unattributed_meter.note_scanned()
+        self.unattributed_meter.note_scanned(not self.tree.incomplete)
         for job, live in self._runs.items():
             for step in job.children.values():
                 self._follow_step(live, step)
@@ -106,6 +106,7 @@ class JobDiscovery:
             self._unwatched = {live for live in self._unwatched if not live.fully_watched}
             self._tracker.close_abandoned()
             self.registrar.rescan()
+            self.unattributed_meter.note_scanned(not self.tree.incomplete)
             self._rescan_took = time.thread_time() - began
 
     def _rescan_tree(self) -> None:

@@ -168,7 +168,10 @@ class Registrar(Observer):
         for pending in sorted(waiting, key=lambda each: each.registration.written_at):
             registration = pending.registration
             for run, ended_by in self._ended.get(name, ()):
-                is_named = registration.scheduler in (None, run.scheduler)
+                is_named = registration.scheduler in (None, run.scheduler) and run.jobid in (
+                    registration.jobid,
+                    name,
+                )
                 if is_named and _is_in_time(registration, run, ended_by):
                     pending.rival = run
             named = [live for live in self._runs.get(name, ()) if _matches(registration, live)]
@@ -180,7 +183,7 @@ class Registrar(Observer):
         matches = [
             live
             for live in named
-            if _is_in_time(registration, live.run, live.empty_by if live.run.has_run else None)
+            if _is_in_time(registration, live.run, _emptied_at(live))
             # Against a rival, only a run that was there when it was written is known to be meant.
             and not (pending.rival and live.run.clock.started > registration.written_at)
         ]
@@ -232,7 +235,7 @@ class Registrar(Observer):
             self._registry.prepare()
             self._registry.set_public(self._tracker.config.exporter.socket_access == "all")
         except OSError as error:
-            self._report(f"cannot make {error.filename}: {error.strerror}; set run_dir")
+            self._report(f"cannot set up {error.filename}: {error.strerror}; set run_dir")
         with suppress(OSError):
             self._watches.watch(str(self._registry.pending))
             self._watched = True
@@ -292,6 +295,16 @@ def _matches(registration: Registration, live: LiveRun) -> bool:
     if live.layout.id_from == "environment":
         return pbs_sequence(registration.jobid) == live.path_id
     return registration.jobid in (live.run.jobid, live.path_id)
+
+
+def _emptied_at(live: LiveRun) -> float | None:
+    """If that is uncertain, the earliest moment for a registered run, and else the latest.
+
+    A run that has a registration keeps it. One that has none is most likely the one that is meant.
+    """
+    if not live.run.has_run:
+        return None
+    return live.run.clock.emptied if live.run.registration.jobid else live.empty_by
 
 
 def _is_in_time(registration: Registration, run: Run, ended_by: float | None) -> bool:

@@ -51,7 +51,9 @@ class ActionExecutor:
     # After a crash
 
     def inherited_caps(self) -> dict[int, Cap]:
-        return {inode: intent.cap for inode, intent in self._inherited.items() if intent.cap}
+        return {
+            inode: cap for inode, intent in self._inherited.items() if (cap := intent.cap_in_force)
+        }
 
     def resume(self, live: LiveRun) -> None:
         """Goes on with what an earlier agent had begun on this run."""
@@ -86,7 +88,7 @@ class ActionExecutor:
         """Removes an earlier agent's caps from the cgroups that this one does not follow."""
         for intent in self._inherited.values():
             cgroup = cgroup_at(intent.path, intent.inode)
-            if not intent.cap or self._remove_left_over(cgroup, intent.cap):
+            if not (cap := intent.cap_in_force) or self._remove_left_over(cgroup, cap):
                 self._journal.save(replace(intent, cap=None, kill=None))
         self._inherited.clear()
 
@@ -220,6 +222,7 @@ class ActionExecutor:
                 inode=live.run.inode,
                 path_hex=os.fsencode(live.cgroup.path).hex(),
                 cap=actions.cap or actions.lifted_cap,
+                lifted=bool(actions.lifted_cap),
                 cap_reason=actions.offence or "confine",
                 kill=saved,
                 unknown=actions.unknown_fields,

@@ -35,7 +35,12 @@ class Intent:
     cap: Cap | None = None
     kill: SavedKill | None = None
     cap_reason: Offence | Literal["confine"] | None = None  # None in format 1
+    lifted: bool = False  # the cap is not in force, so a cpu.max that equals it is somebody else's
     unknown: Annotated[UnknownFields, Field(exclude=True)] = ()
+
+    @property
+    def cap_in_force(self) -> Cap | None:
+        return None if self.lifted else self.cap
 
     @property
     def path(self) -> str:

@@ -32,6 +32,11 @@ def _health(problem: str | None, otherwise: str) -> Response:
     return Response(status, TEXT, f"{problem or otherwise}\n".encode())
 
 
+def is_costly(request: Request) -> bool:
+    """Scrapes are not: those that wait together share one rendering."""
+    return request.path.startswith("/api/")
+
+
 def _parse_query(kind: type[Query], request: Request) -> Query:
     try:
         return kind.model_validate(dict(parse_qsl(request.query)))

@@ -43,7 +43,7 @@ class UnattributedMeter(Observer):
         self._root = root
         self._catch_up = catch_up
         self._parents: dict[int, Parent] = {}  # by inode
-        self._planned = False
+        self._planned = self._has_scanned = False
         tracker.loop.every(lambda: PERIOD, self.balance)
 
     def add_parent(self, path: str, inode: int, layout: Layout, just_made: bool) -> None:
@@ -53,12 +53,16 @@ class UnattributedMeter(Observer):
             self.totals.open(inode, layout.scheduler, earlier=0.0)
         self._plan()
 
-    def note_scanned(self) -> None:
-        """Call once every parent that the config's layouts match has been added."""
+    def note_scanned(self, is_complete: bool) -> None:
+        """Call after a scan. It is complete if it added every parent that the layouts match."""
+        watched = sorted(map(self._name_of, self._tracker.layouts))
+        if self._has_scanned and watched == self.totals.watched:
+            return
+        self._has_scanned = True
         self.balance()
         # A parent with no baseline yet would be taken for a new one after a restart.
-        if self._parents.keys() <= self.totals.parents.keys():
-            self.totals.watched = sorted(map(self._name_of, self._tracker.layouts))
+        if is_complete and self._parents.keys() <= self.totals.parents.keys():
+            self.totals.watched = watched
         self._save()
 
     def _name_of(self, layout: Layout) -> str:

@@ -67,6 +67,21 @@ def test_a_prolog_that_runs_before_the_old_cgroup_is_gone_means_the_next_run(san
     assert agent.record(1)["ncpus"] is None
 
 
+def test_a_run_that_emptied_while_the_agent_was_down_keeps_its_own_registration(sandbox, serve):
+    agent = serve()
+    agent.register(1, "--ncpus=1")
+    job, task = sandbox.slurm_job(1)
+    task.sleep()
+    agent.job(1, ncpus=1, user="root")
+    agent.stop()
+    job.empty()
+    agent.register(1, "--ncpus=4")
+    agent.start()
+    job.remove()
+    assert agent.record(1)["ncpus"] == 1
+    wait_for(lambda: "may be meant for run 1" in agent.log)
+
+
 def test_with_several_matches_it_binds_to_none_and_says_so(sandbox, serve):
     agent = serve()
     for scope in ("a_", "b_"):

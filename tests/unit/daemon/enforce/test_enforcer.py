@@ -1,5 +1,7 @@
 """What is judged, and when, in simulated time."""
 
+from dataclasses import replace
+
 import pytest
 
 from cputally.config.enforce import Enforce
@@ -46,12 +48,18 @@ def test_only_what_was_seen_is_judged(node):
     assert node.verdicts(job) == []
 
 
-@pytest.mark.parametrize("interruption", ["suspension", "brief suspension", "ncpus", "restart"])
+@pytest.mark.parametrize(
+    "interruption", ["suspension", "brief suspension", "ncpus", "restart", "stall", "hotplug"]
+)
 def test_the_trial_period_starts_again(node, interruption):
     job = node.start_agent(enforce=AVERAGE).start_job(request={"ncpus": 2}, load=8)
     node.run_for(115)
     if interruption == "ncpus":
         node.register(job, ncpus=3)
+    elif interruption == "stall":
+        node.loop.time += 60
+    elif interruption == "hotplug":
+        node.machine = replace(node.machine, core_of=dict.fromkeys(range(15), 0))
     elif interruption == "restart":
         node.crash()
         node.start_agent(enforce=AVERAGE)
