@@ -18,6 +18,7 @@ from cputally.model.job import Job
 from cputally.model.schedulers import pbs_sequence
 
 SHOW_ANYWAY_AFTER = 3.0
+STUCK_AFTER_CHECKS = 2  # a second apart, so that a stall of the whole agent counts only once
 RETRY_AFTER = (0.25, 600.0)  # the shortest and longest wait; between them, three times the age
 NAMES_KEPT_FOR = 600.0
 MAX_BACKLOG = 20_000
@@ -32,6 +33,8 @@ class Owner(NamedTuple):
 class Lookup:
     payloads: int = -1  # how many held processes at the latest look
     under_way: bool = False
+    reading: bool = False  # set by the worker thread, while it reads /proc
+    checks_while_reading: int = 0
     again: bool = False
     retry_set: bool = False
     cput: float | None = None  # at the latest look
@@ -91,10 +94,12 @@ class OwnerResolver(Observer):
             )
 
             def task() -> None:
+                lookup.reading = True
                 try:
                     for finding in inspect(*wanted):
                         self._loop.post(self._on_finding, token, finding)
                 finally:
+                    lookup.reading = False
                     self._loop.post(self._on_lookup_done, token)
 
             self._proc.submit(task)
@@ -156,7 +161,9 @@ class OwnerResolver(Observer):
     def _stop_waiting(self, token: int) -> None:
         if (live := self._tracker.live.get(token)) and live.awaiting:
             lookup = self._lookups[token]
-            if lookup.under_way and self._proc.backlog:  # queued behind others, not stuck
+            lookup.checks_while_reading += lookup.reading
+            # One that is queued, has just begun, or has an answer on its way is not stuck.
+            if lookup.under_way and lookup.checks_while_reading < STUCK_AFTER_CHECKS:
                 self._loop.after(1, self._stop_waiting, token, slack=0.25)
                 return
             self._tracker.stop_awaiting(live, *live.awaiting)
