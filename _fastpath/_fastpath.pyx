@@ -143,13 +143,16 @@ cdef class Sampler:
     cdef bint running
     cdef readonly int notice_fd
 
-    def __cinit__(self, FigureTable figures not None, *, cput, memory, resident):
+    def __cinit__(self, FigureTable figures not None, *, cput, memory, resident, memory_peak):
         cdef table_t table = figures.table
         table.cput = figures.names.index(cput)
         table.memory = figures.names.index(memory)
         table.resident = figures.names.index(resident)
-        table.profile_files = (figures.files_behind[table.memory]
-                               | figures.files_behind[table.resident])
+        table.memory_peak = figures.names.index(memory_peak)
+        table.memory_file = figures.files_behind[table.memory].bit_length() - 1
+        table.resident_files = figures.files_behind[table.resident]
+        table.profile_files = (figures.files_behind[table.memory] | table.resident_files
+                               | figures.files_behind[table.memory_peak])
         if table.cput >= table.files[0].count:
             raise ValueError(f"the file with {cput} must be added first")
         self.figures = figures
@@ -166,7 +169,8 @@ cdef class Sampler:
         # If this fails, so does every watch, and cgroup.events is read with the slow files.
         self.state.inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK)
         self.state.pace = pace_t(
-            interval=SECOND, window=SECOND, slow_interval=SECOND, trace_interval=0)
+            interval=SECOND, window=SECOND, slow_interval=SECOND, memory_interval=SECOND,
+            trace_interval=0)
         self.state.stats.swept_at = monotonic_ns()
 
     def __dealloc__(self):
@@ -196,14 +200,15 @@ cdef class Sampler:
             pthread_join(self.thread, NULL)
 
     def set_pace(self, double interval, double window, double slow_interval,
-                 double trace_interval):
+                 double memory_interval, double trace_interval):
         if not (1e-4 <= interval <= window < 1e6 and 1e-4 <= slow_interval < 1e6
-                and 0 <= trace_interval < 1e6):
+                and 1e-4 <= memory_interval < 1e6 and 0 <= trace_interval < 1e6):
             raise ValueError("intervals must be positive, and the window no shorter than one")
         pthread_mutex_lock(&self.state.lock)
         self.state.pace = pace_t(
             interval=<int64_t>(interval * 1e9), window=<int64_t>(window * 1e9),
             slow_interval=<int64_t>(slow_interval * 1e9),
+            memory_interval=<int64_t>(memory_interval * 1e9),
             trace_interval=<int64_t>(trace_interval * 1e9))
         pthread_mutex_unlock(&self.state.lock)
         self.wake()
@@ -304,6 +309,8 @@ cdef class Probe:
         if grown != NULL or not capacity:
             probe.trace_capacity = capacity
         probe.trace_due = min(probe.trace_due, clock + pace.trace_interval)
+        if probe.memory.fd >= 0:
+            probe.memory_due = min(probe.memory_due, clock + pace.memory_interval)
         probe.slow_due = min(probe.slow_due, clock + turn_of(probe, pace.slow_interval))
         pthread_mutex_unlock(&probe.lock)
         if capacity and grown == NULL:
@@ -346,6 +353,9 @@ cdef class Probe:
         if probe.fd >= 0:
             close(probe.fd)
             probe.fd = -1
+        if probe.memory.fd >= 0:
+            close(probe.memory.fd)
+            probe.memory.fd = -1
 
     def close(self):
         self.detach()

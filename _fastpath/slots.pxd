@@ -2,13 +2,13 @@
 # freed while the sampler lives, so a sweep needs only each probe's own lock.
 # Only Python, with the GIL, takes and frees slots.
 
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport INT64_MAX, UINT64_MAX, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
 from posix.stdlib cimport posix_memalign
 
 from parse cimport ABSENT, quota_t
-from state cimport CACHE_LINE, SLAB_SLOTS, probe_t, sampler_t, slab_t, slot_t
+from state cimport CACHE_LINE, SLAB_SLOTS, memory_t, probe_t, sampler_t, slab_t, slot_t
 from system cimport __builtin_ctzll, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 from table cimport MAX_FIGURES
 
@@ -46,6 +46,9 @@ cdef inline void wipe(probe_t *probe) noexcept:
     cdef int index
     memset(first, 0, <char *>&probe.slab - first)
     probe.fd, probe.gone = -1, True
+    probe.memory_due = INT64_MAX
+    probe.memory = memory_t(
+        fd=-1, lowest=ABSENT, kernel_peak=ABSENT, most=ABSENT, most_resident=ABSENT)
     probe.quota = quota_t(quota=ABSENT, period=ABSENT)
     probe.figures.usage_cpus = probe.figures.peak_cpus = -1
     for index in range(MAX_FIGURES):

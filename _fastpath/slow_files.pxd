@@ -1,5 +1,5 @@
 # The files that are opened anew for each read: the table's other than cpu.stat, the job's limits,
-# and cgroup.events. Also the profile's points. The probe is locked.
+# and cgroup.events. Also memory's peaks, and the profile's points. The probe is locked.
 
 from libc.stdint cimport UINT32_MAX, int64_t, uint32_t
 from libc.stdlib cimport free
@@ -7,18 +7,22 @@ from libc.string cimport strcmp, strdup
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close
 
-from parse cimport ABSENT, parse_key, parse_quota, quota_t
+from parse cimport ABSENT, parse_key, parse_quota, parse_single, quota_t
 from state cimport (
-    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, events_watch_t, figures_t, notify,
-    pace_t, point_t, probe_t, sampler_t,
+    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, events_watch_t, figures_t, memory_t,
+    notify, pace_t, point_t, probe_t, sampler_t,
 )
 from system cimport (
-    AT_FDCWD, MILLISECOND, O_CLOEXEC, O_DIRECTORY, O_PATH, SECOND, openat, read_file,
+    AT_FDCWD, MILLISECOND, O_CLOEXEC, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY, SECOND,
+    openat, read_file, reread,
 )
 from table cimport MAX_FIGURES, derive, file_t, parse_file, store_file, table_t
 
 cdef enum:
     TEXT_SIZE = 16384
+    # Resident memory is read again when the memory in use has risen by 1 MiB and by 1 part in 32.
+    SMALLEST_RISE = 1048576
+    RISE_DIVISOR = 32
 
 
 cdef inline int open_cgroup(probe_t *probe) noexcept nogil:
@@ -29,6 +33,18 @@ cdef inline int open_cgroup(probe_t *probe) noexcept nogil:
         close(directory)
         return -1
     return directory
+
+
+cdef inline void note_memory(table_t *table, probe_t *probe) noexcept nogil:
+    """Keeps the highest memory figures for the profile's next point."""
+    cdef memory_t *memory = &probe.memory
+    cdef int64_t *values = probe.figures.values
+    memory.most = max(memory.most, values[table.memory])
+    memory.most_resident = max(memory.most_resident, values[table.resident])
+    # A rise in the kernel's own peak dates a spike that fell between two reads.
+    if ABSENT != memory.kernel_peak < values[table.memory_peak]:
+        memory.most = max(memory.most, values[table.memory_peak])
+    memory.kernel_peak = values[table.memory_peak]
 
 
 cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
@@ -50,6 +66,39 @@ cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
         else:
             unread |= <uint32_t>1 << number
     derive(table, probe.figures.values)
+    note_memory(table, probe)
+    if wanted_files & table.resident_files:
+        probe.memory.lowest = probe.figures.values[table.memory]
+
+
+cdef inline void keep_memory_open(table_t *table, probe_t *probe, int directory) noexcept nogil:
+    """Tried at each slow read, since a scheduler may enable the controller after its mkdir."""
+    cdef bint is_job = probe.token != 0
+    if is_job and probe.memory.fd < 0 and probe.figures.values[table.memory] != ABSENT:
+        probe.memory.fd = openat(directory, table.files[table.memory_file].name.text,
+                                 O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
+        if probe.memory.fd >= 0:
+            probe.memory_due = 0
+
+
+cdef inline void read_memory(table_t *table, probe_t *probe) noexcept nogil:
+    """Reads the memory in use, which is cheap. Resident memory is not, so only after a rise."""
+    cdef char[32] text
+    cdef Py_ssize_t length = reread(probe.memory.fd, text, sizeof(text))
+    cdef int64_t used = parse_single(text, length) if length > 0 else ABSENT
+    cdef int64_t lowest = probe.memory.lowest
+    cdef int directory
+    if used < 0 or used == probe.figures.values[table.memory]:
+        return
+    probe.figures.values[table.memory] = used
+    probe.memory.lowest = min(lowest, used)
+    derive(table, probe.figures.values)
+    note_memory(table, probe)
+    if used - lowest > max(<int64_t>SMALLEST_RISE, lowest // RISE_DIVISOR):
+        directory = open_cgroup(probe)
+        if directory >= 0:
+            read_figures(table, probe, directory, table.resident_files)
+            close(directory)
 
 
 cdef inline bint read_cpu_list(probe_t *probe, int directory, const char *name,
@@ -82,6 +131,7 @@ cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int directory) 
 
 cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
     read_figures(&sampler.table, probe, directory, UINT32_MAX)
+    keep_memory_open(&sampler.table, probe, directory)
     read_limits(sampler, probe, directory)
 
 
@@ -155,8 +205,10 @@ cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
     if probe.trace_length and probe.trace[probe.trace_length - 1].at == figures.at:
         return
     probe.trace[probe.trace_length] = point_t(
-        at=figures.at, usage=figures.values[table.cput], memory=figures.values[table.memory],
-        resident=figures.values[table.resident])
+        at=figures.at, usage=figures.values[table.cput],
+        memory=max(probe.memory.most, figures.values[table.memory]),
+        resident=max(probe.memory.most_resident, figures.values[table.resident]))
+    probe.memory.most = probe.memory.most_resident = ABSENT
     probe.trace_length += 1
     if probe.trace_length == probe.trace_capacity // 2:
         notify(sampler, probe, TRACE_READY, 0, 0)
@@ -165,13 +217,18 @@ cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
 cdef inline void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcept nogil:
     cdef table_t *table = &sampler.table
     cdef int directory
+    cdef uint32_t wanted
     probe.trace_due = max(probe.trace_due + pace.trace_interval,
                           probe.figures.at + pace.trace_interval - pace.interval // 2)
     if probe.empty or not pace.trace_interval:
         return
-    if pace.trace_interval < pace.slow_interval and probe.figures.values[table.memory] != ABSENT:
+    if probe.figures.values[table.memory] != ABSENT:
+        # If slow reads are the more frequent, only the kernel's peak has to be fresh.
+        wanted = table.profile_files
+        if pace.trace_interval >= pace.slow_interval:
+            wanted &= ~table.resident_files
         directory = open_cgroup(probe)
         if directory >= 0:
-            read_figures(table, probe, directory, table.profile_files)
+            read_figures(table, probe, directory, wanted)
             close(directory)
     add_point(sampler, probe)

@@ -15,7 +15,7 @@ cdef enum:
     RING_STEPS = 24  # entries to a window, at most; the rest of the ring is slack
     SLAB_SLOTS = 64  # one for each bit of `taken`
     CACHE_LINE = 64
-    SLOT_SIZE = 17 * CACHE_LINE
+    SLOT_SIZE = 18 * CACHE_LINE
     WATCH_BUCKETS = 4096
     SETTLE_SLOTS = 256
 
@@ -37,6 +37,13 @@ cdef struct point_t:  # a stored format: model.profile.POINT
     int64_t usage
     int64_t memory
     int64_t resident
+
+cdef struct memory_t:  # what is needed to catch the peaks between slow reads
+    int fd  # of the file with the memory in use; -1 if it is not kept open
+    int64_t lowest  # in use, since resident memory was last read
+    int64_t kernel_peak  # as last read
+    int64_t most  # these two are the highest since the profile's last point
+    int64_t most_resident
 
 cdef struct notice_t:
     int64_t token
@@ -71,12 +78,14 @@ cdef struct probe_t:
     int trace_capacity
     int64_t slow_due
     int64_t trace_due
+    int64_t memory_due  # INT64_MAX while `memory.fd` is -1
     int64_t ring_at  # of the newest entry
     sample_t base  # the oldest entry, where the window starts
     int64_t next_base_at  # of the entry after that; INT64_MAX if there is none
     uint64_t ring_head
     uint64_t ring_tail
     figures_t figures
+    memory_t memory
     sample_t[RING_SIZE] ring
     int64_t token
     uint64_t inode
@@ -110,6 +119,7 @@ cdef struct pace_t:
     int64_t interval
     int64_t window
     int64_t slow_interval
+    int64_t memory_interval
     int64_t trace_interval
 
 cdef struct stats_t:

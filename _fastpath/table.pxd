@@ -35,7 +35,10 @@ cdef struct table_t:
     int cput
     int memory
     int resident
-    uint32_t profile_files  # the files behind `memory` and `resident`
+    int memory_peak  # the kernel's own
+    int memory_file  # the file behind `memory`
+    uint32_t resident_files  # those behind `resident`
+    uint32_t profile_files  # those behind all three
     file_t[MAX_FIGURES] files  # the first holds cput, and is read for every sample
     name_t[MAX_FIGURES] keys
     name_t[MAX_FIGURES] lines

@@ -7,8 +7,8 @@ from posix.unistd cimport close, read
 from counters cimport force_events_reread, read_counters
 from slots cimport next_slab
 from slow_files cimport (
-    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh, report_events,
-    trace,
+    add_point, open_cgroup, plan_slow_read, read_events, read_memory, read_slow_files, refresh,
+    report_events, trace,
 )
 from state cimport (
     CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, WATCH_BUCKETS,
@@ -143,6 +143,9 @@ cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
     cdef bint fresh = read_counters(&sampler.table, probe, pace.window, clock)
     if probe.gone:
         return 0
+    if clock[0] + pace.interval // 2 >= probe.memory_due:
+        probe.memory_due = clock[0] + pace.memory_interval
+        read_memory(&sampler.table, probe)
     if fresh and probe.trace_capacity and clock[0] + pace.interval // 2 >= probe.trace_due:
         trace(sampler, probe, pace)
     if clock[0] >= probe.slow_due:

@@ -30,5 +30,8 @@ copy_source() {
         tar -x -C "$1"
 }
 
+# Each extra is a package of its own, so that a node image need not hold its libraries.
+read -ra extras <<<"${EXTRAS-plot}"
+
 version=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' agent/cputally/__init__.py)
 umask 022

@@ -30,13 +30,20 @@ class FigureTable:
 class Sampler:
     """One thread that reads every open Probe, and never takes the GIL."""
 
-    def __init__(self, figures: FigureTable, *, cput: str, memory: str, resident: str) -> None:
+    def __init__(
+        self, figures: FigureTable, *, cput: str, memory: str, resident: str, memory_peak: str
+    ) -> None:
         """The keywords name the figures that the usage window and the profile are made of."""
 
     @property
     def notice_fd(self) -> int: ...
     def set_pace(
-        self, interval: float, window: float, slow_interval: float, trace_interval: float
+        self,
+        interval: float,
+        window: float,
+        slow_interval: float,
+        memory_interval: float,
+        trace_interval: float,
     ) -> None: ...
     def start(self) -> None: ...
     def stop(self) -> None: ...

@@ -107,6 +107,14 @@ groups:
           summary: The agent on {{ $labels.instance }} cannot follow {{ $value }} of its jobs.
           description: On that node, `cputally doctor` names the limit to raise.
 
+      - alert: CputallySchedulerScriptFailing
+        expr: increase(cputally_errors_total{kind=~"prolog|epilog"}[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The {{ $labels.kind }} fails on {{ $labels.instance }}.
+          description: Jobs there lack their request or their outcome. The agent's log says why.
+
       - alert: CputallyUnattributedTime
         expr: rate(cputally_unattributed_cpu_seconds_total[15m]) > 0.25
         for: 30m

@@ -34,6 +34,16 @@ cputally finds each batch job's cgroup, samples its CPU counters, serves them
 to Prometheus and keeps one final record for each job. It can also hold jobs
 to the CPUs that they asked for. Its Python libraries are bundled.
 
+%package plot
+Summary:        Plots of a job's CPU and memory, for cputally
+Requires:       cputally = %{version}-%{release}
+# Its libraries need each other, and nothing more than cputally does but these.
+AutoReq:        no
+Requires:       libstdc++.so.6()(64bit) libz.so.1()(64bit)
+
+%description plot
+The libraries that "cputally profile --plot" needs.
+
 %prep
 %setup -q -a 1
 
@@ -43,6 +53,7 @@ build/venv/bin/python -m pip wheel --quiet --no-index --find-links wheels --no-d
 
 %install
 packaging/stage build/venv/bin/python wheels %{buildroot}
+packaging/stage-extra build/venv/bin/python wheels %{buildroot} plot %{buildroot}
 
 %check
 PYTHONPATH=%{buildroot}%{private_dir}/lib/python%{python_version}/site-packages \
@@ -75,10 +86,17 @@ fi
 %config(noreplace) %{_sysconfdir}/cputally/config.toml
 %{_bindir}/cputally
 %{private_dir}
+%exclude %{private_dir}/extras
+%exclude %{private_dir}/lib/python*/site-packages/cputally-*.pth
 %{_prefix}/lib/systemd/system/cputally.service
 %{_datadir}/cputally
 %{_datadir}/bash-completion/completions/cputally
 %doc %{_datadir}/doc/cputally
+
+%files plot
+%dir %{private_dir}/extras
+%{private_dir}/extras/plot
+%{private_dir}/lib/python*/site-packages/cputally-plot.pth
 
 %changelog
 * Fri Dec 25 2026 Cputally maintainers <maintainers@users.noreply.cputally.example> - 0.1.0-1

@@ -45,7 +45,10 @@ def _find(arguments: argparse.Namespace) -> list[Finding]:
         return findings
     sources = node_sources(arguments)
 
+    if sources.has_several_agents:
+        raise UsageError("doctor checks one node, so give --agent only once")
+
     def ask_agent() -> AgentState:
-        return ask(lambda: sources.agent, arguments.agent, sources.state_dir)
+        return ask(lambda: sources.agent, arguments.agent and arguments.agent[0], sources.state_dir)
 
     return findings + list(examine(loaded.config, ask_agent))

@@ -36,14 +36,14 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.finished and by:
         write_totals(sources.records.totals(wanted, by), by, form)
     elif arguments.finished:
-        write_jobs(sources.records.finished(wanted), form, finished=True)
+        write_jobs(sources.records.finished(wanted), form, True, sources.has_several_agents)
     else:
         jobs = sorted(
-            filter(wanted.matches, sources.agent.jobs()),
+            filter(wanted.matches, sources.agents.jobs()),
             key=lambda job: (job.state == "finished", job.start or 0),
         )
         if by:
             write_totals(add_up(jobs, by), by, form)
         else:
-            write_jobs(jobs, form, finished=False)
+            write_jobs(jobs, form, False, sources.has_several_agents)
     return 0

@@ -17,10 +17,12 @@ COMMANDS = {
     "serve": "run the agent",
     "run": "run a command as a job of its own, and report what it used",
     "jobs": "list running or finished jobs",
-    "job": "tell what one job asked for and used",
+    "job": "tell what happened to a job, and what to ask for next time",
+    "explain": "tell the same from saved qstat, sacct or log text",
     "profile": "give a job's CPU and memory over time",
     "node": "show the node's vnodes, or why a request will not start",
     "register": "give a job's ncpus and limits, from a prolog or a hook",
+    "finish": "record how a job ended, from an epilog or a hook",
     "policy": "explain the enforcement policy, or try it on past jobs",
     "top": "watch the jobs live, with a map of the CPUs",
     "doctor": "check this node, and say why a job is missing",
@@ -32,7 +34,8 @@ COMMANDS = {
 EXAMPLES = """examples:
   cputally serve                      sample every job, and serve /metrics
   cputally run --ncpus 2 -- make -j2  account for one command
-  cputally job 4711                   what did it use, and why was it killed?
+  cputally job 4711                   why was it killed, and what should it ask for?
+  qstat -xf 4711 | cputally explain   the same, with no agent
 
 Each command has its own --help."""
 

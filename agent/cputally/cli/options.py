@@ -1,6 +1,7 @@
 """Options that several commands share. `register` uses these, so nothing here needs pydantic."""
 
 import argparse
+import re
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cputally.config.files import DEFAULT_FILE, Key
+from cputally.model.registration import MAX_LENGTH
 from cputally.util.text import decode
 from cputally.util.units import parse_duration, parse_ncpus, parse_size
 
@@ -26,18 +28,28 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
     return convert
 
 
+def _parse_jobid(raw: str) -> str:
+    if not 0 < len(jobid := decode(raw)) <= MAX_LENGTH:
+        raise ValueError(f"a job id has 1 to {MAX_LENGTH} characters")
+    return jobid
+
+
 def _parse_moment(text: str) -> float:
     try:
-        return datetime.fromisoformat(text).timestamp()
+        is_month = re.fullmatch(r"\d{4}-\d\d", text)
+        return datetime.fromisoformat(f"{text}-01" if is_month else text).timestamp()
     except ValueError:
         if text[-1:] in ("s", "m", "h", "d"):
             return time.time() - parse_duration(text)
         if text.removeprefix("@").replace(".", "", 1).isdecimal():
             return float(text.removeprefix("@"))
-    raise ValueError(f"{text!r} is not a time; write 2026-03-01, 2026-03-01T08:00, or an age: 7d")
+    raise ValueError(
+        f"{text!r} is not a time; write 2026-03, 2026-03-01, 2026-03-01T08:00, or an age: 7d"
+    )
 
 
-duration, size, ncpus, moment = (
+jobid, duration, size, ncpus, moment = (
+    checked(_parse_jobid),
     checked(parse_duration),
     checked(parse_size),
     checked(parse_ncpus),
@@ -75,22 +87,29 @@ def add_format(parser: argparse.ArgumentParser, *extra: str, default: str = "tab
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--agent", metavar="URL", help="ask this agent (default: the local one)")
+    parser.add_argument(
+        "--agent",
+        action="append",
+        metavar="URL",
+        help="ask this agent (default: the local one); reports take several",
+    )
     parser.add_argument("--state-dir", metavar="DIR", help="the agent's state, with its ledger")
     add_config(parser)
-    add_agent_access(parser)
+    add_credentials(parser)
 
 
-def add_agent_access(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("for an --agent with TLS or a password")
-    for flag, metavar, text in (
-        ("--agent-ca", "F", "the CA of its certificate (default: the system's)"),
-        ("--agent-cert", "F", "a client certificate"),
-        ("--agent-key", "F", "the key of that certificate, if it is not in the same file"),
-        ("--agent-user", "U", "the name for basic auth"),
-        ("--agent-password-file", "F", "holds the password for basic auth"),
+def add_credentials(parser: argparse.ArgumentParser, server: str = "agent") -> None:
+    """The flags of web.credentials, for the server that `--{server}` names."""
+    group = parser.add_argument_group(f"if --{server} wants TLS or a password")
+    for part, metavar, text in (
+        ("ca", "F", "the CA of its certificate (default: the system's)"),
+        ("cert", "F", "a client certificate"),
+        ("key", "F", "the key of that certificate, if it is not in the same file"),
+        ("user", "U", "the name for basic auth"),
+        ("password-file", "F", "holds the password for basic auth"),
     ):
-        group.add_argument(flag, type=Path if metavar == "F" else str, metavar=metavar, help=text)
+        kind = Path if metavar == "F" else str
+        group.add_argument(f"--{server}-{part}", type=kind, metavar=metavar, help=text)
 
 
 def add_request(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +120,7 @@ def add_request(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("jobid", type=decode, metavar="ID")
+    parser.add_argument("jobid", type=decode, metavar="ID", help="as in 4711, 16_1, 123+1, 501[3]")
     parser.add_argument("--scheduler", type=decode, metavar="S", help="if two have the same id")
     parser.add_argument("--run", type=int, metavar="N", help="default: the latest")
 

@@ -10,7 +10,7 @@ from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
 from cputally.policy.job_policy import cpu_limits_of_record
 from cputally.report.profile import write_profile
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, UsageError, missing_extra
 
 EXAMPLES = """  cputally profile 4711 > 4711.csv
   cputally profile 4711 --plot 4711.png"""
@@ -44,9 +44,7 @@ def _plot(job: Job, rows: Sequence[Row], limits: dict[Rule, float], path: Path) 
     try:
         from cputally.report.plot import plot
     except ModuleNotFoundError as error:
-        raise CputallyError(
-            '--plot needs matplotlib. In the source directory, run: pip install ".[plot]"'
-        ) from error
+        raise missing_extra("--plot", "matplotlib", "plot") from error
     try:
         plot(job, rows, limits, path)
     except OSError as error:

@@ -5,11 +5,8 @@ while the agent is down. Registering again replaces it whole. A limit of 0 is no
 
 import argparse
 from dataclasses import fields
-from pathlib import Path
 
-from cputally.cli import options
-from cputally.config.files import default_run_dir, read_layers
-from cputally.host.registry import Registry
+from cputally.cli import options, run_dir
 from cputally.model.registration import MAX_EXEC_VNODE, MAX_LENGTH, Registration
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import decode
@@ -22,18 +19,12 @@ def _text(raw: str) -> str:
     return decode(raw)[:MAX_LENGTH]
 
 
-def _jobid(raw: str) -> str:
-    if not 0 < len(jobid := decode(raw)) <= MAX_LENGTH:
-        raise ValueError(f"a job id has 1 to {MAX_LENGTH} characters")
-    return jobid
-
-
 def _gpus(raw: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for name in decode(raw).split(",") if name.strip()))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("jobid", type=options.checked(_jobid), metavar="ID")
+    parser.add_argument("jobid", type=options.jobid, metavar="ID")
     parser.add_argument("--scheduler", type=_text, metavar="S", help="default: any")
     options.add_request(parser)
     parser.add_argument(
@@ -53,8 +44,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="this host's part of PBS's exec_vnode",
     )
-    options.add_config(parser)
-    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: the config's run_dir")
+    parser.add_argument(
+        "--select",
+        type=lambda raw: select if len(select := decode(raw)) <= MAX_EXEC_VNODE else None,
+        metavar="TEXT",
+        help="PBS's select for the whole job, which advice rewrites",
+    )
+    parser.add_argument("--hosts", type=int, metavar="N", help="how many hosts the whole job has")
+    run_dir.add_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -64,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         registration.check()
     except ValueError as error:
         raise UsageError(f"cannot register job {registration.jobid}: {error}") from error
-    registry = _registry(arguments.run_dir, arguments.config)
+    registry = run_dir.registry(arguments)
     try:
         registry.write(registration)
     except OSError as error:
@@ -73,17 +70,3 @@ def execute(arguments: argparse.Namespace) -> int:
             "Only root and the agent's user may register"
         ) from error
     return 0
-
-
-def _registry(given_dir: Path | None, config: Path | None) -> Registry:
-    """With --run-dir no config is read. The agent still makes the directories private if due."""
-    if given_dir:
-        return Registry(given_dir)
-    layers = read_layers(config)
-    run_dir = layers.values.get("run_dir", str(default_run_dir()))
-    if not isinstance(run_dir, str) or not run_dir:
-        origin = layers.origin_of(("run_dir",))
-        raise UsageError(f"{origin}: run_dir: {run_dir!r} is not a path; write one in quotes")
-    exporter = layers.values.get("exporter")
-    private = isinstance(exporter, dict) and exporter.get("socket_access") == "owner"
-    return Registry(Path(run_dir), private)

@@ -66,6 +66,8 @@ def execute(arguments: argparse.Namespace) -> int:
         # Opened first, so that a bad path is known before the job and not after it.
         report, profile = (_open(files, path) for path in (arguments.report, arguments.profile))
         job, trace = Supervisor(config, request).run(parent, command)
+        if job.oom_kills:
+            log.warning("out of memory: the kernel killed %d of its processes", job.oom_kills)
         with suppress(OSError):
             print(qstat_lines(job), file=sys.stderr)
         try:

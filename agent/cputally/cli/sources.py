@@ -8,6 +8,7 @@ from cputally.model.job import Job
 from cputally.model.records import RecordFilter
 from cputally.records.node_sources import NodeSources
 from cputally.report.output import note
+from cputally.util.errors import UsageError
 from cputally.web.credentials import Credentials
 
 
@@ -15,11 +16,14 @@ def node_sources(arguments: argparse.Namespace) -> NodeSources:
     loaded = load(arguments.config, options.config_flags(arguments), as_any_user=True)
     credentials = Credentials.from_flags(arguments)
     state_dir_given = arguments.state_dir is not None
-    return NodeSources(loaded.config, arguments.agent, credentials, state_dir_given, note)
+    return NodeSources(loaded.config, arguments.agent or (), credentials, state_dir_given, note)
 
 
 def chosen_run(sources: NodeSources, arguments: argparse.Namespace) -> Job:
-    return sources.find_run(arguments.jobid, arguments.scheduler, arguments.run)
+    found = sources.find(arguments.jobid, arguments.scheduler)
+    if sources.has_several_agents and len(hosts := {job.host for job in found.one_job()}) > 1:
+        raise UsageError(f"job {found.asked} ran on {len(hosts)} hosts; give one's --agent")
+    return found.one_run(arguments.run)
 
 
 def record_filter(arguments: argparse.Namespace) -> RecordFilter:

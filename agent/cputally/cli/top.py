@@ -10,7 +10,7 @@ from cputally.cli import options
 from cputally.cli.sources import node_sources
 from cputally.top.feed import Feed
 from cputally.top.selection import ORDERS, Selection
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import UsageError, missing_extra
 from cputally.util.text import decode
 
 EXAMPLES = """  cputally top
@@ -36,17 +36,15 @@ def execute(arguments: argparse.Namespace) -> int:
     if not SHORTEST_REFRESH <= arguments.refresh <= LONGEST_REFRESH:
         raise UsageError("--refresh: choose from 100ms to 1h")
     if not importlib.util.find_spec("textual"):
-        raise CputallyError(
-            "top needs Textual, which comes with the extra `top`: in cputally's source folder, run "
-            f"{sys.executable} -m pip install '.[top]'. `cputally jobs` works without it"
-        )
+        raise missing_extra("top", "Textual", "top")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("top needs a terminal; for a pipe or a file, use `cputally jobs`")
-    feed = Feed(node_sources(arguments).agent, arguments.refresh)
+    sources = node_sources(arguments)
+    feed = Feed(sources.agent, arguments.refresh)
     first = feed.fetch()
 
     from cputally.top.app import Top
 
-    app = Top(feed, first, Selection(arguments.sort, words=arguments.filter))
+    app = Top(feed, first, Selection(arguments.sort, words=arguments.filter), sources.config.advice)
     app.run()
     return app.return_code or 0

@@ -22,6 +22,10 @@ _TOO_MANY_DOTS = re.compile(rf"(?:\.[ \t]*+{_NAME}[ \t]*+){{{MAX_DEPTH}}}")
 Key = tuple[str, ...]
 
 
+class IsMomConfig(UsageError):
+    pass
+
+
 def default_state_dir() -> Path:
     if os.geteuid() == 0:
         return SYSTEM_STATE_DIR
@@ -87,6 +91,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        if re.search(r"^\s*\$[A-Za-z_]+\b", text, re.MULTILINE):
+            raise IsMomConfig(
+                f"{path} is a config of PBS's MoM, and not cputally's TOML. To use its settings, "
+                f'name it in cputally\'s: enforce.mom_config = "{path.absolute()}"'
+            ) from error
         number = re.search(r"at line (\d+)", str(error))
         shown = f": {text.split(chr(10))[int(number[1]) - 1][:120]!r}" if number else ""
         raise UsageError(

@@ -24,6 +24,7 @@ from cputally.model.schedulers import BUILT_IN, SCHEDULERS, Layout, site_layout
 class Sampling(Section):
     interval: Annotated[Duration, between(0.01, 10)] = 0.1
     slow_interval: Annotated[Duration, between(0.1, 3600)] = 10
+    memory_interval: Annotated[Duration, between(0.01, 3600)] = 0.8
 
 
 class Pattern(Section):
@@ -91,6 +92,27 @@ class Ledger(Section):
         return self
 
 
+Share = Annotated[float, Field(strict=True, ge=0, le=1)]
+Margin = Annotated[float, Field(strict=True, ge=1, le=100)]
+
+
+class Advice(Section):
+    min_walltime: Duration = 60
+    underuse: Share = 0.5
+    overuse: Margin = 1.1
+    near_limit: Share = 0.9
+    idle_host: Share = 0.05
+    throttled: Share = 0.05
+    waiting: Share = 0.5
+    min_idle_cpus: Annotated[float, Field(strict=True, ge=0)] = 1.5
+    min_idle_memory: Size = 256 << 20
+    min_idle_time: Duration = 900
+    cpu_margin: Margin = 1.25
+    memory_margin: Margin = 1.3
+    time_margin: Margin = 1.5
+    raise_factor: Annotated[float, Field(strict=True, gt=1, le=100)] = 2
+
+
 class Config(Section):
     cgroup_root: FilePath | None = None
     state_dir: FilePath = Field(default_factory=default_state_dir)
@@ -100,4 +122,5 @@ class Config(Section):
     exporter: Exporter = Exporter()
     ledger: Ledger = Ledger()
     enforce: Enforce = Enforce()
+    advice: Advice = Advice()
     node: Node = Node()

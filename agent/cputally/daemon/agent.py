@@ -20,6 +20,7 @@ from cputally.daemon.enforce.journal import ActionJournal
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.enforce.unthrottle import INTENTS
 from cputally.daemon.enforce.verdict_command import VerdictCommands
+from cputally.daemon.inbox import Inbox
 from cputally.daemon.listeners import Listeners
 from cputally.daemon.recorder.ledger_service import LedgerOff, LedgerService
 from cputally.daemon.runtime import process_limits
@@ -66,7 +67,7 @@ class Agent:
         self._loop = Loop(errors)
         self._service_manager = ServiceManager()
         self._verdict_commands = VerdictCommands(errors)
-        self._descriptors = process_limits.claim_descriptors(config.exporter.max_connections)
+        self._descriptors = self._claim_descriptors(config)
         threading.excepthook = self._report_ended_thread
         self._announce(loaded)
 
@@ -119,6 +120,7 @@ class Agent:
             # Last, so that nothing is shown before the others have heard of it.
             self._visible_jobs,
         )
+        self._inbox = Inbox(tracker, self._visible_jobs, ledger, discovery.registrar.drain, errors)
         self._view = AgentView(
             tracker, self._visible_jobs, discovery, self._enforcement, ledger, errors, node_meter
         )
@@ -176,12 +178,17 @@ class Agent:
         else:
             self._loop.after(0.02, self._serve_when_ready, deadline)
 
+    def _claim_descriptors(self, config: Config) -> process_limits.Descriptors:
+        controllers = cgroupfs.controllers(self._root)
+        return process_limits.claim_descriptors(config.exporter.max_connections, controllers)
+
     def _catch_up(self) -> None:
         self._loop.handle_signals()
         self._discovery.registrar.drain()
 
     def _tick(self) -> None:
         self._discovery.tick()
+        self._inbox.tick()
         self._owner_resolver.replace_stuck_threads()
         self._visible_jobs.expire()
         self._web.keep_local_socket()
@@ -199,7 +206,7 @@ class Agent:
         try:
             loaded = self._load_again()
             config = _with_fixed_keys(loaded.config, self._tracker.config)
-            descriptors = process_limits.claim_descriptors(config.exporter.max_connections)
+            descriptors = self._claim_descriptors(config)
             self._web.configure(config, descriptors.for_connections)
         except CputallyError as error:
             self._view.config_loaded = False

@@ -63,8 +63,8 @@ class AgentView:
             ledger=self.ledger.status(),
         )
 
-    def jobs(self) -> list[Job]:
-        return self.visible_jobs.jobs()
+    def jobs(self, jobid: str | None = None) -> list[Job]:
+        return self.visible_jobs.jobs(jobid)
 
     def node(self, jobs: Sequence[Job]) -> NodeView:
         if node := self.node_meter.view(jobs):

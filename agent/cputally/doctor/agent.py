@@ -16,12 +16,13 @@ from prometheus_client.samples import Sample
 from cputally import __version__
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
-from cputally.doctor.finding import Check, Finding, Status, count, some_of
+from cputally.doctor.finding import Check, Finding, Status, some_of
 from cputally.doctor.survey import Survey, label
 from cputally.host.local_socket import SOCKET_NAME, short_path
 from cputally.model.job import Job
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import decode
+from cputally.util.units import count
 
 CHECK = Check("agent")
 LOG = "its log (`journalctl -u cputally`)"

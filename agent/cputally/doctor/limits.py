@@ -7,8 +7,10 @@ from pathlib import Path
 from cputally.config.schema import Config
 from cputally.daemon.runtime.process_limits import share_descriptors
 from cputally.doctor.agent import AgentState
-from cputally.doctor.finding import Check, Finding, count
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import Survey, read
+from cputally.host.cgroupfs import controllers
+from cputally.util.units import count
 
 CHECK = Check("limits")
 INOTIFY = Path("/proc/sys/fs/inotify")
@@ -21,7 +23,7 @@ def check_limits(
 ) -> Iterator[Finding]:
     jobs = len(survey.jobs)
     expected = max(jobs, cpus)  # a node full of one-CPU jobs
-    yield _check_files(config, agent, jobs, expected)
+    yield _check_files(config, agent, controllers(survey.root), jobs, expected)
     yield _check_watches(survey, expected, inotify)
     if jobs > config.discovery.max_jobs:
         yield CHECK.found(
@@ -31,10 +33,12 @@ def check_limits(
         )
 
 
-def _check_files(config: Config, agent: AgentState, jobs: int, expected: int) -> Finding:
+def _check_files(
+    config: Config, agent: AgentState, present: list[str], jobs: int, expected: int
+) -> Finding:
     known = agent.is_local and agent.value("process_max_fds")
     hard = int(known) if known else resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    share = share_descriptors(hard, config.exporter.max_connections)
+    share = share_descriptors(hard, config.exporter.max_connections, present)
     whose = "the agent's" if known else "this shell's"
     message = (
         f"{whose} limit of {share.limit} open files leaves room for {count(share.for_jobs, 'job')}"

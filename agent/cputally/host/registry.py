@@ -1,6 +1,7 @@
-"""Registration files in run_dir, which count only if root or the agent's user wrote them.
+"""The files in run_dir, which count only if root or the agent's user wrote them.
 
-A file waits in `pending/`. The agent claims it for one run by moving it to `bound/INODE`.
+A registration waits in `pending/`. The agent claims it for one run by moving it to `bound/INODE`.
+What is said of a job's end waits in `inbox/`, with the faults of the scheduler's scripts.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from cputally.host.facts import boot_id
+from cputally.model.outcome import Ending
 from cputally.model.registration import Registration
 from cputally.util.files import write_atomically
 
@@ -40,15 +42,16 @@ class Registry:
         self.run_dir = run_dir
         self.pending = run_dir / "pending"
         self.bound = run_dir / "bound"
+        self.inbox = run_dir / "inbox"
 
     def prepare(self) -> None:
         self.run_dir.mkdir(mode=0o755, parents=True, exist_ok=True)
-        for directory in (self.pending, self.bound):
+        for directory in (self.pending, self.bound, self.inbox):
             directory.mkdir(mode=self._mode, exist_ok=True)
 
     def set_public(self, public: bool) -> None:
         """Leaves the write bits alone: they are the evidence that a file may be forged."""
-        for directory in (self.pending, self.bound):
+        for directory in (self.pending, self.bound, self.inbox):
             mode = stat.S_IMODE(directory.stat().st_mode)
             if (wanted := mode | 0o055 if public else mode & ~0o055) != mode:
                 directory.chmod(wanted)
@@ -77,6 +80,11 @@ class Registry:
         path = self.pending / f"job-{name}"
         write_atomically(path, json.dumps({"format": FORMAT, **asdict(stamped)}).encode(), 0o644)
         return path
+
+    def write_ending(self, ending: Ending) -> None:
+        self.prepare()
+        path = self.inbox / f"ending-{time.time_ns()}-{os.getpid()}.json"
+        write_atomically(path, json.dumps({"format": FORMAT, **asdict(ending)}).encode(), 0o644)
 
     def read(self, path: Path) -> bytes:
         """The content of a trusted file. Anything else raises OSError."""

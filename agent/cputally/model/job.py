@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from cputally.model.cpu_allocation import NcpusSource
+from cputally.model.outcome import Outcome, decide_outcome
 from cputally.model.resources.cpu import Cpu
 from cputally.model.resources.declaration import Gauge, Resource, figures_of
 from cputally.model.resources.memory import Memory
@@ -69,6 +70,9 @@ class _Description(BaseModel):
     cpuset: str | None = None
     gpus: tuple[str, ...] = ()
     exec_vnode: str | None = None
+    select: str | None = None
+    host_count: int | None = None
+    task_count: int | None = None
     mem_request_bytes: int | None = None
     cput_limit: float | None = None
     walltime_limit: float | None = None
@@ -95,6 +99,16 @@ class Job(Memory, Cpu, _Description):
     exact: bool | None = None
     closed_by: Closure | None = None
     exit_status: int | None = None
+    outcome: Outcome | None = None
+    reported_outcome: Outcome | None = None
+
+    def model_post_init(self, context: object) -> None:
+        """Worked out here, so that the records of a release without outcomes get theirs too."""
+        if self.state == "finished" and self.outcome is None:
+            kills = [each.rule for each in self.violations if each.action == "kill"]
+            killed_under = kills[-1] if kills else None
+            outcome = decide_outcome(self.reported_outcome, killed_under, self.oom_kills)
+            self.__dict__["outcome"] = outcome
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Job":
@@ -118,3 +132,12 @@ JOB_METRICS = {
     "walltime": Gauge("walltime_seconds", "Time since the run began, less time suspended."),
     "ncpus": Gauge("ncpus", "This host's share of the job's CPUs."),
 } | {figure.name: figure.metric for figure in FIGURES if figure.metric}
+# What advice needs. Only a finished run has these series, which keeps a running one's few.
+FINISHED_JOB_METRICS = {
+    "exit_status": Gauge("exit_status", "Its exit status; 128 + N if signal N ended it."),
+    "walltime_limit": Gauge("walltime_limit_seconds", "The time that it asked for."),
+    "mem_request_bytes": Gauge("memory_request_bytes", "The memory that it asked for here."),
+    "threads": Gauge("threads", "The hardware threads that its ncpus stand for."),
+    "host_count": Gauge("hosts", "How many hosts the whole job has."),
+    "task_count": Gauge("tasks", "How many tasks the whole job asked for."),
+}

@@ -4,7 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
+
+from cputally.model.facts import JobFacts
+from cputally.model.job import Job
+from cputally.model.outcome import Outcome
 
 # stale: the host is not heard from. incomplete: the run's last counters were never seen.
 Data = Literal["ok", "stale", "incomplete"]
@@ -27,6 +31,24 @@ class HostRun:
     gpus: list[str] = field(default_factory=list)
     share: float | None = None  # of the job's cput
     efficiency: float | None = None
+    outcome: Outcome | None = None
+    oom_kills: int | None = None
+    verdicts: list[str] = field(default_factory=list)  # each as rule:action
+
+    @classmethod
+    def of(cls, job: Job, state: RunState, data: Data, problem: str | None) -> "HostRun":
+        shared = "host run ncpus cput walltime start end memory_peak_bytes outcome oom_kills"
+        return cls(
+            **{name: getattr(job, name) for name in shared.split()},
+            state=state,
+            data=data,
+            problem=problem,
+            gpus=list(job.gpus),
+            verdicts=[f"{each.rule}:{each.action}" for each in job.violations],
+        )
+
+
+AnyRun = TypeVar("AnyRun", HostRun, Job)
 
 
 @dataclass
@@ -49,15 +71,15 @@ class MultiHostJob:
     warnings: list[str]
 
 
-def _reach(run: HostRun) -> float:
+def _reach(run: HostRun | Job) -> float:
     if run.state in ("running", "suspended"):
         return math.inf
     return run.end or (run.start or 0) + (run.walltime or 0)
 
 
-def attempts(runs: Sequence[HostRun]) -> list[list[HostRun]]:
+def attempts(runs: Sequence[AnyRun]) -> list[list[AnyRun]]:
     """Run numbers are each host's own, so runs that overlap in time are taken as one attempt."""
-    groups: list[list[HostRun]] = []
+    groups: list[list[AnyRun]] = []
     reach = -math.inf
     reach_of: dict[str, float] = {}  # by host, in the latest attempt
     for run in sorted(runs, key=lambda run: run.start or 0):
@@ -75,6 +97,13 @@ def attempts(runs: Sequence[HostRun]) -> list[list[HostRun]]:
         reach_of[run.host] = _reach(run)
         reach = max(reach, _reach(run))
     return groups
+
+
+def facts_of_each_start(runs: Sequence[Job]) -> list[JobFacts]:
+    return [
+        JobFacts.of_records([job.model_dump() for job in group], number)
+        for number, group in enumerate(attempts(runs), 1)
+    ]
 
 
 def _ncpus_by_host(runs: Sequence[HostRun]) -> dict[str, int | float]:

@@ -7,6 +7,7 @@ from cputally.util.units import MAX_NCPUS, MAX_SECONDS, MIN_NCPUS
 BIND_WITHIN = 600.0
 MAX_LENGTH = 256  # of any text that describes a job
 MAX_BYTES = 1 << 62
+MAX_HOSTS = 1_000_000
 MAX_GPUS = 64
 MAX_GPU_NAME = 64
 MAX_EXEC_VNODE = 4096
@@ -33,6 +34,8 @@ class Registration:
     array_id: str | None = None
     exec_vnode: str | None = None
     gpus: tuple[str, ...] = ()
+    select: str | None = None
+    hosts: int | None = None
     boot_id: str = ""
     written_at: float = 0.0  # monotonic
 
@@ -43,6 +46,7 @@ class Registration:
             ("mem", 1, MAX_BYTES),
             ("walltime", 0, MAX_SECONDS),
             ("cput", 0, MAX_SECONDS),
+            ("hosts", 1, MAX_HOSTS),
             ("written_at", 0, MAX_SECONDS),
         ):
             if (value := getattr(self, name)) and not least <= value <= most:
@@ -50,6 +54,7 @@ class Registration:
         for name, longest in (
             *((name, MAX_LENGTH) for name in TEXTS),
             ("exec_vnode", MAX_EXEC_VNODE),
+            ("select", MAX_EXEC_VNODE),
         ):
             if len(getattr(self, name) or "") > longest:
                 raise ValueError(f"its {name} is longer than {longest} characters")

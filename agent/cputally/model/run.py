@@ -8,6 +8,7 @@ from typing import Any
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
 from cputally.model.job import FIGURES, Action, Closure, Job, LabelSource, Rule, State, Violation
+from cputally.model.outcome import Ending
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
 from cputally.model.resources.declaration import PeakOf
@@ -47,6 +48,7 @@ class Run:
     variables: dict[str, str] = field(default_factory=dict)  # set by the job, so never judged by
     registration: Registration = UNREGISTERED
     violations: tuple[Violation, ...] = ()
+    ending: Ending | None = None
     # The peaks from before the agent's restart, by figure.
     earlier_peaks: dict[str, int | float] = field(default_factory=dict)
 
@@ -59,7 +61,7 @@ class Run:
 
     def state(self, now: float, empty_after: float) -> State:
         clock = self.clock
-        if clock.emptied is not None and now - clock.emptied >= empty_after:
+        if clock.emptied is not None and (self.ending or now - clock.emptied >= empty_after):
             return "finished"
         return "running" if clock.frozen is None else "suspended"
 
@@ -98,8 +100,9 @@ class Run:
         self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
     ) -> Job:
         if closed_by and reading.cput is None:  # gone before its first read: a lower bound
-            figures = reading.figures | {"cput": 0.0}
-            reading = replace(reading, figures=figures, read_while_empty=False)
+            zero = reading.figures | {"cput": 0.0}
+            reading = replace(reading, figures=zero, read_while_empty=False)
+        figures = reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
         clock, allocation, registered = self.clock, self.allocation, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
         finished = state == "finished"
@@ -132,6 +135,9 @@ class Run:
                 "cpuset": self.cpuset,
                 "gpus": registered.gpus,
                 "exec_vnode": registered.exec_vnode,
+                "select": registered.select,
+                "host_count": registered.hosts or _count(self.variables.get("hosts")),
+                "task_count": _count(self.variables.get("tasks")),
                 "mem_request_bytes": registered.mem,
                 "cput_limit": registered.cput,
                 "walltime_limit": registered.walltime,
@@ -141,8 +147,8 @@ class Run:
                 "end_estimated": self.end_estimated,
                 "walltime": walltime,
                 "suspended": suspended,
-                **reading.figures,
-                **(self.peaks(reading) if self.earlier_peaks else {}),
+                **figures,
+                **_raised_peaks(figures, average),
                 "cpupercent": self.average.percent,
                 "usage_cpus": 0.0 if finished else reading.figures.get("usage_cpus"),
                 "average_cpus": average,
@@ -151,6 +157,7 @@ class Run:
                 "final": closed_by is not None,
                 "exact": self._is_exact(reading, closed_by) if finished else None,
                 "closed_by": closed_by,
+                **(self.ending.fields() if self.ending and finished else {}),
             }
         )
 
@@ -175,6 +182,21 @@ class Run:
 
 
 _ALL_FIELDS = attrgetter(*Run.__slots__)
+
+
+def _raised_peaks(figures: dict[str, int | float], average: float | None) -> dict[str, int | float]:
+    """A peak misses what came before the agent, or since its own last read. Others may not."""
+    raised = {}
+    if average is not None and average > figures.get("peak_cpus", average):
+        raised["peak_cpus"] = average
+    sampled = figures.get("memory_sampled_peak_bytes", 0)
+    if sampled > figures.get("memory_peak_bytes", sampled):
+        raised["memory_peak_bytes"] = sampled
+    return raised
+
+
+def _count(claimed: str | None) -> int | None:
+    return int(claimed) if claimed and claimed.isdecimal() and len(claimed) < 8 else None
 
 
 def _label(registered: str | None, claimed: str | None) -> tuple[str | None, LabelSource | None]:

@@ -34,6 +34,8 @@ VARIABLES = {
         "SLURM_JOB_ACCOUNT": "account",
         "SLURM_JOB_PARTITION": "queue",
         "SLURM_CPUS_ON_NODE": "ncpus",
+        "SLURM_JOB_NUM_NODES": "hosts",
+        "SLURM_NTASKS": "tasks",
         "SLURM_ARRAY_JOB_ID": "array_job",
         "SLURM_ARRAY_TASK_ID": "array_index",
     },
@@ -44,7 +46,12 @@ VARIABLES = {
         "PBS_ACCOUNT": "account",
         "PBS_QUEUE": "queue",
     },
-    "torque": {"PBS_JOBNAME": "name", "PBS_QUEUE": "queue", "PBS_NUM_PPN": "ncpus"},
+    "torque": {
+        "PBS_JOBNAME": "name",
+        "PBS_QUEUE": "queue",
+        "PBS_NUM_PPN": "ncpus",
+        "PBS_NUM_NODES": "hosts",
+    },
     "htcondor": {"OMP_NUM_THREADS": "ncpus"},
     "ocs": {"JOB_NAME": "name", "SGE_ACCOUNT": "account", "QUEUE": "queue"},
 }

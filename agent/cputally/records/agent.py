@@ -4,11 +4,13 @@ import json
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 from cputally.host.local_socket import SOCKET_NAME
 from cputally.model.job import JOB_LIST, Job
+from cputally.model.job_id import is_named
 from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
 from cputally.model.totals import Grouping, Total, add_up
@@ -138,12 +140,16 @@ class AgentClient:
         try:
             return self.get("/api/v1/runs", JOB_LIST.validate_json, jobid=jobid)
         except NotFound:
-            return by_start(self._from_older_agent(RecordFilter(jobid=jobid)))
+            runs = self._from_older_agent(RecordFilter(jobid=jobid))
+            if not runs or runs[0].array_id:  # it can choose only by the whole id
+                runs = self._from_older_agent(RecordFilter(), named=jobid)
+            return by_start(runs)
 
-    def _from_older_agent(self, wanted: RecordFilter) -> list[Job]:
+    def _from_older_agent(self, wanted: RecordFilter, named: str | None = None) -> list[Job]:
         """The first release has neither of those routes. Its final records come last, and win."""
-        jobs = [*filter(wanted.matches, self.jobs()), *self._pages("/api/v1/records", wanted)]
-        return list({job.key: job for job in jobs}.values())
+        jobs = chain(filter(wanted.matches, self.jobs()), self._pages("/api/v1/records", wanted))
+        chosen = (job for job in jobs if not named or is_named(named, job.jobid, job.array_id))
+        return list({job.key: job for job in chosen}.values())
 
     def _pages(self, path: str, wanted: RecordFilter) -> Iterator[Job]:
         query = wanted.model_dump(exclude_none=True) | {"limit": MAX_PAGE}

@@ -1,14 +1,17 @@
 """Reads a ledger, with the agent up or down, and never changes it."""
 
 import logging
+import operator
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
+from cputally.model.job_id import is_named, number_of
 from cputally.model.profile import POINT, Trace
 from cputally.model.records import FinishedQuery, RecordFilter, RecordPage, RecordQuery
 from cputally.model.stored import NewerFormat
@@ -37,6 +40,27 @@ _SUMS = {
     "unverified_runs": "sum(account_source IS 'environment')",
     "unverified_cput": "total(cput * (account_source IS 'environment'))",
 }
+# What may follow the number in each: 500.head, 501[3].head and 16_1.
+_ID_FIELDS = {"jobid": ".[", schema.ARRAY_ID: "_["}
+
+
+class Position(NamedTuple):
+    """How far a reader has come in the final records, and in the amendments to them."""
+
+    sequence: int
+    amendment: int
+
+    @classmethod
+    def in_cursor(cls, cursor: str, ledger_id: str, end: "Position") -> "Position | None":
+        """None if the cursor is not one that this ledger gave."""
+        match = re.fullmatch(r"(\w*)-(\d+)(?:-(\d+))?", cursor, re.ASCII)
+        if not match or match[1] != ledger_id:
+            return None
+        given = cls(int(match[2]), int(match[3] or 0))
+        return given if all(map(operator.le, given, end)) else None
+
+    def cursor(self, ledger_id: str) -> str:
+        return f"{ledger_id}-{self.sequence}" + (f"-{self.amendment}" if self.amendment else "")
 
 
 class LedgerReader:
@@ -96,17 +120,26 @@ class LedgerReader:
 
     def runs_of(self, jobid: str) -> list[Job]:
         """Open runs too, as of their last checkpoint."""
+        # The indexes find every id that starts with the number, and is_named chooses among them.
+        number = number_of(jobid) or jobid
+        ids = [f"SELECT id FROM runs WHERE {field} = :jobid" for field in _ID_FIELDS]
+        ids += ["SELECT id FROM runs WHERE jobid = :number"]
+        ids += [
+            f"SELECT id FROM runs WHERE {field} > :number || '{after}' "
+            f"AND {field} < :number || '{chr(ord(after) + 1)}'"
+            for field, followers in _ID_FIELDS.items()
+            for after in followers
+        ]
         query = (
             "SELECT record, state FROM runs LEFT JOIN checkpoints ON run_id = id AND ended IS NULL "
-            "WHERE jobid = ? ORDER BY id"
+            f"WHERE id IN ({' UNION ALL '.join(ids)}) ORDER BY id"
         )
         with self._errors():
-            return by_start(
-                [
-                    Checkpoint.load(state).job() if state else Job.model_validate_json(record)
-                    for record, state in self._rows(query, (jobid,))
-                ]
+            found = (
+                Checkpoint.load(state).job() if state else Job.model_validate_json(record)
+                for record, state in self._rows(query, {"jobid": jobid, "number": number})
             )
+            return by_start([job for job in found if is_named(jobid, job.jobid, job.array_id)])
 
     def finished(self, wanted: RecordFilter) -> Iterator[Job]:
         conditions, values = _conditions(wanted)
@@ -159,36 +192,50 @@ class LedgerReader:
         return list(self._jobs(query, (since, most)))[::-1]
 
     def page(self, query: RecordQuery) -> RecordPage:
-        """Final records, in the order of their commits."""
+        """Final records in the order of their commits, after any that were amended since read."""
         with self._errors(), self._database:
             self._database.execute("BEGIN")  # so that the records and the count agree
-            return self._page(query)
-
-    def _page(self, query: RecordQuery) -> RecordPage:
-        ledger_id, last = self._meta("ledger_id") or "", self._meta("last_sequence") or 0
-        cursor_id, _, position = query.after.partition("-")
-        is_ours = cursor_id == ledger_id and position.isdecimal() and int(position) <= last
-        after = int(position) if is_ours else 0
-        conditions, values = _conditions(query)
-        rows = list(
-            self._rows(
-                f"SELECT sequence, record FROM runs WHERE sequence > :after{conditions} "
-                "ORDER BY sequence LIMIT :limit + 1",
-                values | {"after": after, "limit": query.limit},
+            ledger_id = self._meta("ledger_id") or ""
+            end = Position(self._meta("last_sequence") or 0, self._meta("last_amendment") or 0)
+            given = Position.in_cursor(query.after, ledger_id, end)
+            start = given or Position(0, end.amendment)
+            records, reached = self._records_between(start, end, query)
+            kept = self._rows(
+                "SELECT count(*) FROM runs WHERE sequence > ? AND sequence <= ?",
+                (start.sequence, reached.sequence),
             )
-        )
-        more, rows = len(rows) > query.limit, rows[: query.limit]
-        reached = rows[-1][0] if more else last
-        kept = self._rows(
-            "SELECT count(*) FROM runs WHERE sequence > ? AND sequence <= ?", (after, reached)
-        )
-        return RecordPage(
-            records=[Job.model_validate_json(record) for _, record in rows],
-            next=f"{ledger_id}-{reached}",
-            more=more,
-            reset=bool(query.after) and not is_ours,
-            pruned=reached - after - sum(count for (count,) in kept),
-        )
+            return RecordPage(
+                records=[Job.model_validate_json(record) for record in records],
+                next=reached.cursor(ledger_id),
+                more=reached != end,
+                reset=bool(query.after) and not given,
+                pruned=reached.sequence - start.sequence - sum(count for (count,) in kept),
+            )
+
+    def _records_between(
+        self, start: Position, end: Position, query: RecordQuery
+    ) -> tuple[list[bytes], Position]:
+        """A page of them, and how far it reaches."""
+        conditions, values = _conditions(query)
+        records: list[bytes] = []
+        reached = start
+        for counter, also in (("amendment", " AND +sequence <= :sequence"), ("sequence", "")):
+            if getattr(start, counter) == getattr(end, counter):
+                continue
+            room = query.limit - len(records)
+            rows = list(
+                self._rows(
+                    f"SELECT {counter}, record FROM runs WHERE {counter} > :{counter}{also}"
+                    f"{conditions} ORDER BY {counter} LIMIT :room + 1",
+                    values | start._asdict() | {"room": room},
+                )
+            )
+            records += [record for _, record in rows[:room]]
+            if len(rows) > room:
+                last = rows[room - 1][0] if room else getattr(start, counter)
+                return records, reached._replace(**{counter: last})
+            reached = reached._replace(**{counter: getattr(end, counter)})
+        return records, end
 
     def trace(self, key: str) -> Trace | None:
         rows = list(

@@ -7,6 +7,11 @@ from cputally.util.errors import CputallyError
 
 FILE_NAME = "ledger.sqlite"
 APPLICATION_ID = int.from_bytes(b"cput")
+# An indexed expression and not a column, so that the same query reads a ledger of any format.
+ARRAY_ID = (
+    "(CASE WHEN json_valid(CAST(record AS TEXT)) "
+    "THEN json_extract(CAST(record AS TEXT), '$.array_id') END)"
+)
 
 MIGRATIONS = (
     """
@@ -48,6 +53,13 @@ MIGRATIONS = (
     "SELECT 1",
     # When the record became final, on the ledger's own clock (see recorder.store). NULL is 0.
     "ALTER TABLE runs ADD COLUMN stored_at REAL",
+    # `amendment` is set, in the order of such changes, when a final record is told its outcome.
+    f"""
+    ALTER TABLE runs ADD COLUMN amendment INTEGER;
+    INSERT INTO meta VALUES ('last_amendment', 0);
+    CREATE INDEX runs_by_amendment ON runs (amendment) WHERE amendment IS NOT NULL;
+    CREATE INDEX runs_by_array ON runs ({ARRAY_ID}) WHERE {ARRAY_ID} IS NOT NULL
+    """,
 )
 
 

@@ -1,5 +1,6 @@
-"""Gathers one job's runs on every host from Prometheus, and says how fresh each host's data is."""
+"""Gathers one job's runs on every host, and says how fresh each host's data is."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,38 +11,55 @@ from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import format_duration
 
 
-def gather(records: PrometheusRecords, jobid: str, stale_after: float) -> MultiHostJob:
-    labels = _labels_of_only_match(records, jobid)
-    if not (jobs := records.runs_of(jobid)):
-        raise CputallyError(f"the series of job {jobid} lack the label instance, run or scheduler")
-    for job in jobs:
-        labels |= job.model_dump(include={"user", "account"}, exclude_none=True)
+def gather(records: PrometheusRecords, jobs: list[Job], stale_after: float) -> MultiHostJob:
+    """`jobs` are the runs of one job."""
+    jobid = jobs[0].jobid
+    labels = {"cluster": check_one_cluster(jobs, jobid)} | _labels(jobs)
     scraped = records.by_run(f"timestamp({records.series('running', jobid)})")
     scrape_ages = {name.key: records.now - at for name, at in scraped.items()}
     sample_ages = _sample_ages(records, jobid)
     runs = [
-        _host_run(job, scrape_ages.get(job.key), sample_ages.get(job.host), stale_after)
+        HostRun.of(
+            job, *_freshness(job, scrape_ages.get(job.key), sample_ages.get(job.host), stale_after)
+        )
         for job in jobs
     ]
     warnings = [f"The server warns: {text}" for text in dict.fromkeys(records.server.warnings)]
     return add_up(jobid, labels, runs, [*warnings, *_missing_runs(runs)])
 
 
-def _labels_of_only_match(records: PrometheusRecords, jobid: str) -> dict[str, str]:
-    if not (known := records.ask(records.last("running", jobid))):
-        lookback = records.scope.lookback
-        span = f"{lookback / 86400:g} days" if lookback >= 2 * 86400 else format_duration(lookback)
-        raise CputallyError(
-            f"{records.server.url} has no job {jobid} in the last {span}; "
-            "--lookback reaches further"
+def gather_records(jobs: list[Job]) -> MultiHostJob:
+    """From runs that the agents themselves gave, and that are therefore fresh."""
+    runs = [HostRun.of(job, *_freshness(job, 0, 0, math.inf)) for job in jobs]
+    return add_up(jobs[0].jobid, _labels(jobs), runs, [])
+
+
+def no_such_job(records: PrometheusRecords, jobid: str) -> CputallyError:
+    if records.ask(records.last("running", jobid)):
+        return CputallyError(f"the series of job {jobid} lack the label instance, run or scheduler")
+    lookback = records.scope.lookback
+    span = f"{lookback / 86400:g} days" if lookback >= 2 * 86400 else format_duration(lookback)
+    return CputallyError(
+        f"{records.server.url} has no job {jobid} in the last {span}; --lookback reaches further"
+    )
+
+
+def check_one_cluster(jobs: list[Job], jobid: str) -> str:
+    """Returns the cluster's label, with which the key of a run from Prometheus begins."""
+    names = sorted({job.key.partition(f":{job.host}:")[0] for job in jobs})
+    if len(names) > 1:
+        raise UsageError(
+            f"the clusters {' and '.join(map(repr, names))} each have a job {jobid}; "
+            "choose with --cluster"
         )
-    for label in ("cluster", "scheduler"):
-        if len(names := sorted({series.labels.get(label, "") for series in known})) > 1:
-            raise UsageError(
-                f"the {label}s {' and '.join(map(repr, names))} each have a job {jobid}; "
-                f"choose with --{label}"
-            )
-    return dict(known[0].labels)
+    return names[0]
+
+
+def _labels(jobs: list[Job]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for job in jobs:
+        labels |= job.model_dump(include={"scheduler", "user", "account"}, exclude_none=True)
+    return labels
 
 
 def _sample_ages(records: PrometheusRecords, jobid: str) -> dict[str | None, float]:
@@ -52,26 +70,6 @@ def _sample_ages(records: PrometheusRecords, jobid: str) -> dict[str | None, flo
     )
     heard.sort(key=lambda series: -series.value)  # of a pair of replicas, the fresher counts
     return {series.labels.get("instance"): series.value for series in heard}
-
-
-def _host_run(
-    job: Job, scrape_age: float | None, sample_age: float | None, stale_after: float
-) -> HostRun:
-    state, data, problem = _freshness(job, scrape_age, sample_age, stale_after)
-    return HostRun(
-        host=job.host,
-        run=job.run,
-        state=state,
-        data=data,
-        problem=problem,
-        ncpus=job.ncpus,
-        cput=job.cput,
-        walltime=job.walltime,
-        start=job.start,
-        end=job.end,
-        memory_peak_bytes=job.memory_peak_bytes,
-        gpus=list(job.gpus),
-    )
 
 
 def _freshness(

@@ -1,17 +1,20 @@
 """Finds where one node's jobs can be read: its agent for live ones, and its ledger for the rest."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from cputally.config.files import SYSTEM_STATE_DIR
 from cputally.config.schema import Config
 from cputally.host.local_socket import SOCKET_NAME
 from cputally.model.job import Job
+from cputally.model.job_id import is_named
 from cputally.model.profile import Row
 from cputally.records.agent import AgentClient
+from cputally.records.agent_group import AgentGroup
 from cputally.records.ledger import LedgerReader
 from cputally.records.ledger_schema import FILE_NAME
+from cputally.records.lookup import Found, find
 from cputally.records.source import RecordSource
 from cputally.util.errors import CputallyError, UsageError
 from cputally.web.client import Unreachable
@@ -22,13 +25,14 @@ class NodeSources:
     def __init__(
         self,
         config: Config,
-        url: str | None,
+        urls: Sequence[str],
         credentials: Credentials,
         state_dir_given: bool,
         note: Callable[[str], None],
     ) -> None:
         self.config = config
-        self._url = url
+        self._urls = list(dict.fromkeys(urls))
+        self.has_several_agents = len(self._urls) > 1
         self._credentials = credentials
         self._state_dir_given = state_dir_given
         self._note = note
@@ -44,8 +48,10 @@ class NodeSources:
 
     @cached_property
     def agent(self) -> AgentClient:
-        if self._url:
-            return AgentClient.at(self._url, self._credentials)
+        if self.has_several_agents:
+            raise UsageError("this command shows one node, so give --agent only once")
+        if self._urls:
+            return AgentClient.at(self._urls[0], self._credentials)
         if self._has(SOCKET_NAME) or self._state_dir_given:
             return AgentClient.local(self.state_dir)
         listen = self.config.exporter.listen
@@ -54,14 +60,20 @@ class NodeSources:
         return AgentClient.at(f"http://{listen}")
 
     @cached_property
+    def agents(self) -> AgentClient | AgentGroup:
+        if self.has_several_agents:
+            return AgentGroup([AgentClient.at(url, self._credentials) for url in self._urls])
+        return self.agent
+
+    @cached_property
     def records(self) -> RecordSource:
         """The ledger is private to the agent's user. Others read it through the agent."""
         path = self.state_dir / FILE_NAME
-        if self._url and not self._state_dir_given:
-            return self.agent
+        if self.has_several_agents or (self._urls and not self._state_dir_given):
+            return self.agents
         if os.access(path, os.R_OK):
             return LedgerReader(self.state_dir)
-        if self._url or self._has(SOCKET_NAME):
+        if self._urls or self._has(SOCKET_NAME):
             return self.agent
         if self._has(FILE_NAME):
             raise CputallyError(f"the agent is down, and only its user may read {path} directly")
@@ -70,31 +82,21 @@ class NodeSources:
             "elsewhere, give --state-dir or --agent"
         )
 
-    def find_run(self, jobid: str, scheduler: str | None, run: int | None) -> Job:
-        """The latest run, unless `run` is given."""
-        runs = self._runs_of(jobid)
-        runs = [job for job in runs if scheduler in (None, job.scheduler)]
-        if not runs:
-            raise CputallyError(
-                f"this host has no job {jobid}. `cputally jobs` and `cputally jobs "
-                "--finished` list those that it has"
-            )
-        if len(schedulers := sorted({job.scheduler for job in runs})) > 1:
-            raise UsageError(
-                f"{' and '.join(schedulers)} each have a job {jobid}; choose with --scheduler"
-            )
-        runs.sort(key=lambda job: (job.run, job.start or 0))
-        if chosen := [job for job in runs if run in (None, job.run)]:
-            return chosen[-1]
-        known = ", ".join(str(job.run) for job in runs)
-        raise CputallyError(f"job {jobid} has no run {run} here, only {known}")
+    def find(self, jobid: str, scheduler: str | None) -> Found:
+        if found := find(self._runs_of, jobid, scheduler, self._note):
+            return found
+        raise CputallyError(
+            f"{'these hosts have' if self.has_several_agents else 'this host has'} no job {jobid}. "
+            "`cputally jobs` and `cputally jobs --finished` list what there is, and `cputally "
+            "explain` reads the scheduler's own output"
+        )
 
     def _runs_of(self, jobid: str) -> list[Job]:
         live: list[Job] | None
         try:
-            live = [job for job in self.agent.jobs() if job.jobid == jobid]
+            live = [job for job in self.agents.jobs() if is_named(jobid, job.jobid, job.array_id)]
         except Unreachable:
-            if self._url:
+            if self._urls:
                 raise
             live = None
         try:

@@ -4,13 +4,16 @@ A run from here has only the figures that are metrics, and its `host` is the lab
 """
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cputally.model.job import JOB_METRICS, Job
+from cputally.model.job import ACTIONS, FINISHED_JOB_METRICS, JOB_METRICS, RULES, Job
+from cputally.model.job_id import is_named, number_of
+from cputally.model.outcome import OUTCOMES
 from cputally.model.profile import Trace
 from cputally.model.records import RecordFilter
 from cputally.model.totals import Grouping, Total, add_up
@@ -19,7 +22,18 @@ from cputally.records.source import by_start
 from cputally.util.text import label_value
 from cputally.util.units import whole_if_possible
 
-INFO_LABELS = ("user", "account", "queue", "array_id", "cpuset")
+INFO_LABELS = ("user", "account", "queue", "array_id", "cpuset", "ncpus_source")
+IDS_IN_A_QUERY = 200
+# A series has only a verdict's rule and action. The empty message marks the rest as unknown.
+_UNKNOWN_VERDICT = {
+    "message": "",
+    "arithmetic": "",
+    "measured": 0,
+    "limit": 0,
+    "elapsed_seconds": 0,
+}
+
+Ids = str | list[str] | None  # one job id, several, or any
 
 
 class RunName(NamedTuple):
@@ -67,7 +81,22 @@ class PrometheusRecords:
         return add_up(self.finished(wanted), by)
 
     def runs_of(self, jobid: str) -> list[Job]:
-        return by_start(self._runs(jobid))
+        if not (number := number_of(jobid)):
+            return by_start(self._runs(jobid))
+        # First the ids that it may name, since only the info series knows of arrays.
+        pattern = literal(f"{number}([._\\[].*)?")
+        scope = self._selector(None)
+        found = (
+            series.labels
+            for label in ("jobid", "array_id")
+            for series in self.ask(
+                f"last_over_time(cputally_job_info{{{label}=~{pattern},{scope}}}{self._range})"
+            )
+        )
+        named = (each for each in found if is_named(jobid, each["jobid"], each.get("array_id")))
+        ids = sorted({jobid, *(each["jobid"] for each in named)})
+        parts = (ids[at : at + IDS_IN_A_QUERY] for at in range(0, len(ids), IDS_IN_A_QUERY))
+        return by_start([job for part in parts for job in self._runs(part)])
 
     def trace(self, key: str) -> Trace | None:
         return None
@@ -75,20 +104,30 @@ class PrometheusRecords:
     def ask(self, expression: str) -> list[Series]:
         return [s for s in self.server.query(expression, self.now) if math.isfinite(s.value)]
 
-    def series(self, metric: str, jobid: str | None) -> str:
-        given = {"jobid": jobid, "scheduler": self.scope.scheduler, "cluster": self.scope.cluster}
-        selector = ",".join(
-            f"{k}={literal(label_value(v))}" for k, v in given.items() if v is not None
-        )
-        return f"cputally_job_{metric}{{{selector}}}"
+    def series(self, metric: str, jobid: Ids) -> str:
+        return f"cputally_job_{metric}{{{self._selector(jobid)}}}"
 
-    def last(self, metric: str, jobid: str | None) -> str:
+    def _selector(self, jobid: Ids) -> str:
+        given = {"jobid": jobid, "scheduler": self.scope.scheduler, "cluster": self.scope.cluster}
+        return ",".join(
+            f"{name}={literal(label_value(value))}"
+            if isinstance(value, str)
+            else f"{name}=~{literal('|'.join(map(re.escape, value)))}"
+            for name, value in given.items()
+            if value is not None
+        )
+
+    @property
+    def _range(self) -> str:
+        return f"[{math.ceil(self.scope.lookback)}s]"
+
+    def last(self, metric: str, jobid: Ids) -> str:
         return f"last_over_time({self._history(metric, jobid)})"
 
-    def _history(self, metric: str, jobid: str | None) -> str:
-        return f"{self.series(metric, jobid)}[{math.ceil(self.scope.lookback)}s]"
+    def _history(self, metric: str, jobid: Ids) -> str:
+        return self.series(metric, jobid) + self._range
 
-    def _infos(self, jobid: str | None) -> list[Series]:
+    def _infos(self, jobid: Ids) -> list[Series]:
         """A run's labels change when it is registered. Those to be believed most come last.
 
         They are the ones still being scraped, or else those that it had for longest.
@@ -101,10 +140,10 @@ class PrometheusRecords:
         found = self.ask(f"max by ({', '.join(RunName._fields)}) ({expression})")
         return {name: series.value for series in found if (name := RunName.of(series.labels))}
 
-    def _runs(self, jobid: str | None) -> list[Job]:
+    def _runs(self, jobid: Ids) -> list[Job]:
         running = self.by_run(self.last("running", jobid))
         fields: dict[RunName | None, dict[str, Any]] = defaultdict(dict)
-        for field, metric in JOB_METRICS.items() if running else ():
+        for field, metric in (JOB_METRICS | FINISHED_JOB_METRICS).items() if running else ():
             for name, value in self.by_run(self.last(metric.name, jobid)).items():
                 fields[name][field] = whole_if_possible(value)
         for labels, _ in self._infos(jobid):
@@ -113,6 +152,17 @@ class PrometheusRecords:
             known = fields[RunName.of(labels)]
             gpu = labels.get("gpu") or labels.get("UUID", "")
             known["gpus"] = sorted({*known.get("gpus", ()), gpu})
+        # An outcome changes at most once, when the scheduler's word arrives.
+        outcomes = self.ask(f"count_over_time({self._history('outcome', jobid)})")
+        outcomes.sort(key=lambda series: series.value)
+        for labels, _ in outcomes + self.ask(self.series("outcome", jobid)):
+            if labels.get("outcome") in OUTCOMES:
+                fields[RunName.of(labels)]["outcome"] = labels["outcome"]
+        for labels, _ in self.ask(self.last("violation", jobid)):
+            if labels.get("rule") in RULES and labels.get("action") in ACTIONS:
+                verdict = _UNKNOWN_VERDICT | {name: labels[name] for name in ("rule", "action")}
+                violations = fields[RunName.of(labels)].setdefault("violations", [])
+                violations += [verdict] * (verdict not in violations)
         ends = sorted(self.ask(self.last("end_time_seconds", jobid)), key=lambda end: end.value)
         latest_end = {RunName.of(end.labels): end for end in ends}
         return [

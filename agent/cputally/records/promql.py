@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.files import read_text
 from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
+from cputally.web.credentials import Credentials
 
 TIMEOUT = 130.0  # Prometheus gives up after two minutes, and then says why
 MAX_ANSWER_BYTES = 64 << 20
@@ -27,32 +28,42 @@ def literal(text: str) -> str:
 
 
 class PrometheusClient:
-    def __init__(self, url: str, token_file: Path | None, ca_file: Path | None) -> None:
+    def __init__(
+        self, url: str, token_file: Path | None = None, credentials: Credentials | None = None
+    ) -> None:
+        given = credentials or Credentials(server="prometheus")
         try:
             server = Url.parse(url)
         except SecretInUrl:
             raise UsageError(
-                "--prometheus: keep secrets out of the URL; use --token-file"
+                "--prometheus: keep secrets out of the URL; use --token-file, or --prometheus-user "
+                "and --prometheus-password-file"
             ) from None
         except ValueError:
             raise UsageError(
                 f"--prometheus: {url!r} is not a URL like http://prometheus:9090"
             ) from None
-        if ca_file and not server.secure:
-            raise UsageError("--ca-file needs a URL that begins with https://")
+        if (given.ca or given.cert) and not server.secure:
+            raise UsageError("a certificate or a CA needs a URL that begins with https://")
+        if token_file and given.user:
+            raise UsageError("give either --token-file or --prometheus-user")
         self.url = url
         self.warnings: list[str] = []
-        tls = _tls_context(ca_file) if server.secure else None
-        headers = {"Authorization": f"Bearer {_read_token(token_file)}"} if token_file else {}
+        tls = given.tls_context() if server.secure else None
+        headers = (
+            {"Authorization": f"Bearer {_read_token(token_file)}"}
+            if token_file
+            else given.headers()
+        )
         self._http = HttpClient(url, server, self._explain, TIMEOUT, MAX_ANSWER_BYTES, tls, headers)
 
     def query(self, expression: str, at: float | None = None) -> list[Series]:
         parameters = {"query": expression} | ({} if at is None else {"time": f"{at:.3f}"})
         reply = self._http.get("/api/v1/query", parameters)
         if reply.status in (401, 403):
-            cure = (
-                "it refuses the token" if self._http.headers else "give a token with --token-file"
-            )
+            cure = "give a token with --token-file, or a user with --prometheus-user"
+            if shown := self._http.headers.get("Authorization"):
+                cure = f"it refuses the {'token' if shown.startswith('Bearer') else 'password'}"
             raise CputallyError(f"{self.url} answers HTTP {reply.status}: {cure}")
         if 300 <= reply.status < 400:
             place = (reply.location or "another place").partition("/api/v1/")[0]
@@ -78,6 +89,11 @@ class PrometheusClient:
                 f"the certificate of {self.url} is not trusted: {error.verify_message}. Name its "
                 "authority with --ca-file"
             )
+        if isinstance(error, ssl.SSLError | ConnectionResetError) and self._http.tls:
+            return (
+                f"{self.url} broke off TLS: {reason_of(error)}. If it wants a client certificate, "
+                "give one with --prometheus-cert"
+            )
         return f"no server answers at {self.url}: {reason_of(error)}"
 
 
@@ -86,12 +102,3 @@ def _read_token(path: Path) -> str:
     if not re.fullmatch(r"[!-~]+", token):
         raise UsageError(f"{path}: it should hold the token alone, on one line")
     return token
-
-
-def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except ssl.SSLError as error:
-        raise UsageError(f"{ca_file}: it holds no certificate in PEM form") from error
-    except OSError as error:
-        raise UsageError(f"{ca_file}: cannot read it: {error.strerror}") from error

@@ -25,7 +25,7 @@ class RecordSource(Protocol):
         """The runs of `finished`, added up in flat memory."""
 
     def runs_of(self, jobid: str) -> list[Job]:
-        """Every run with this id, open ones included, in the order of their starts."""
+        """Every run that this id names (see model.job_id), open ones too, in order of start."""
 
     def trace(self, key: str) -> Trace | None:
         """A run's profile. None if the source has none."""

@@ -19,6 +19,7 @@ _RELEASED_COLUMNS = """
     memory_bytes memory_peak_bytes memory_limit_bytes memory_resident_bytes
     memory_resident_peak_bytes memory_anon_bytes memory_cache_bytes memory_shmem_bytes
     memory_swap_cached_bytes oom_kills violations final exact closed_by exit_status
+    outcome reported_outcome select host_count task_count memory_sampled_peak_bytes
 """
 CSV_COLUMNS = list(dict.fromkeys([*_RELEASED_COLUMNS.split(), *Job.model_fields]))
 
@@ -28,12 +29,21 @@ def shown(value: Value | None, show: Callable[[Value], str]) -> str | None:
 
 
 def _notes(job: Job) -> str:
-    notes = [f"{violation.rule}:{violation.action}" for violation in job.violations]
-    notes += ["oom"] * bool(job.oom_kills) + ["lower-bound"] * (job.exact is False)
+    notes: list[str] = [job.outcome] if job.outcome not in (None, "completed") else []
+    notes += [f"{violation.rule}:{violation.action}" for violation in job.violations]
+    notes += ["oom"] * bool(job.oom_kills and job.outcome != "out_of_memory") + ["lower-bound"] * (
+        job.exact is False
+    )
     return ",".join(notes)
 
 
-def write_jobs(jobs: Iterable[Job], form: str, finished: bool) -> None:
+def peak_with_cache(job: Job) -> str | None:
+    if job.memory_peak_bytes is None and job.memory_sampled_peak_bytes is not None:
+        return f">= {format_size(job.memory_sampled_peak_bytes)}"
+    return shown(job.memory_peak_bytes, format_size)
+
+
+def write_jobs(jobs: Iterable[Job], form: str, finished: bool, with_host: bool = False) -> None:
     if form == "json":
         output.write_json_list(job.model_dump(mode="json") for job in jobs)
     elif form == "csv":
@@ -42,15 +52,17 @@ def write_jobs(jobs: Iterable[Job], form: str, finished: bool) -> None:
         for job in jobs:
             print(pbs.end_record(job) if finished else pbs.qstat_entry(job))
     else:
-        _write_table(jobs, finished)
+        _write_table(jobs, finished, with_host)
 
 
-def _write_table(jobs: Iterable[Job], finished: bool) -> None:
-    headers = ["JOBID", "RUN", "SCHEDULER", "USER", "ENDED" if finished else "STATE", "NAME"]
+def _write_table(jobs: Iterable[Job], finished: bool, with_host: bool) -> None:
+    headers = ["HOST"] * with_host
+    headers += ["JOBID", "RUN", "SCHEDULER", "USER", "ENDED" if finished else "STATE", "NAME"]
     headers += ["NCPUS", "AVERAGE" if finished else "USAGE", "CPUPERCENT", "CPUT", "WALLTIME"]
-    headers += ["EFF", "PEAK MEM" if finished else "MEMORY", "NOTES"]
+    headers += ["EFF", "PEAK WITH CACHE" if finished else "MEMORY", "NOTES"]
     rows = (
         [
+            *[job.host] * with_host,
             job.jobid,
             str(job.run),
             job.scheduler,
@@ -63,9 +75,9 @@ def _write_table(jobs: Iterable[Job], finished: bool) -> None:
             shown(job.cput, format_hms),
             shown(job.walltime, format_hms),
             shown(job.efficiency, SHARE.in_table),
-            shown(job.memory_peak_bytes if finished else job.memory_bytes, format_size),
+            peak_with_cache(job) if finished else shown(job.memory_bytes, format_size),
             _notes(job),
         ]
         for job in jobs
     )
-    output.write_table(headers, rows, left=6)
+    output.write_table(headers, rows, left=6 + with_host)

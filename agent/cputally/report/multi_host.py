@@ -1,37 +1,48 @@
 """A job on several hosts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 
-from cputally.model.multi_host import HostRun, MultiHostJob
+from cputally.config.schema import Advice
+from cputally.model.job import Job
+from cputally.model.multi_host import HostRun, MultiHostJob, facts_of_each_start
+from cputally.policy.advice.answer import answer
+from cputally.report import answer as text
 from cputally.report import output
 from cputally.report.jobs import shown
 from cputally.util.text import printable
-from cputally.util.units import format_hms, format_number, format_size
+from cputally.util.units import count, format_hms, format_number, format_size
 
 
-def write_multi_host_job(job: MultiHostJob, form: str) -> None:
+def write_multi_host_job(
+    job: MultiHostJob, runs: Sequence[Job], limits: Advice, form: str, more: dict[str, object]
+) -> None:
+    """`more` is added to the JSON."""
+    facts = facts_of_each_start(runs)[-1]
+    facts.state = None if job.state == "unknown" else job.state
+    facts.cput_is_lower_bound |= not job.complete
+    given = answer(facts, limits)
     if form == "json":
-        output.write_json(asdict(job))
+        output.write_json(asdict(job) | {"outcome": facts.outcome} | given.as_json() | more)
     elif form == "csv":
         output.write_csv([field.name for field in fields(HostRun)], map(asdict, job.hosts))
     else:
-        _write_table(job)
+        remarks = "\n".join(map(printable, _remarks(job)))
+        print(text.render(given, text.figures(facts), _table(job), remarks))
 
 
 def _percent(share: float | None) -> str | None:
     return shown(share, "{:.0%}".format)
 
 
-def _write_table(job: MultiHostJob) -> None:
-    hosts = len({run.host for run in job.hosts})
+def _table(job: MultiHostJob) -> str:
+    hosts = count(len({run.host for run in job.hosts}), "host")
     owner = f" of {job.user}" if job.user else ""
-    where = f"{hosts} host{'s' * (hosts != 1)} ({job.scheduler})"
-    print(printable(f"Job {job.jobid}{owner} on {where}: {job.state}"), end="\n\n")
+    title = printable(f"Job {job.jobid}{owner} on {hosts} ({job.scheduler}): {job.state}")
     rows = [
         [
             run.host,
-            run.state,
+            (run.outcome or run.state).replace("_", " "),
             str(run.run),
             shown(run.ncpus, format_number),
             shown(run.cput, format_hms),
@@ -47,9 +58,8 @@ def _write_table(job: MultiHostJob) -> None:
     total += [format_hms(job.walltime), _percent(job.efficiency), ""]
     headers = ["HOST", "STATE", "RUN", "NCPUS", "CPUT", "SHARE", "WALLTIME", "EFFICIENCY"]
     last = [*total, "ok" if job.complete else "lower bound"]
-    output.write_table([*headers, "PEAK MEM", "DATA"], [*rows, last], left=2)
-    if remarks := list(_remarks(job)):
-        print("", *map(printable, remarks), sep="\n")
+    lines = output.table_lines([*headers, "PEAK WITH CACHE", "DATA"], [*rows, last], left=2)
+    return "\n".join([title, *lines])
 
 
 def _remarks(job: MultiHostJob) -> Iterator[str]:
@@ -60,8 +70,6 @@ def _remarks(job: MultiHostJob) -> Iterator[str]:
         )
     if job.attempts > 1:
         yield f"It started {job.attempts} times. cput covers all; ncpus and imbalance, the latest."
-    if any(run.gpus for run in job.hosts):
-        yield "It holds GPUs, and such a job's CPUs often wait for them."
     for run in job.hosts:
         if run.problem:
             yield f"{run.host}, run {run.run}, is {run.data}: {run.problem}."

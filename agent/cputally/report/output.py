@@ -5,7 +5,7 @@ import itertools
 import json
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 import tabulate
@@ -18,6 +18,13 @@ tabulate.MIN_PADDING = 0  # columns are two spaces apart already
 
 
 def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], left: int) -> None:
+    for line in table_lines(headers, rows, left):
+        print(line)
+
+
+def table_lines(
+    headers: Sequence[str], rows: Iterable[Sequence[str | None]], left: int
+) -> Iterator[str]:
     """The first `left` columns, and the last, hold words. The others hold numbers.
 
     The first rows set the columns' widths. Any more are written as they come.
@@ -26,14 +33,14 @@ def write_table(headers: Sequence[str], rows: Iterable[Sequence[str | None]], le
     first = list(itertools.islice(cells, ROWS_THAT_SET_WIDTHS))
     sides = ["right" if left <= n < len(headers) - 1 else "left" for n in range(len(headers))]
     aligned = sides if first else None
-    print(tabulate.tabulate(first, headers, "plain", disable_numparse=True, colalign=aligned))
+    yield tabulate.tabulate(first, headers, "plain", disable_numparse=True, colalign=aligned)
     widths = [max(map(len, column)) for column in zip(headers, *first, strict=True)]
     line = "  ".join(
         f"{{:{'>' if side == 'right' else '<'}{width}}}"
         for side, width in zip(sides, widths, strict=True)
     )
     for row in cells:
-        print(line.format(*row).rstrip())
+        yield line.format(*row).rstrip()
 
 
 def write_csv(

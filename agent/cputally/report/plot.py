@@ -67,7 +67,8 @@ def _draw_memory(panel: Axes, job: Job, times: list[float], rows: Sequence[Row])
         ("without page cache", USED, [row.memory_resident_bytes for row in rows]),
     ):
         scaled = [float("nan") if value is None else value / size for value in values]
-        panel.plot(times, scaled, color=colour, label=label)
+        # A row has the highest value of the time before it.
+        panel.step(times, scaled, where="pre", color=colour, label=label)
     for label, colour, style, limit in (
         ("requested", REQUESTED, "--", job.mem_request_bytes),
         ("memory.max", LIMIT_COLOURS[0], ":", job.memory_limit_bytes),

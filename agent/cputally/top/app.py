@@ -12,6 +12,7 @@ from textual.containers import VerticalScroll
 from textual.message import Message
 from textual.widgets import Footer, Input, Static
 
+from cputally.config.schema import Advice
 from cputally.top import figures
 from cputally.top.cpu_map import cpu_map
 from cputally.top.detail import Detail
@@ -54,8 +55,9 @@ class Top(App[None]):
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
 
-    def __init__(self, feed: Feed, first: Snapshot, selection: Selection) -> None:
+    def __init__(self, feed: Feed, first: Snapshot, selection: Selection, advice: Advice) -> None:
         super().__init__()
+        self._advice = advice
         self._feed = feed
         self._snapshot = first
         self._error: CputallyError | None = None
@@ -131,7 +133,7 @@ class Top(App[None]):
     @on(JobList.Opened)
     def _open(self) -> None:
         if (job := self._list.current) and not self._detail:
-            self.push_screen(Detail(job, self._history, self._feed))
+            self.push_screen(Detail(job, self._history, self._feed, self._advice))
 
     def action_filter(self) -> None:
         self._words.display = True

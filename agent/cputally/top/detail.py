@@ -10,6 +10,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Static
 
+from cputally.config.schema import Advice
 from cputally.model.job import Job
 from cputally.model.profile import Row
 from cputally.report import job_summary
@@ -32,8 +33,9 @@ class ProfileArrived(Message):
 class Detail(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter", "app.pop_screen", "Back")]
 
-    def __init__(self, job: Job, history: History, feed: Feed) -> None:
+    def __init__(self, job: Job, history: History, feed: Feed, advice: Advice) -> None:
         super().__init__()
+        self._advice = advice
         self.job = job
         self.alarm = Static(classes="alarm")
         self._history = history
@@ -71,5 +73,5 @@ class Detail(Screen[None]):
             "Cgroup": job.cgroup,
         }
         lines = [printable(f"  {label:<10} {text}") for label, text in now.items() if text]
-        told = job_summary.render(job, self._rows, width=max(self.size.width - 2, 20))
+        told = job_summary.render(job, self._rows, self._advice, width=max(self.size.width - 2, 20))
         self._body.update(Text("\n".join([told, "", *lines])))

@@ -4,8 +4,8 @@ from typing import Literal
 
 from cputally.model.job import Action, Job
 from cputally.placement.exec_vnode import holds_gpus
-from cputally.report.job_summary import OVERUSE, UNDERUSE
 
+OVERUSE, UNDERUSE = 1.1, 0.5  # of the CPUs that it asked for
 Fit = Literal["over", "fits", "under", "unknown"]
 OUTCOMES: dict[Action, str] = {
     "warn": "warned",

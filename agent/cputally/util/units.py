@@ -81,6 +81,25 @@ def format_duration(seconds: float) -> str:
     return f"{format_number(seconds)}s" if seconds < 60 else format_hms(seconds)
 
 
+def format_span(seconds: float) -> str:
+    """In words, by its two largest units: `1 hour 30 minutes`."""
+    rest = round(seconds)
+    parts: list[str] = []
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        number, rest = divmod(rest, length)
+        if number or parts:
+            parts.append(count(number, unit) if number else "")
+    return " ".join(parts[:2]).strip() if seconds >= 1 else f"{seconds:.2g} seconds"
+
+
+def format_cpus(cpus: float) -> str:
+    return count(round(cpus, 2 if cpus < 0.95 else 1), "CPU")
+
+
+def count(number: float, noun: str) -> str:
+    return f"{format_number(number)} {noun}{'s' * (number != 1)}"
+
+
 def format_size(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, len(_SIZE_PREFIXES))
     if not power:

@@ -83,7 +83,7 @@ def test_an_overflowed_event_queue(sandbox, serve):
 def test_a_sampler_that_cannot_keep_its_rate_counts_overruns_and_rests(sandbox):
     path = sandbox.make("job").path
     sampler = Sampler()
-    sampler.set_pace(Pace(0.0001, 1, 10, 0))
+    sampler.set_pace(Pace(0.0001, 1, 10, 10, 0))
     probes = [sampler.open(path, token) for token in range(500)]
     began, used = time.monotonic(), time.process_time() - time.thread_time()
     sampler.start()

@@ -69,6 +69,7 @@ def test_nohz_full(tmp_path):
 def test_watches_for_a_full_node(tmp_path, watches, status):
     (tmp_path / "max_user_watches").write_text(f"{watches}\n")
     (tmp_path / "max_user_instances").write_text("128\n")
+    (tmp_path / "cgroup.controllers").touch()
     _, finding = check_limits(Config(), Survey(tmp_path), no_agent(tmp_path), 64, tmp_path)
     assert finding.status == status
 

@@ -6,7 +6,7 @@ from prometheus_client import Metric
 
 from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.job_metrics import identity
-from cputally.model.job import Job
+from cputally.model.job import FINISHED_JOB_METRICS, Job
 from cputally.placement.exec_vnode import has_gpus
 from cputally.util.text import label_value
 
@@ -23,12 +23,17 @@ def cluster_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
         "A GPU that the job holds, by index or by UUID.",
         ((identity(job) | gpu, 1) for job in jobs if job.state != "finished" for gpu in _gpus(job)),
     )
+    finished = [(identity(job), job) for job in jobs if job.state == "finished"]
     yield family(
         "cputally_job_end_time_seconds",
         "When a finished run ended. Unless exact, its cput is a lower bound.",
-        (
-            (identity(job) | {"exact": "true" if job.exact else "false"}, job.end)
-            for job in jobs
-            if job.state == "finished"
-        ),
+        ((own | {"exact": "true" if job.exact else "false"}, job.end) for own, job in finished),
     )
+    yield family(
+        "cputally_job_outcome",
+        "How a finished run ended.",
+        ((own | {"outcome": job.outcome}, 1) for own, job in finished if job.outcome),
+    )
+    for field, metric in FINISHED_JOB_METRICS.items():
+        values = ((own, getattr(job, field)) for own, job in finished)
+        yield family(f"cputally_job_{metric.name}", metric.help, values)

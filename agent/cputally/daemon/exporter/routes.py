@@ -45,6 +45,12 @@ def _parse_query(kind: type[Query], request: Request) -> Query:
         raise UsageError(f"{problem['loc'][0]}: {problem['msg']}") from error
 
 
+def _jobid(request: Request) -> str:
+    if not (jobid := dict(parse_qsl(request.query)).get("jobid")):
+        raise UsageError("jobid: give the id of a job")
+    return jobid
+
+
 class Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -59,6 +65,7 @@ class Routes:
             "/api/v1/records": self._records,
             "/api/v1/finished": self._finished,
             "/api/v1/runs": self._runs,
+            "/api/v1/summary": self._summary,
             "/api/v1/profile": self._profile,
         }
 
@@ -115,10 +122,20 @@ class Routes:
         return _json(page.model_dump_json(ensure_ascii=True))
 
     def _runs(self, request: Request) -> Response:
-        if not (jobid := dict(parse_qsl(request.query)).get("jobid")):
-            raise UsageError("jobid: give the id of a job")
+        jobid = _jobid(request)
         runs = self._source.read_ledger(lambda ledger: ledger.runs_of(jobid))
         return _json(JOB_LIST.dump_json(runs, ensure_ascii=True))
+
+    def _summary(self, request: Request) -> Response:
+        jobid = _jobid(request)
+        runs = self._source.jobs(jobid) or self._source.read_ledger(
+            lambda ledger: ledger.runs_of(jobid)
+        )
+        answer = {
+            "runs": [job.model_dump(mode="json") for job in runs if job.jobid == jobid],
+            "advice": self._source.config.advice.model_dump(),
+        }
+        return _json(json.dumps(answer))
 
     def _profile(self, request: Request) -> Response:
         if not (key := dict(parse_qsl(request.query)).get("key")):

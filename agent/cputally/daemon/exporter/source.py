@@ -46,7 +46,7 @@ class Source(Protocol):
 
     def status(self) -> Status: ...
 
-    def jobs(self) -> list[Job]:
+    def jobs(self, jobid: str | None = None) -> list[Job]:
         """Live runs, and finished ones that still linger."""
 
     def node(self, jobs: Sequence[Job]) -> NodeView:

@@ -19,6 +19,7 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
+from cputally.model.outcome import Ending
 from cputally.model.unattributed import UnattributedCpu
 from cputally.records.ledger import LedgerReader
 from cputally.records.ledger_schema import Damaged, LedgerError
@@ -75,6 +76,9 @@ class LedgerOff(Observer):
 
     def status(self) -> LedgerStatus | None:
         return None
+
+    def amend(self, ending: Ending) -> None:
+        """Adds it to the final record that it is meant for, if there is one."""
 
     def save_now(self) -> None:
         """Starts a commit of what has changed, without the usual short wait."""
@@ -153,6 +157,10 @@ class LedgerService(LedgerOff):
             pruned_records=writer.pruner.records.copy(),
             pruned_profile_points=writer.pruner.profile_points,
         )
+
+    def amend(self, ending: Ending) -> None:
+        if self._recorder:
+            self._recorder.amend(ending)
 
     def save_now(self) -> None:
         if self._recorder:

@@ -14,6 +14,7 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
+from cputally.model.outcome import Ending
 from cputally.model.unattributed import UnattributedCpu
 
 FLUSH_AFTER = 0.2
@@ -54,6 +55,10 @@ class Recorder(Observer):
         self._add_entry(job, live, None)
         self._plan_flush()
 
+    def amend(self, ending: Ending) -> None:
+        self._batch.endings.append(ending)
+        self._plan_flush()
+
     def checkpoint_all(self) -> None:
         self._dirty, self._saved_unattributed = dict.fromkeys(self._tracker.live, True), b""
         self.flush()
@@ -81,7 +86,7 @@ class Recorder(Observer):
             if live and "start" not in live.awaiting:
                 self._checkpoint(live, rewrite)
         unattributed = self._unattributed.dump()
-        if self._batch.entries or self._batch.progress or unattributed != self._saved_unattributed:
+        if self._batch != Batch() or unattributed != self._saved_unattributed:
             batch, self._batch = self._batch, Batch()
             batch.unattributed = self._saved_unattributed = unattributed
             self._writer.submit(batch)

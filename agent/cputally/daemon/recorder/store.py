@@ -13,8 +13,11 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic_core import from_json, to_json
+
 from cputally.host.facts import boot_id
 from cputally.model.job import Job
+from cputally.model.outcome import Ending
 from cputally.records import ledger_schema as schema
 
 ROW_OVERHEAD = 200  # bytes of a record's other columns and indexes
@@ -78,6 +81,7 @@ class Batch:
     progress: dict[str, bytes] = field(default_factory=dict)  # newer checkpoints, by key
     profiles: list[tuple[str, bytes]] = field(default_factory=list)
     unattributed: bytes | None = None
+    endings: list[Ending] = field(default_factory=list)
 
     @property
     def finals(self) -> list[Entry]:
@@ -89,6 +93,7 @@ class Batch:
         self.entries |= later.entries
         self.progress |= later.progress
         self.profiles += later.profiles
+        self.endings += later.endings
         self.unattributed = later.unattributed or self.unattributed
 
 
@@ -189,11 +194,28 @@ class Store:
                 "INSERT INTO profiles (run_id, points) SELECT id, ?2 FROM runs WHERE key = ?1",
                 batch.profiles,
             )
+            for ending in batch.endings:
+                self._amend(ending)
             database.execute("UPDATE meta SET value = ? WHERE name = 'last_sequence'", (sequence,))
             if batch.unattributed:
                 database.execute(
                     "INSERT OR REPLACE INTO meta VALUES ('books', ?)", (batch.unattributed,)
                 )
+
+    def _amend(self, ending: Ending) -> None:
+        """Numbers the change, so that readers who are past the record get it again."""
+        query = "SELECT record FROM runs WHERE jobid = ? AND json_valid(CAST(record AS TEXT))"
+        rows = self._database.execute(query, (ending.jobid,))
+        record = ending.choose_run(from_json(text) for (text,) in rows)
+        if record and record.get("final") and (changes := ending.changes_to(record)):
+            number = self._value("SELECT value + 1 FROM meta WHERE name = 'last_amendment'")
+            self._database.execute(
+                "UPDATE meta SET value = ? WHERE name = 'last_amendment'", (number,)
+            )
+            self._database.execute(
+                "UPDATE runs SET record = ?, amendment = ? WHERE key = ?",
+                (to_json(record | changes), number, record["key"]),
+            )
 
     def size(self) -> int:
         return self._value(

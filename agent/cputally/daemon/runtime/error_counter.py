@@ -12,6 +12,8 @@ KINDS = (
     "overflow",
     "job_limit",
     "registration",
+    "prolog",
+    "epilog",
     "enforcement",
     "verdict_command",
     "ledger",

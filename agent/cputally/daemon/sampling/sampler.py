@@ -23,6 +23,7 @@ class Pace(NamedTuple):
     interval: float  # between reads of cpu.stat
     window: float  # over which usage is taken
     slow_interval: float  # between reads of the other files
+    memory_interval: float  # between reads of the memory in use
     trace_interval: float  # between a profile's points; 0 keeps none
 
 
@@ -123,6 +124,7 @@ class Sampler:
             cput="cput",
             memory="memory_bytes",
             resident="memory_resident_bytes",
+            memory_peak="memory_peak_bytes",
         )
 
     @property

@@ -5,6 +5,7 @@ Its cgroup is in run_cgroup, and its process in child.
 
 import logging
 import os
+import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from cputally.host.facts import MachineReader
 from cputally.host.registry import Registry
 from cputally.host.user_names import owner_names
 from cputally.model.job import Job, Violation
+from cputally.model.outcome import Ending, Outcome
 from cputally.model.profile import Trace
 from cputally.model.registration import Registration
 from cputally.model.schedulers import SCHEDULERS
@@ -92,8 +94,15 @@ class Supervisor(Observer):
             self._tracker.set_owner(live, os.getuid(), names)
             self._tracker.register(live, self._request)
             status = self._supervise(live, cgroup, Child(command, cgroup.join, mask))
-            job = self._tracker.close(live).model_copy(update={"exit_status": status})
+            ending = Ending(cgroup.jobid, self._loop.date(), "run", _outcome_of(status), status)
+            self._tracker.set_ending(live, ending)
+            job = self._tracker.close(live)
             self.trace_ready(live)
+            if registered:  # the daemon does not know this process's verdicts
+                with suppress(OSError):
+                    Registry(self._config.run_dir).write_ending(
+                        replace(ending, outcome=job.outcome)
+                    )
             time.sleep(LEAVE_FOR_THE_DAEMON if registered else 0)
         finally:
             self._clean_up(cgroup, registered)
@@ -136,6 +145,12 @@ class Supervisor(Observer):
             log.warning("cannot remove %s: %s", cgroup.path, error.strerror)
         if registered:
             registered.unlink(missing_ok=True)
+
+
+def _outcome_of(status: int) -> Outcome:
+    if status - 128 in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        return "cancelled"
+    return "failed" if status else "completed"
 
 
 def _log_violation(live: LiveRun, violation: Violation) -> None:

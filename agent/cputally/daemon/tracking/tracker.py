@@ -25,6 +25,7 @@ from cputally.model.cpu_allocation import find_allocation
 from cputally.model.cpupercent import MovingAverage
 from cputally.model.job import Job, Violation
 from cputally.model.machine import Machine
+from cputally.model.outcome import Ending
 from cputally.model.reading import Limits, Reading
 from cputally.model.registration import Registration
 from cputally.model.run import Run
@@ -79,6 +80,7 @@ class Tracker:
                 interval=interval,
                 window=self.machine.usage_window(interval),
                 slow_interval=config.sampling.slow_interval,
+                memory_interval=config.sampling.memory_interval,
                 trace_interval=profile and max(profile, interval),
             )
         )
@@ -344,6 +346,10 @@ class Tracker:
 
     def set_violations(self, live: LiveRun, violations: tuple[Violation, ...]) -> None:
         live.run = replace(live.run, violations=violations)
+        self._update(live)
+
+    def set_ending(self, live: LiveRun, ending: Ending) -> None:
+        live.run = replace(live.run, ending=live.run.ending or ending)
         self._update(live)
 
     def set_cap(self, live: LiveRun, cap: Cap | None) -> None:

@@ -7,11 +7,14 @@ value that is swapped whole after a change, so a reader cannot get half of one.
 from collections import deque
 from typing import NamedTuple
 
+from pydantic_core import from_json, to_json
+
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.sampling.sampler import Probe, Read
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.job import Job
+from cputally.model.outcome import Ending
 from cputally.model.run import Run
 from cputally.util.text import label_value
 
@@ -21,6 +24,15 @@ class Snapshot(NamedTuple):
     probe: Probe  # the sampler copies its latest reading under a lock
     complete: bool  # False while its start or its id is being looked up
 
+    @property
+    def jobid(self) -> str:
+        return self.run.jobid
+
+
+class Lingering(NamedTuple):
+    jobid: str
+    record: bytes  # as JSON, it takes a fifth of the memory of a Job
+
 
 class VisibleJobs(Observer):
     def __init__(self, tracker: Tracker, errors: ErrorCounter) -> None:
@@ -28,8 +40,7 @@ class VisibleJobs(Observer):
         self._tracker = tracker
         self._now = tracker.loop.now
         self._errors = errors
-        # By key. A finished run waits as JSON, which takes a fifth of the memory of a Job.
-        self._entries: dict[str, Snapshot | bytes] = {}
+        self._entries: dict[str, Snapshot | Lingering] = {}  # by key
         self._lingering: deque[tuple[float, str]] = deque()
 
     def changed(self, live: LiveRun) -> None:
@@ -46,9 +57,19 @@ class VisibleJobs(Observer):
             self.linger(job)
 
     def linger(self, record: Job, already: float = 0.0) -> None:
-        self._entries[record.key] = record.compact()
+        self._entries[record.key] = Lingering(record.jobid, record.compact())
         self._lingering.append((self._now() - already, record.key))
         self.expire()
+
+    def amend(self, ending: Ending) -> None:
+        records = (
+            from_json(entry.record)
+            for entry in self._entries.values()
+            if isinstance(entry, Lingering) and entry.jobid == ending.jobid
+        )
+        if record := ending.choose_run(records):
+            amended = to_json(record | ending.changes_to(record))
+            self._entries[record["key"]] = Lingering(ending.jobid, amended)
 
     def expire(self) -> None:
         settings = self._tracker.config.exporter
@@ -57,7 +78,7 @@ class VisibleJobs(Observer):
             self._lingering[0][0] <= oldest or len(self._lingering) > settings.max_lingering
         ):
             _, key = self._lingering.popleft()
-            if isinstance(self._entries.get(key), bytes):
+            if isinstance(self._entries.get(key), Lingering):
                 del self._entries[key]
 
     def _linger_expired(self, run: Run, now: float) -> bool:
@@ -70,12 +91,14 @@ class VisibleJobs(Observer):
         entry = self._entries.get(key)
         return entry.run if isinstance(entry, Snapshot) and entry.complete else None
 
-    def jobs(self) -> list[Job]:
+    def jobs(self, jobid: str | None = None) -> list[Job]:
         """For any thread."""
         entries, now = self._entries.copy(), self._now()
         # Keyed by the labels of a run's series, since Prometheus must never get one twice.
         jobs = {}
         for entry in entries.values():
+            if jobid not in (None, entry.jobid):
+                continue
             try:
                 job = self._job(entry, now)
             except Exception as error:  # one run must not hide the others
@@ -85,9 +108,9 @@ class VisibleJobs(Observer):
                 jobs[job.scheduler, label_value(job.jobid), job.run] = job
         return list(jobs.values())
 
-    def _job(self, entry: Snapshot | bytes, now: float) -> Job | None:
-        if isinstance(entry, bytes):
-            return Job.model_validate_json(entry)
+    def _job(self, entry: Snapshot | Lingering, now: float) -> Job | None:
+        if isinstance(entry, Lingering):
+            return Job.model_validate_json(entry.record)
         if not entry.complete or self._linger_expired(entry.run, now):
             return None
         empty_after = self._tracker.config.discovery.empty_after

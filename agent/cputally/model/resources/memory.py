@@ -29,14 +29,17 @@ class Memory(Resource):
     memory_resident_peak_bytes: Annotated[
         int | None,
         PeakOf("memory_resident_bytes"),
-        Column("PEAK RESIDENT", BYTES, summary=("Memory", "peak {}")),
+        Gauge("memory_resident_peak_bytes", "The most memory seen in use, without page cache."),
+        Column("PEAK RESIDENT", BYTES),
     ] = None
     memory_peak_bytes: Annotated[
         int | None,
         FromFile("memory.peak"),
         Gauge("memory_peak_bytes", "The most memory in use, page cache included."),
-        Column("PEAK MEM", BYTES, summary=("Memory", "{} with page cache")),
+        Column("PEAK WITH CACHE", BYTES),
     ] = None
+    # Before Linux 5.19 there is no memory.peak, and this is the only peak with page cache.
+    memory_sampled_peak_bytes: Annotated[int | None, PeakOf("memory_bytes")] = None
     memory_limit_bytes: Annotated[
         int | None, FromFile("memory.max"), Gauge("memory_limit_bytes", "The job's memory.max.")
     ] = None

@@ -20,7 +20,7 @@ JOBS = 200
 
 def test_a_new_job_is_read_twice_more_at_once_and_then_jobs_take_turns(tmp_path):
     sampler, inotify, opens, probes = Sampler(), Inotify(), Counter(), []
-    sampler.set_pace(Pace(0.01, 1, 300, 0))
+    sampler.set_pace(Pace(0.01, 1, 300, 300, 0))
     for token in range(1, JOBS + 1):
         job = tmp_path / str(token)
         job.mkdir()
@@ -44,7 +44,7 @@ def test_a_new_job_is_read_twice_more_at_once_and_then_jobs_take_turns(tmp_path)
 
 def test_a_reused_slot_shows_nothing_of_its_last_job_and_every_job_is_read(tmp_path):
     sampler = Sampler()
-    sampler.set_pace(Pace(0.001, 0.01, 300, 0))
+    sampler.set_pace(Pace(0.001, 0.01, 300, 300, 0))
     sampler.start()
 
     def job(number, text):

@@ -1,0 +1,70 @@
+"""Tell what happened to a job, and what to ask for next time, from its scheduler's saved output.
+
+It needs no agent and no root. It reads `qstat -f` of PBS and Torque, `qstat -F json`, PBS's
+accounting and MoM logs, tracejob, `sacct`, and the lines that a killed job finds in its output.
+A fragment pasted from mail will do, and several files about one job are put together.
+
+The exit status is 1 if some lines could not be read, and 2 if none could."""
+
+import argparse
+import itertools
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from cputally.cli import options
+from cputally.config.files import IsMomConfig
+from cputally.config.load import Loaded, load
+from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
+from cputally.policy.mom_rules import explain_saved
+from cputally.report.output import note
+from cputally.report.saved_jobs import write_explained
+from cputally.util.errors import CputallyError
+from cputally.util.text import decode
+
+EXAMPLES = """  qstat -x -f 4711 | cputally explain
+  sacct -P -j 4711 -o ALL | cputally explain
+  echo 'ncpus 17.4 exceeded limit 16 (burst)' | cputally explain
+  cputally explain /var/spool/pbs/server_priv/accounting/202611* --job 4711
+  cputally explain qstat.txt job.e4711 --mom-config /var/spool/pbs/mom_priv/config"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help="default: -, standard input")
+    parser.add_argument("--job", type=decode, metavar="ID", help="only this job, or this array")
+    options.add_config(parser)
+    parser.add_argument("--mom-config", type=Path, metavar="F", help="PBS's mom_priv/config")
+    options.add_format(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    loaded = _load(arguments.config, arguments.mom_config)
+    for warning in loaded.warnings:
+        note(warning)
+    files = arguments.files or ["-"]
+    if "-" in files and sys.stdin.isatty():
+        note("paste the text, then press Ctrl-D on a line of its own")
+    with closing(SavedText(note, arguments.job)) as text:
+        text.read(files)
+        if text.problems > MOST_COMPLAINTS:
+            note(f"{text.problems - MOST_COMPLAINTS} more lines could not be read")
+        jobs = text.jobs()
+        if not (first := next(jobs, None)):
+            wanted = f"job {arguments.job}" if arguments.job else "how any job ran or ended"
+            raise CputallyError(f"this text does not tell of {wanted}")
+        explained = (
+            (job.runs, explain_saved(job.runs[-1], loaded.config))
+            for job in itertools.chain([first], jobs)
+        )
+        write_explained(explained, arguments.format)
+        return int(bool(text.problems))
+
+
+def _load(config: Path | None, mom_config: Path | None) -> Loaded:
+    flags = {("enforce", "mom_config"): (mom_config, "--mom-config")} if mom_config else {}
+    try:
+        return load(config, dict(flags.items()), as_any_user=not mom_config)
+    except IsMomConfig:
+        if mom_config or not config:
+            raise
+        return _load(None, config)

@@ -1,0 +1,50 @@
+"""What each parser gives, and the values that the formats share."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from cputally.model.facts import Breach
+
+MAX_TEXT = 256
+
+
+@dataclass(slots=True)
+class Clue:
+    """What one piece of text says of one job. Clues are put together in `merge`."""
+
+    jobid: str | None = None
+    fields: dict[str, Any] = field(default_factory=dict)  # by the names of JobFacts, or merge's own
+    breaches: list[Breach] = field(default_factory=list)
+    # Tells this start of a requeued job from the others. A clue without one is about the last.
+    run: object = None
+    # Tells apart jobs with the same id: their cluster, or the row of an id that was cut short.
+    scope: str = ""
+
+    def set(self, **fields: Any) -> "Clue":
+        """Leaves out what is unknown."""
+        self.fields |= {name: value for name, value in fields.items() if value is not None}
+        return self
+
+
+class BadLine(ValueError):
+    """A line of a known format that cannot be read. The reader adds where it is."""
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"-?\d{1,15}", text, re.ASCII) else None
+
+
+def text_value(text: str | None) -> str | None:
+    return text[:MAX_TEXT] if text else None
+
+
+def local_date(text: str | None, form: str) -> float | None:
+    """Epoch seconds, as they are or from a date in this machine's time zone."""
+    if not text or (epoch := whole_number(text)) is not None:
+        return epoch if text and epoch and 0 < epoch < 1 << 36 else None
+    with suppress(ValueError, OverflowError):
+        return time.mktime(time.strptime(text, form))
+    return None

@@ -1,0 +1,193 @@
+"""Tells the formats apart, a line at a time, so that one paste may hold several of them."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from cputally.formats.saved import pbs_logs, qstat_json, sacct
+from cputally.formats.saved.clue import MAX_TEXT, BadLine, Clue
+from cputally.formats.saved.messages import read_message
+from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
+from cputally.util.units import format_size
+
+MAX_JSON = 256 << 20
+MAX_VALUE = 1 << 20
+FOLDED_AT = 70  # qstat folds at 78 or 79 characters; a paste may have lost the indentation
+
+_QUOTING = re.compile(r" {0,3}(?:> ?)+")
+_HEADING = re.compile(r"\s*(?:(?:PBS )?Job Id|Job): +(\d\S*)\s*", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"(\s*)([A-Za-z_][\w.-]*) +=(?: +|$)")
+_FIGURE = re.compile(r"resources_used\.|Resource_List\.|[Ee]xit_status")
+_WANTED = re.compile(
+    rf"{_FIGURE.pattern}|(?:Job_Name|Job_Owner|euser|Account_Name|queue|job_state|comment|project"
+    r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count)$"
+)
+_MAIL_FIELD = re.compile(r"\s*(Job Name|Exec host): +(.*)")
+_MAIL_NAMES = {"Job Name": "Job_Name", "Exec host": "exec_host"}
+
+
+class LineReader:
+    """Reads one file. `complain` gets the number of each line that could not be read, and why."""
+
+    def __init__(self, complain: Callable[[int, str], None]) -> None:
+        self.recognised = False  # a format was, even if it told of no job
+        self._complain = complain
+        self._number = 0
+        self._table: sacct.Table | None = None
+        self._maybe_header: list[str] = []
+        self._jobid: str | None = None  # of the latest heading
+        # The attributes under that heading, with the one that may go on in the next line.
+        self._attributes: dict[str, str] = {}
+        self._began_at = 0
+        self._name = ""
+        self._indent = 0
+        self._may_be_folded = False
+        self._row: tuple[str, str] | None = None  # tracejob's, which may go on too
+
+    def read(self, lines: Iterable[str]) -> Iterator[Clue]:
+        cleaned = self._cleaned(lines)
+        for line in cleaned:
+            try:
+                if self._starts_json(line):
+                    yield from self._end_stanza()
+                    yield from self._read_json(line, cleaned)
+                else:
+                    yield from self._read_line(line)
+            except BadLine as error:
+                self._complain(self._number, str(error))
+        yield from self._end_row()
+        yield from self._end_stanza()
+
+    def _cleaned(self, lines: Iterable[str]) -> Iterator[str]:
+        """Without mail's quoting, and with plain spaces."""
+        for self._number, line in enumerate(lines, 1):
+            if quoting := _QUOTING.match(line):
+                line = line[quoting.end() :]
+            yield line.rstrip("\n").replace("\xa0", " ").removeprefix("\ufeff")
+
+    def _starts_json(self, line: str) -> bool:
+        text = line.lstrip()
+        is_object = text[:1] == "{" and text[1:].lstrip()[:1] in ("", '"')
+        return is_object and self._name != "Variable_List"
+
+    def _read_json(self, first: str, rest: Iterator[str]) -> Iterator[Clue]:
+        began, lines, size = self._number, [first.lstrip()], 0
+        for line in rest:
+            lines.append(line)
+            if (size := size + len(line)) > MAX_JSON:
+                raise BadLine(f"the JSON is larger than the limit of {format_size(MAX_JSON)}")
+        text = "\n".join(lines)
+        del lines
+        while True:
+            try:
+                clues, after = qstat_json.read_document(text)
+            except qstat_json.BadJson as error:
+                self._complain(began + error.line - 1, str(error))
+                break
+            self.recognised = True
+            yield from clues
+            # What follows is another document, as from a loop over jobs, or other formats.
+            following = re.search(r"^[ \t]*\{", after, re.MULTILINE)
+            began = self._number - after.count("\n")
+            for line in after[: following.start() if following else None].split("\n"):
+                yield from self._read_line(line)
+            if not following:
+                break
+            began += after.count("\n", 0, following.start())
+            text = after[following.start() :].lstrip()
+
+    def _read_line(self, line: str) -> Iterator[Clue]:
+        if self._row and line[:2].isspace() and not pbs_logs.TRACEJOB_ROW.match(line.lstrip()):
+            source, text = self._row
+            self._row = source, f"{text.rstrip()} {line.strip()}"[:MAX_VALUE]
+            return
+        yield from self._end_row()
+        if heading := _HEADING.fullmatch(line):
+            yield from self._end_stanza()
+            self._jobid, self._table, self.recognised = heading[1][:MAX_TEXT], None, True
+        elif self._take_attribute(line):
+            self.recognised = True
+        elif entry := pbs_logs.LOG_LINE.fullmatch(line.strip()):
+            self.recognised = True
+            yield from filter(None, [pbs_logs.read_log_line(entry)])
+        elif row := pbs_logs.TRACEJOB_ROW.fullmatch(line.strip()):
+            self._row, self.recognised = (row[1], row[2]), True
+        elif clue := self._read_table(line) or self._read_loose_text(line):
+            self.recognised = True
+            yield clue
+
+    def _take_attribute(self, line: str) -> bool:
+        """qstat's `name = value`, or the rest of a value that it folded."""
+        match = _ATTRIBUTE.match(line)
+        indent = len(line[: len(line) - len(line.lstrip())].expandtabs())
+        is_folded = indent > self._indent or (not match and self._may_be_folded and line.strip())
+        # Pasting often loses the indentation of the first line only.
+        if match and (not self._name or not is_folded or _WANTED.match(match[2])):
+            if self._name == "Variable_List" and indent != self._indent:
+                return True
+            if not (self._jobid or self._attributes or _WANTED.match(match[2])):
+                self._name, self._indent = match[2], indent
+                return False
+            self._began_at = self._began_at or self._number
+            self._name, self._indent = match[2], indent
+            self._attributes[self._name] = line[match.end() :] if self._is_kept else ""
+        elif self._name and is_folded:
+            if self._is_kept and len(self._attributes.get(self._name, "")) < MAX_VALUE:
+                piece = line[1:] if line.startswith("\t") else line.lstrip()
+                self._attributes[self._name] = self._attributes.get(self._name, "") + piece
+        elif self._name != "Variable_List" or not line:  # only that one holds line breaks
+            self._name, self._may_be_folded = "", False
+            return False
+        may_be_long = self._name in ("exec_host", "comment", "Resource_List.select")
+        self._may_be_folded = may_be_long and len(line) >= FOLDED_AT
+        return bool(self._attributes)
+
+    @property
+    def _is_kept(self) -> bool:
+        return bool(_WANTED.match(self._name))
+
+    def _read_table(self, line: str) -> Clue | None:
+        names, before = line.strip().split("|") if "|" in line else line.split(), self._maybe_header
+        self._maybe_header = []
+        if len(line) < 10_000 and sacct.is_header(names):
+            self._table = sacct.Table(names, None) if "|" in line else None
+            self._maybe_header = [] if self._table else names
+        elif before and sacct.is_ruler(line):
+            self._table = sacct.Table(before, line)
+        else:
+            return self._table.read(line) if self._table else None
+        self.recognised = True
+        return None
+
+    def _read_loose_text(self, line: str) -> Clue | None:
+        """A message in a job's output, or a line of PBS's mail."""
+        if clue := read_message(line):
+            clue.jobid = clue.jobid or self._jobid
+            return clue
+        if _FIGURE.search(line) and "Variable_List" not in line:
+            pairs = read_pairs(re.sub(r"(?<=\w) = ", "=", line))
+            if figures := {name: value for name, value in pairs.items() if _FIGURE.match(name)}:
+                self._attributes |= figures
+                self._began_at, self.recognised = self._began_at or self._number, True
+        elif self._jobid and (field := _MAIL_FIELD.fullmatch(line)):
+            self._attributes[_MAIL_NAMES[field[1]]] = field[2]
+        elif found := re.search(r"\bcpupercent\W{1,4}(?:of |is )?(\d{1,12})\b", line):
+            return Clue(self._jobid).set(scheduler="pbs", cpupercent=int(found[1]))
+        return None
+
+    def _end_row(self) -> Iterator[Clue]:
+        if row := self._row:
+            self._row = None
+            try:
+                yield from filter(None, [pbs_logs.read_tracejob_row(self._jobid, *row)])
+            except BadLine as error:
+                self._complain(self._number, str(error))
+
+    def _end_stanza(self) -> Iterator[Clue]:
+        attributes = {name: value.strip() for name, value in self._attributes.items()}
+        jobid, began_at = self._jobid, self._began_at
+        self._jobid, self._attributes, self._name, self._began_at = None, {}, "", 0
+        if attributes:
+            try:
+                yield clue_of(jobid, attributes).set(likely_scheduler="pbs")
+            except BadLine as error:
+                self._complain(began_at, f"in the job that starts here, {error}")

@@ -1,0 +1,168 @@
+"""Puts one job's clues together, and works out how each of its runs ended."""
+
+import math
+import signal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from cputally.formats.saved.clue import Clue
+from cputally.model.facts import Breach, JobFacts
+from cputally.model.outcome import decide_outcome
+from cputally.model.pbs_status import read_pbs_status
+
+SACCT_COMMAND = (
+    "sacct -P -j ID -o JobID,State,ExitCode,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS"
+)
+_FACTS = {each.name for each in fields(JobFacts)}
+
+
+@dataclass
+class SavedJob:
+    runs: list[JobFacts]  # in the order of the text; the last is the one that is explained
+    raw_id: str | None = None  # Slurm's plain number, if the text has it
+    cluster: str | None = None
+    # For each run: the names of its hosts, or Slurm's list of them as it was printed.
+    hosts: list[list[str]] = field(default_factory=list)
+
+
+def merge(clues: Iterable[Clue]) -> SavedJob:
+    runs: dict[object, Clue] = {}
+    undated = []
+    jobid = None
+    for clue in clues:
+        jobid = max(jobid or "", clue.jobid or "", key=len) or None
+        if clue.run is None:
+            undated.append(clue)
+        else:
+            _add(runs.setdefault(clue.run, Clue()), clue)
+    ordered = list(runs.values()) or [Clue()]
+    if all("start" in run.fields for run in ordered):
+        ordered.sort(key=lambda run: run.fields["start"])
+    for clue in undated:
+        if clue.fields.get("start", 0) > ordered[-1].fields.get("end", math.inf):
+            ordered.append(Clue())
+        _add(ordered[-1], clue)
+    for earlier in ordered[:-1]:  # tracejob does not say which record is of a rerun
+        if earlier.fields.get("scheduler") != "slurm":
+            earlier.set(state="finished", outcome="requeued")
+    facts = [_facts(jobid, run, number) for number, run in enumerate(ordered, 1)]
+    facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields)
+    hosts = [
+        run.fields.get("host_names") or run.fields.get("node_list", "").split() for run in ordered
+    ]
+    return SavedJob(facts, ordered[-1].fields.get("raw_id"), hosts=hosts)
+
+
+def _add(run: Clue, clue: Clue) -> None:
+    known, new = run.fields, dict(clue.fields)
+    if known.get("state") == "finished" and new.get("state") not in (None, "finished"):
+        new = {name: value for name, value in new.items() if name not in known}  # an older qstat
+    for name in new.keys() & known.keys():
+        if name in ("fallbacks", "step_cput"):
+            new[name] = known[name] | new[name]
+        elif name in ("step_memory", "step_tasks", "tasks_at_most", "oom_kills"):
+            new[name] = max(known[name], new[name])
+        elif name == "doubts":
+            new[name] = list(dict.fromkeys(known[name] + new[name]))[:10]
+    known |= new
+    for breach in clue.breaches:
+        _add_breach(run.breaches, breach)
+
+
+def _add_breach(breaches: list[Breach], new: Breach) -> None:
+    """The log, the job's output and its status each tell of the same one."""
+    for index, old in enumerate(breaches):
+        if old.rule == new.rule or (
+            "ncpus" in (old.rule, new.rule) and old.is_about_cpus and new.is_about_cpus
+        ):
+            is_better = new.message and (
+                new.action == "kill" or old.action != "kill" or not old.message
+            )
+            kept = new if is_better else old
+            breaches[index] = kept._replace(
+                rule=old.rule if new.rule == "ncpus" else new.rule,
+                action="kill" if "kill" in (old.action, new.action) else kept.action,
+            )
+            return
+    breaches.append(new)
+
+
+def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
+    known = run.fields.get("fallbacks", {}) | run.fields
+    facts = JobFacts(**{name: value for name, value in known.items() if name in _FACTS})
+    facts.jobid, facts.breaches = jobid, run.breaches
+    facts.run_count = max(facts.run_count, number)
+    if "pbs_status" in known:
+        _read_status(facts, known)
+    elif known.get("was_deleted"):
+        facts.state, facts.outcome = "finished", facts.outcome or "cancelled"
+    facts.scheduler = facts.scheduler or known.get("likely_scheduler")
+    if known.get("has_steps"):
+        _add_steps(facts, known)
+    kill = facts.kill
+    if facts.state is None and (kill or facts.oom_kills):
+        facts.state = "finished"
+    if facts.state == "finished":
+        facts.outcome = decide_outcome(facts.outcome, kill.rule if kill else None, facts.oom_kills)
+    return facts
+
+
+def _read_status(facts: JobFacts, known: dict[str, Any]) -> None:
+    status = read_pbs_status(known["pbs_status"], facts.scheduler)
+    if facts.state == "queued":  # the status is that of an earlier run
+        return
+    facts.state, facts.exit_status = "finished", status.exit_status
+    if status.rule:
+        _add_breach(facts.breaches, Breach(status.rule, "kill"))
+    if facts.outcome:
+        return
+    facts.outcome = status.outcome
+    if status.outcome in (None, "failed") and known.get("was_deleted"):
+        facts.outcome = "cancelled"
+    elif known.get("reached_memory_limit") and status.exit_status == 128 + signal.SIGKILL:
+        facts.outcome = "out_of_memory"
+    elif not status.outcome and (facts.walltime or 0) > (facts.walltime_limit or math.inf):
+        facts.outcome = "timeout"
+    elif status.doubt and not (facts.kill or facts.oom_kills):
+        facts.doubts = [*facts.doubts, status.doubt]
+
+
+def _add_steps(facts: JobFacts, known: dict[str, Any]) -> None:
+    memory, facts.memory_seen_per_task = known["step_memory"]
+    facts.memory_seen = memory or None
+    facts.task_count = known.get("step_tasks")
+    if facts.memory_seen_per_task and not facts.task_count:
+        facts.task_count = known.get("tasks_at_most") or int(facts.ncpus or 0) or None
+    if facts.cput is None and facts.state in ("finished", None) and "step_cput" in known:
+        facts.cput = sum(known["step_cput"].values())
+
+
+def _what_is_missing(facts: JobFacts, known: dict[str, Any]) -> Iterator[str]:
+    if facts.state == "queued" or (facts.outcome == "cancelled" and not facts.walltime):
+        return
+    wanted = {
+        "how it ended": facts.state,
+        "the CPUs that it asked for": facts.ncpus,
+        "its CPU time": facts.cput,
+        "how long it ran": facts.walltime,
+        "its memory": facts.memory_seen,
+    }
+    if any(breach.action == "logged" for breach in facts.breaches) and not facts.state:
+        yield (
+            "PBS writes that line to its log even where it lets the job go on. Proof of a kill is "
+            "`PBS: job killed` in the job's error file, or an Exit_status of -24 or -25."
+        )
+    if known.get("step_outcome") and not facts.outcome:
+        yield f"One of its steps ended as `{known['step_outcome']}`; the job may have gone on."
+    if facts.scheduler == "slurm" and facts.state == "running":
+        yield "sacct knows what a step has used only once it has ended."
+    elif missing := [name for name, value in wanted.items() if value is None]:
+        listed = " or ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
+        command = {
+            "slurm": f"`{SACCT_COMMAND}`, without -X",
+            "torque": "`qstat -f ID` or `tracejob ID`",
+        }.get(facts.scheduler or "", "`qstat -x -f ID` or `tracejob ID`")
+        is_figure = len(missing) == 1 and facts.memory_seen is None and facts.scheduler != "slurm"
+        if not is_figure:  # PBS gives 0kb for a job that ended before its first poll
+            yield f"This text does not give {listed}. For more, add the output of {command}."

@@ -1,0 +1,179 @@
+"""Reads saved text into jobs, in flat memory.
+
+What is said of one job may lie anywhere in several large logs. So the clues wait in a temporary
+SQLite file, which hands them back job by job.
+"""
+
+import itertools
+import pickle
+import re
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TextIO
+
+from cputally.formats.saved.clue import Clue
+from cputally.formats.saved.lines import LineReader
+from cputally.formats.saved.merge import SACCT_COMMAND, SavedJob, merge
+from cputally.model.job_id import is_named
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.units import format_size
+
+MAX_LINE = 64 << 20
+MOST_COMPLAINTS = 10
+FORMATS = (
+    "Give the output of `qstat -f` or `sacct`, a PBS log, tracejob's output, or the line in the "
+    "job's output that says why it was killed"
+)
+_NO_ID = "?"
+
+
+class SavedText:
+    """`complain` hears of the first lines that cannot be read. The rest still counts."""
+
+    def __init__(self, complain: Callable[[str], None], wanted: str | None = None) -> None:
+        self.problems = 0
+        self._complain = complain
+        self._wanted = wanted
+        self._unnamed = itertools.count()
+        self._database = sqlite3.connect("")  # a file that SQLite deletes itself
+        self._database.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;"
+            "CREATE TABLE clues (job TEXT, clue BLOB); CREATE TABLE raw_ids (raw PRIMARY KEY, job)"
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def read(self, names: Sequence[str]) -> None:
+        """`-` is standard input. Raises UsageError if no file is of a known format."""
+        failures = []
+        for name in names:
+            try:
+                self._read_file(name)
+            except UsageError as error:
+                failures.append(str(error))
+        if len(failures) == len(names):
+            raise UsageError("\n".join(failures))
+        for failure in failures:
+            self._note(failure)
+
+    def _read_file(self, name: str) -> None:
+        source: int | str = sys.stdin.fileno() if name == "-" else name
+        try:
+            # Job names come in any encoding, and no figure depends on them.
+            with open(source, encoding="utf-8-sig", errors="replace", closefd=name != "-") as file:
+                self.read_text("standard input" if name == "-" else name, file)
+        except OSError as error:
+            raise UsageError(f"{name}: cannot read it: {error.strerror}") from error
+
+    def read_text(self, name: str, file: TextIO) -> None:
+        first: list[tuple[int, str]] = []
+        reader = LineReader(lambda number, why: self._note(f"{name}: line {number}: {why}"))
+        problems = self.problems
+        rows = self._rows(reader.read(_lines(name, file, first)))
+        try:
+            self._database.executemany("INSERT INTO clues VALUES (?, ?)", rows)
+        except sqlite3.Error as error:
+            raise CputallyError(f"cannot sort the jobs in a temporary file: {error}") from error
+        if not reader.recognised and self.problems == problems:
+            raise UsageError(_not_understood(name, first))
+
+    def _note(self, problem: str) -> None:
+        self.problems += 1
+        if self.problems <= MOST_COMPLAINTS:
+            self._complain(problem)
+
+    def _rows(self, clues: Iterator[Clue]) -> Iterator[tuple[str, bytes]]:
+        unnamed = next(self._unnamed)
+        told: dict[str, str] = {}
+        for clue in clues:
+            raw_id = clue.fields.get("raw_id")
+            if clue.jobid and self._wanted and not self._is_wanted(self._wanted, clue):
+                continue
+            if clue.jobid or clue.scope:
+                # 500.head and 500.head.example.org are one job.
+                job = f"{'.'.join((clue.jobid or '').split('.')[:2])} {clue.scope}"
+            else:
+                # A job is killed once, so another figure in such a line is another job's.
+                for breach in clue.breaches:
+                    if told.setdefault(breach.action, breach.message) != breach.message:
+                        unnamed, told = next(self._unnamed), {breach.action: breach.message}
+                job = f"{_NO_ID}{unnamed}"
+            if raw_id and raw_id != clue.jobid:
+                self._database.execute("REPLACE INTO raw_ids VALUES (?, ?)", (f"{raw_id} ", job))
+            yield job, pickle.dumps(clue)
+
+    def _is_wanted(self, wanted: str, clue: Clue) -> bool:
+        assert clue.jobid
+        if is_named(wanted, clue.jobid, None) or clue.jobid.partition("+")[0] == wanted:
+            return True
+        if clue.fields.get("raw_id") == wanted:
+            self._wanted = clue.jobid  # by which its steps go
+            return True
+        return False
+
+    def jobs(self) -> Iterator[SavedJob]:
+        """In the order in which the text first names them."""
+        database = self._database
+        try:
+            self._join_fragments()
+            database.execute("CREATE INDEX clues_by_job ON clues (job)")
+            for (job,) in database.execute(
+                "SELECT job FROM clues GROUP BY job ORDER BY min(rowid)"
+            ):
+                query = "SELECT clue FROM clues WHERE job = ? ORDER BY rowid"
+                with closing(database.execute(query, (job,))) as rows:
+                    saved = merge(pickle.loads(clue) for (clue,) in rows)
+                scope = job.partition(" ")[2]
+                saved.cluster = scope if scope and not scope.startswith("row ") else None
+                yield saved
+        except sqlite3.Error as error:
+            raise CputallyError(f"cannot sort the jobs in a temporary file: {error}") from error
+
+    def _join_fragments(self) -> None:
+        """A line from a job's output lacks its id, or has Slurm's plain number for it."""
+        database = self._database
+        database.execute(
+            "UPDATE clues SET job = (SELECT job FROM raw_ids WHERE raw = clues.job) "
+            "WHERE job IN (SELECT raw FROM raw_ids)"
+        )
+        distinct = f"SELECT DISTINCT job FROM clues WHERE job {{}} '{_NO_ID}%' LIMIT 2"
+        named = database.execute(distinct.format("NOT LIKE")).fetchall()
+        unnamed = database.execute(distinct.format("LIKE")).fetchall()
+        if len(named) == len(unnamed) == 1:
+            database.execute("UPDATE clues SET job = ? WHERE job = ?", (*named[0], *unnamed[0]))
+
+
+def _lines(name: str, file: TextIO, first: list[tuple[int, str]]) -> Iterator[str]:
+    """Puts the first line that is not blank, and its number, in `first`."""
+    for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
+        if "\0" in line and not first:
+            raise UsageError(
+                f"{name}: holds NUL bytes, so it is compressed, binary or UTF-16; give UTF-8 text"
+            )
+        if len(line) == MAX_LINE:
+            raise UsageError(
+                f"{name}: line {number}: longer than the limit of {format_size(MAX_LINE)}"
+            )
+        if not first and line.strip():
+            first.append((number, line.strip()))
+        yield line
+
+
+def _not_understood(name: str, first: list[tuple[int, str]]) -> str:
+    if not first:
+        return f"{name}: it is empty. {FORMATS}"
+    ((number, line),) = first
+    if re.match(r"[>\s]*\d[\w.+]*\|", line):
+        return (
+            f"{name}: line {number}: these look like rows of sacct, but lack the header that names "
+            f"their fields. Save the output of `{SACCT_COMMAND}`, without -n"
+        )
+    # It might be a piece of Variable_List.
+    shown = "" if re.search('[=:"]', line) else f" {line[:60]!r}"
+    return (
+        f"{name}: line {number}{shown}: neither this nor any later line tells of a job. {FORMATS}"
+    )

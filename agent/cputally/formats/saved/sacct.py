@@ -1,0 +1,220 @@
+"""`sacct`, with `-P`, `-p` or fixed widths. Users choose the fields, so it goes by the header."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, whole_number
+from cputally.formats.saved.messages import SLURM_STATES
+
+_FIELDS = """
+    jobid jobidraw jobname user account partition cluster state exitcode submit start end elapsed
+    elapsedraw timelimit timelimitraw totalcpu usercpu systemcpu cputime cputimeraw alloccpus ncpus
+    reqcpus nnodes allocnodes ntasks nodelist maxrss reqmem alloctres reqtres tresusageintot
+""".split()  # noqa: SIM905
+_OPEN_STATES = {"PENDING": "queued", "RUNNING": "running", "SUSPENDED": "suspended"}
+_JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
+_DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
+_ISO = "%Y-%m-%dT%H:%M:%S"
+_ORDINARY = ("batch", "extern", "interactive")
+_cut_rows = itertools.count()
+
+
+def is_header(names: list[str]) -> bool:
+    known = sum(name.strip().lower() in _FIELDS for name in names)
+    return known >= 2 and all(re.fullmatch(r"[A-Za-z+]*", name.strip()) for name in names)
+
+
+def is_ruler(line: str) -> bool:
+    return bool(re.fullmatch(r" *-{2,}(?: +-+)+ *", line))
+
+
+class Table:
+    """The rows that follow one header."""
+
+    def __init__(self, names: list[str], ruler: str | None) -> None:
+        self._names = [name.strip().lower() for name in names]
+        self._columns = [each.span() for each in re.finditer("-+", ruler)] if ruler else None
+        self._job: Clue | None = None  # of the latest job's row, which its steps follow
+        if self._columns and len(self._columns) != len(names):
+            raise BadLine(
+                "sacct's header and the dashes below it have different numbers of columns"
+            )
+
+    def read(self, line: str) -> Clue | None:
+        """None for a line that is no row. Raises BadLine."""
+        cells = self._fixed_cells(line) if self._columns else self._parsable_cells(line)
+        if cells is None:
+            return None
+        row = {name: cell.strip() for name, cell in zip(self._names, cells, strict=True)}
+        given = row.get("jobid") or row.get("jobidraw")
+        match = _JOB_ID.fullmatch(given or "0")
+        if not match:
+            raise BadLine("its JobID is not a job id")
+        is_cut = bool(match[3]) and not match[2]
+        is_step = bool(match[2]) or (
+            (is_cut or not given) and (row.get("jobname") in _ORDINARY or bool(row.get("maxrss")))
+        )
+        # A cell that was cut short is unknown. A state can still be told by its beginning.
+        whole = {n: c for n, c in row.items() if n in ("state", "jobname") or not c.endswith("+")}
+        jobid = given and (given if is_cut else match[1])
+        if is_step:
+            return self._step(jobid, (match[2] or "").lstrip("."), whole)
+        self._job = _job(jobid, whole)
+        self._job.scope = (
+            f"row {next(_cut_rows)}" if is_cut or not given else row.get("cluster", "")
+        )
+        if is_cut:
+            self._job.set(doubts=["sacct cut this job's id short. `sacct -P` prints it whole."])
+        return self._job
+
+    def _parsable_cells(self, line: str) -> list[str] | None:
+        cells = line.strip().split("|")
+        surplus = len(cells) - len(self._names)
+        if len(cells) == 1:
+            return None
+        if surplus > 0 and "jobname" in self._names:  # nothing escapes a | in a name
+            at = self._names.index("jobname")
+            cells[at : at + surplus + 1] = ["|".join(cells[at : at + surplus + 1])]
+        elif surplus:
+            raise BadLine(f"it has {len(cells)} fields, and sacct's header has {len(self._names)}")
+        return cells
+
+    def _fixed_cells(self, line: str) -> list[str] | None:
+        assert self._columns
+        words = line.split()
+        if not words or (self._names[0].startswith("jobid") and not _JOB_ID.fullmatch(words[0])):
+            return None
+        text = line.rstrip()
+        if not text.isascii():  # sacct pads by bytes
+            text = text.encode().decode("latin-1")
+        gaps = (text[end : end + 1] for _, end in self._columns)
+        if self._columns[1][0] < len(text) <= self._columns[-1][1] and not "".join(gaps).strip():
+            cells = (text[start:end] for start, end in self._columns)
+            return [cell.encode("latin-1").decode(errors="replace") for cell in cells]
+        if len(words) == len(self._names):  # mail may have squeezed the spaces
+            return words
+        if not self._names[0].startswith("jobid") and not any(map(_JOB_ID.fullmatch, words)):
+            return None
+        raise BadLine("it is out of line with sacct's header; save the output of `sacct -P`")
+
+    def _step(self, jobid: str | None, step: str, row: Mapping[str, str]) -> Clue:
+        clue, job = Clue(jobid, scope=row.get("cluster", "")), self._job
+        if job and (job.jobid == jobid or (job.jobid or "+").endswith("+")):
+            clue = Clue(job.jobid, run=job.run, scope=job.scope)
+        tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
+        total = _size(_tres(row.get("tresusageintot")).get("mem"))
+        is_parallel = (step or row.get("jobname")) not in _ORDINARY and tasks != 1
+        if not total and is_parallel and not tasks:
+            tasks = whole_number(row.get("alloccpus") or row.get("ncpus"))  # at most
+            clue.set(tasks_at_most=tasks)
+            tasks = None
+        return clue.set(
+            scheduler="slurm",
+            step_memory=(total or _size(row.get("maxrss")) or 0, is_parallel and not total),
+            step_tasks=tasks if is_parallel else None,
+            has_steps=True,
+            oom_kills=1 if state == "OUT_OF_MEMORY" else None,
+            step_cput={step: _used(row)} if step and _used(row) else None,
+        )
+
+
+def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
+    state = _state(row.get("state"))
+    outcome = SLURM_STATES.get(state or "")
+    tres = _tres(row.get("reqtres")) | _tres(row.get("alloctres"))
+    walltime = _duration(row, "elapsed")
+    if walltime is None:
+        walltime = _count(row.get("elapsedraw"))
+    allocated = _duration(row, "cputime") or _count(row.get("cputimeraw"))
+    counts = (row.get("alloccpus"), row.get("ncpus"), tres.get("cpu"), row.get("reqcpus"))
+    ncpus = next(filter(None, map(_count, counts)), None)
+    ncpus = ncpus or (round(allocated / walltime) if allocated and walltime else None)
+    hosts = _count(row.get("nnodes") or row.get("allocnodes") or tres.get("node"))
+    if not hosts and re.fullmatch(r"[\w.-]+", row.get("nodelist", "")):
+        hosts = 1
+    minutes = _count(row.get("timelimitraw"))
+    status = re.fullmatch(r"(\d{1,3}):(\d{1,3})", row.get("exitcode", ""))
+    signal = int(status[2]) if status else 0
+    clue = Clue(jobid).set(
+        scheduler="slurm",
+        raw_id=row.get("jobidraw") or None,
+        state="finished" if outcome else _OPEN_STATES.get(state or ""),
+        outcome=outcome,
+        # Slurm makes up a status for a job that ran out of memory.
+        exit_status=(128 + signal if signal else int(status[1]))
+        if status and outcome in ("completed", "failed")
+        else None,
+        name=text_value(row.get("jobname")),
+        user=text_value(row.get("user")),
+        account=text_value(row.get("account")),
+        queue=text_value(row.get("partition")),
+        submitted=local_date(row.get("submit"), _ISO),
+        start=local_date(row.get("start"), _ISO),
+        end=local_date(row.get("end"), _ISO) if outcome else None,
+        ncpus=ncpus,
+        host_count=hosts or None,
+        node_list=text_value(row.get("nodelist")),
+        gpu_count=_count(tres.get("gres/gpu"))
+        or any(n.startswith("gres/gpu:") for n in tres)
+        or None,
+        memory_limit=_size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
+        walltime_limit=_duration(row, "timelimit") or (minutes and minutes * 60) or None,
+        walltime=walltime,
+        cput=_used(row) if outcome or not state else None,  # a step counts only once it has ended
+        # Slurm misses the time of a killed step's child processes.
+        cput_is_lower_bound=outcome not in ("completed", "failed", None) or bool(signal),
+    )
+    clue.run = row.get("start") or (
+        outcome if outcome in ("requeued", "preempted", "node_failure") else "last",
+        walltime,
+    )
+    return clue
+
+
+def _state(text: str | None) -> str | None:
+    name = (text or "").partition(" ")[0].rstrip("+")
+    states = [state for state in (*SLURM_STATES, *_OPEN_STATES) if state.startswith(name)]
+    return states[0] if len(states) == 1 else None
+
+
+def _tres(text: str | None) -> dict[str, Any]:
+    return dict(pair.partition("=")[::2] for pair in text.split(",")) if text else {}
+
+
+def _count(text: str | None) -> int | None:
+    """Slurm may shorten a count too: 1K is 1024."""
+    return _size(text) if text and text[-1] not in "cn" else None
+
+
+def _used(row: Mapping[str, str]) -> float | None:
+    """`sacct -X` prints zero for every job, so zero is unknown."""
+    user, system = _duration(row, "usercpu"), _duration(row, "systemcpu")
+    both = None if user is None or system is None else user + system
+    return _duration(row, "totalcpu") or both or None
+
+
+def _duration(row: Mapping[str, str], name: str) -> float | None:
+    text = row.get(name, "")
+    if text.lower() in ("", "unlimited", "partition_limit", "invalid", "unknown", "none"):
+        return None
+    if not (match := _DURATION.fullmatch(text)):
+        raise BadLine(f"its {name} is not a time like 01:30:00")
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _size(text: str | None) -> int | None:
+    match = _SIZE.fullmatch(text or "")
+    if not match or match[2] == "?":
+        return None
+    return round(float(match[1]) * (1 << 10 * " KMGTP".index(match[2] or " ")))
+
+
+def _requested_memory(text: str | None, ncpus: int | None, hosts: int | None) -> int | None:
+    """Before Slurm 21.08 it is for each CPU or each node, and since then for the whole job."""
+    times = {"c": ncpus, "n": hosts or 1}.get((text or "")[-1:], 1)
+    size = _size(text)
+    return size * times if size and times else None

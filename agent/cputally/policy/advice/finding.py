@@ -1,0 +1,47 @@
+"""What the rules of advice give."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    code: str
+    text: str
+
+
+@dataclass
+class Suggestion:
+    """For the hosts that the facts cover. None is no change, or too little data."""
+
+    ncpus: int | None = None
+    mem_bytes: int | None = None
+    walltime: int | None = None
+    cput: int | None = None
+
+
+@dataclass
+class Answer:
+    headline: str
+    findings: list[Finding] = field(default_factory=list)  # in plain words
+    suggestion: Suggestion = field(default_factory=Suggestion)
+    request_lines: list[str] = field(default_factory=list)  # the suggestion, ready to paste
+    details: list[Finding] = field(default_factory=list)  # with jargon and arithmetic
+
+    def add(self, code: str, text: str) -> None:
+        self.findings.append(Finding(code, text))
+
+    def add_detail(self, code: str, text: str) -> None:
+        self.details.append(Finding(code, text))
+
+    def as_json(self) -> dict[str, object]:
+        suggestion = self.suggestion
+        return {
+            "headline": self.headline,
+            "findings": [finding._asdict() for finding in self.findings + self.details],
+            "suggestion": {
+                "ncpus": suggestion.ncpus,
+                "mem_bytes": suggestion.mem_bytes,
+                "walltime": suggestion.walltime,
+            },
+            "request_lines": self.request_lines,
+        }

@@ -1,0 +1,43 @@
+"""Several agents, asked as one."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from cputally.model.job import Job
+from cputally.model.profile import Trace
+from cputally.model.records import RecordFilter
+from cputally.model.totals import Grouping, Total, add_up
+from cputally.records.agent import AgentClient
+from cputally.records.source import by_start
+
+
+class AgentGroup:
+    """A RecordSource. An agent that fails fails the whole answer, which would else look whole."""
+
+    def __init__(self, agents: Sequence[AgentClient]) -> None:
+        self._agents = agents
+
+    def jobs(self) -> list[Job]:
+        return list({job.key: job for agent in self._agents for job in agent.jobs()}.values())
+
+    def finished(self, wanted: RecordFilter) -> Iterator[Job]:
+        each = (agent.finished(wanted) for agent in self._agents)
+        # Two URLs may lead to one agent. Its runs then come twice, among those of the same end.
+        end = None
+        keys: set[str] = set()
+        for job in heapq.merge(*each, key=lambda job: job.end or 0):
+            if job.end != end:
+                end, keys = job.end, set()
+            if job.key not in keys:
+                keys.add(job.key)
+                yield job
+
+    def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
+        return add_up(self.finished(wanted), by)
+
+    def runs_of(self, jobid: str) -> list[Job]:
+        runs = {job.key: job for agent in self._agents for job in agent.runs_of(jobid)}
+        return by_start(list(runs.values()))
+
+    def trace(self, key: str) -> Trace | None:
+        return next(filter(None, (agent.trace(key) for agent in self._agents)), None)

@@ -1,0 +1,132 @@
+"""An answer as text: what happened, what to ask for, the figures, and last the arithmetic.
+
+`cputally finish` uses it, so it avoids pydantic and tabulate.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from cputally.model.facts import JobFacts
+from cputally.policy.advice.finding import Answer
+from cputally.util.text import printable
+from cputally.util.units import count, format_hms, format_size
+
+WIDTH = 88
+Rows = Iterable[tuple[str, str | None]]  # a label and its text; one without text is left out
+
+
+def render(answer: Answer, *blocks: str, width: int = WIDTH) -> str:
+    """`blocks` hold the figures. The first line is never wrapped, so that scripts can take it."""
+
+    def filled(texts: Iterable[str]) -> Iterator[str]:
+        for text in texts:
+            # A command in backquotes stays on one line, so that it can be copied.
+            held = re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), printable(text))
+            lines = textwrap.fill(held, width, break_on_hyphens=False, break_long_words=False)
+            yield lines.replace("\0", " ")
+
+    parts = [printable(answer.headline), *filled(each.text for each in answer.findings)]
+    if answer.request_lines:
+        lead = "Next time, change these in its request, and keep the rest:"
+        parts += [lead, "\n".join(map(printable, answer.request_lines))]
+    return "\n\n".join(
+        filter(None, [*parts, *blocks, *filled(each.text for each in answer.details)])
+    )
+
+
+def labelled(rows: Rows) -> str:
+    return "\n".join(printable(f"  {label:<10} {text}") for label, text in rows if text)
+
+
+def listed(*parts: tuple[str, object]) -> str:
+    """Each template that has a value, filled in."""
+    return ", ".join(template.format(value) for template, value in parts if value)
+
+
+def figures(facts: JobFacts) -> str:
+    average = facts.average_cpus
+    share = f"{average / facts.ncpus:.0%}" if facts.ncpus and average is not None else None
+    at_least = "at least " * facts.cput_is_lower_bound
+    owner = ("{}", facts.user), ("account {}", facts.account), ("queue {}", facts.queue)
+    return labelled(
+        {
+            "Name": facts.name,
+            "Owner": listed(*owner),
+            "Asked for": listed(
+                ("{}", facts.ncpus and count(facts.ncpus, "CPU")),
+                ("{}", facts.gpu_count and count(facts.gpu_count, "GPU")),
+                ("{} hosts", facts.has_several_hosts and facts.host_count),
+                ("{} of memory", facts.memory_limit and format_size(facts.memory_limit)),
+                ("walltime {}", _time(facts.walltime_limit)),
+                ("cput {}", _time(facts.cput_limit)),
+            ),
+            "Time": listed(
+                (f"cput {at_least}{{}}", _time(facts.cput)), ("walltime {}", _time(facts.walltime))
+            ),
+            "CPUs": listed(
+                (f"average {at_least}{{}}", average is not None and f"{average:.2f}"),
+                ("peak {}", facts.peak_cpus is not None and f"{facts.peak_cpus:.2f}"),
+                ("efficiency {}", share),
+            ),
+            "Memory": memory_peaks(facts),
+        }.items()
+    )
+
+
+def _time(seconds: float | None) -> str | None:
+    return None if seconds is None else format_hms(seconds)
+
+
+def memory_peaks(facts: JobFacts) -> str:
+    """A sampled peak is a lower bound, and always says so."""
+    resident, seen = facts.memory_resident_seen, facts.memory_seen
+    without = resident is not None and format_size(resident)
+    if facts.memory_peak is not None:
+        peak = format_size(facts.memory_peak)
+        return listed(("peak {} with page cache", peak), ("at least {} without", without))
+    if resident is None:
+        text = listed(
+            (
+                f"peak at least {{}}{' in one task' * facts.memory_seen_per_task}",
+                seen and format_size(seen),
+            )
+        )
+        why = "sampled by the scheduler"
+    else:
+        text = listed(
+            ("peak at least {} with page cache", seen and format_size(seen)),
+            (
+                f"{'at least {} without' if seen else 'peak at least {} without page cache'}",
+                without,
+            ),
+        )
+        why = "sampled; Linux keeps the true peak only from 5.19"
+    if facts.oom_kills or facts.outcome == "out_of_memory":
+        why += "; it ran out, so it went higher"
+    return text and f"{text} ({why})"
+
+
+def every_run(numbered: Sequence[tuple[int, JobFacts]]) -> str:
+    """One line for each start of a job that had several, and their total."""
+    if len(numbered) < 2:
+        return ""
+    runs = [run for _, run in numbered]
+    total = JobFacts(cput=total_of(runs, "cput"), walltime=total_of(runs, "walltime"))
+    labels = [f"Run {number}" for number, _ in numbered]
+    return labelled(
+        (
+            label,
+            listed(
+                ("{}", (run.outcome or run.state or "").replace("_", " ")),
+                ("cput {}", _time(run.cput)),
+                ("walltime {}", _time(run.walltime)),
+            ),
+        )
+        for label, run in zip([*labels, "All runs"], [*runs, total], strict=True)
+    )
+
+
+def total_of(runs: Iterable[JobFacts], figure: str) -> float | None:
+    values = [value for run in runs if (value := getattr(run, figure)) is not None]
+    return sum(values) if values else None
