@@ -24,12 +24,16 @@ DEFAULTS = {
     "cgroup_root": "",
     "deadline": 20,
     "resources_used": [],
+    "summary": "output",
 }
 WRITABLE_RESOURCES = ("cput", "cpupercent", "mem")
 JOBS = "pbs_jobs.service/jobid"
 LAST_READ = 0.1  # seconds between emptying and removal, in which the agent reads the last counters
 WEIGHT_PER_CPU, MAX_WEIGHT = 10, 10000
 ORPHAN_AGE = 600
+SUMMARY_PLACES = ("output", "error", "off")
+SUMMARY_WAIT = 2  # seconds that the owner's file system may keep MoM waiting
+DELETED = "trusted.cputally.deleted"  # an extended attribute of the job's cgroup
 
 Figures = Dict[str, Any]
 
@@ -79,6 +83,8 @@ def read_settings() -> Dict[str, Any]:
         raise Fault("deadline must be at least 1 second")
     if not set(settings["resources_used"]) <= set(WRITABLE_RESOURCES):
         raise Fault(f"resources_used may hold only {', '.join(WRITABLE_RESOURCES)}")
+    if settings["summary"] not in SUMMARY_PLACES:
+        raise Fault(f"summary must be one of {', '.join(SUMMARY_PLACES)}")
     return settings
 
 
@@ -296,6 +302,8 @@ class Hook:
             "ncpus": share.ncpus,
             "mem": share.mem_kb and f"{share.mem_kb}kb",
             "exec-vnode": share.exec_vnode,
+            "select": job.Resource_List["select"],
+            "hosts": len(set(re.findall(r"([^+/]+)/", str(getattr(job, "exec_host", ""))))),
             "walltime": int(job.Resource_List["walltime"] or 0),
             "cput": int(job.Resource_List["cput"] or 0),
             "user": job.euser,
@@ -310,7 +318,7 @@ class Hook:
 
     def begin(self) -> None:
         if self.cgroup.path.exists():  # from an earlier run, whose counters are not this one's
-            self.end()
+            self.clean_up()
         self.cgroup.make()
         self.register()
 
@@ -337,6 +345,22 @@ class Hook:
         if missing:
             self.register()
 
+    def preterm(self) -> None:
+        """Only a deletion has this event. Its Exit_status alone could be that of a broken limit."""
+        if self.cgroup.path.exists():
+            os.setxattr(str(self.cgroup.path), DELETED, b"1")
+
+    def finish(self, cgroup: Cgroup, *flags: str) -> bytes:
+        job = self.event.job
+        status = getattr(job, "Exit_status", None)
+        values = {
+            "pbs-status": status if job.in_ms_mom() else None,  # other hosts are not told
+            "outcome": "cancelled" if DELETED in os.listxattr(str(cgroup.path)) else None,
+            "walltime": int(job.Resource_List["walltime"] or 0) or None,
+        }
+        given = [f"--{name}={value!s}" for name, value in values.items() if value is not None]
+        return self.cputally("finish", job.id, "--scheduler=pbs", *given, *flags)
+
     def epilogue(self) -> None:
         """The last moment at which the job's output and resources_used can be changed."""
         job, cgroup = self.event.job, self.cgroup
@@ -349,9 +373,17 @@ class Hook:
         if reason:
             pbs.logjobmsg(job.id, "cputally: job killed: " + reason)
             attempt(f"tell job {job.id} why it was killed", self.tell_owner, job, reason)
+        if figures.get("summary") and job.in_ms_mom():
+            attempt(f"add the summary of job {job.id}", self.add_summary, job, figures["summary"])
         cgroup.remove()
 
     def end(self) -> None:
+        """Without the epilogue's event, the cgroup is still there."""
+        if self.cgroup.path.exists():
+            attempt(f"record the end of job {self.event.job.id}", self.finish, self.cgroup)
+        self.clean_up()
+
+    def clean_up(self) -> None:
         if self.cgroup.path.exists():
             self.cgroup.empty(self.halfway())
             self.cgroup.remove()
@@ -381,7 +413,12 @@ class Hook:
         return json.loads(self.cputally(*arguments, "--scheduler=pbs", "--format=json").decode())
 
     def figures_of(self, cgroup: Cgroup) -> Figures:
-        return self.pick_run([self.ask("job", cgroup.jobid)], cgroup)
+        """Also records how the job ended."""
+        try:
+            run = json.loads(self.finish(cgroup, "--summary", "--format=json").decode())
+        except Fault:  # the agent is down, and only the slower command reads its ledger
+            run = self.ask("job", cgroup.jobid)
+        return self.pick_run([run], cgroup)
 
     @staticmethod
     def pick_run(runs: List[Figures], cgroup: Cgroup) -> Figures:
@@ -399,6 +436,14 @@ class Hook:
             used["cpupercent"] = int(figures["cpupercent"])
         if "mem" in wanted and figures.get("memory_resident_peak_bytes") is not None:
             used["mem"] = pbs.size(f"{figures['memory_resident_peak_bytes'] // 1024}kb")
+
+    def add_summary(self, job: Any, summary: str) -> None:
+        place = {"oe": "output", "eo": "error"}.get(str(job.Join_Path), self.settings["summary"])
+        if self.settings["summary"] != "off" and not getattr(job, "interactive", None):
+            path = job.stdout_file() if place == "output" else job.stderr_file()
+            action = partial(append, path, f"\n{' cputally ':-^88}\n{summary}")
+            deadline = min(self.deadline, time.monotonic() + SUMMARY_WAIT)
+            as_owner(job, f"append to {path}", action, deadline)
 
     def tell_owner(self, job: Any, reason: str) -> None:
         joined = str(job.Join_Path) == "oe"
@@ -422,8 +467,9 @@ def handle(event: Any) -> None:
         "EXECJOB_RESIZE": Hook.register,
         "EXECJOB_POSTSUSPEND": Hook.suspend,
         "EXECJOB_PRERESUME": Hook.register,
+        "EXECJOB_PRETERM": Hook.preterm,
         "EXECJOB_EPILOGUE": Hook.epilogue,
-        "EXECJOB_ABORT": Hook.end,
+        "EXECJOB_ABORT": Hook.clean_up,
         "EXECJOB_END": Hook.end,
         "EXECHOST_PERIODIC": Hook.periodic,
     }

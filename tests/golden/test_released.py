@@ -8,6 +8,11 @@ import pytest
 from tests.golden.observe import OBSERVATIONS, observe
 
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+# Results that were wrong, by their place. Correcting one is no break.
+CORRECTED = (
+    # The job used its CPU time before the agent came, and its peak was 0: below its average.
+    "/cputally_job_cpu_peak_cpus/series/",
+)
 
 
 def breaks(released, now, place=""):
@@ -31,7 +36,8 @@ def test_what_was_released_is_still_offered(observation, tmp_path):
     assert RELEASES
     for release in RELEASES:
         released = json.loads((release / f"{observation.__name__}.json").read_text())
-        assert list(breaks(released, now)) == []
+        found = breaks(released, now)
+        assert [b for b in found if not (b.startswith(CORRECTED) and " was " in b)] == []
 
 
 def test_only_an_added_name_is_no_break():

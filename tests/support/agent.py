@@ -17,7 +17,8 @@ from cputally.cli.main import main
 from tests.support.wait import PATIENCE, wait_for
 
 CPUTALLY = [sys.executable, "-m", "cputally"]
-REPORTS = ("jobs", "job", "profile", "policy", "register", "node", "config", "doctor", "unthrottle")
+REPORTS = {"jobs", "job", "profile", "policy", "node", "config", "doctor", "explain"}
+REPORTS |= {"register", "finish", "unthrottle"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

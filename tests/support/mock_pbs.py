@@ -17,6 +17,7 @@ EVENTS = (
     "EXECJOB_RESIZE",
     "EXECJOB_POSTSUSPEND",
     "EXECJOB_PRERESUME",
+    "EXECJOB_PRETERM",
     "EXECJOB_EPILOGUE",
     "EXECJOB_ABORT",
     "EXECJOB_END",
@@ -61,6 +62,9 @@ class Job:
         self.Account_Name = given.get("Account_Name")
         self.Job_Name = given.get("Job_Name", "STDIN")
         self.Resource_List = Resources(given.get("Resource_List", {}))
+        self.Exit_status = given.get("Exit_status")
+        self.exec_host = Text(given.get("exec_host", "node1/0"))
+        self.interactive = None
         self.resources_used = Resources()
 
     def in_ms_mom(self):

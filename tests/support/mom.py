@@ -32,6 +32,7 @@ class Mom:
             "config": str(agent.config_file),
             "cgroup_root": str(sandbox.root.path),
             "deadline": PATIENCE,
+            "summary": "off",
         }
 
     def cgroup(self, job):

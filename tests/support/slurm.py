@@ -3,13 +3,16 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.agent import AgentProcess
 from tests.support.cgroups import Cgroup
-from tests.support.wait import wait_for
+from tests.support.paths import REPOSITORY
+from tests.support.wait import PATIENCE, wait_for
 
 SLURM_UP = Path(__file__).parent.parent / "vm/slurm-up"
+PROGRAM = Path(sys.executable).with_name("cputally")
 
 
 def output_of(*command, user=None):
@@ -21,8 +24,11 @@ def output_of(*command, user=None):
 
 
 class Slurm:
-    def __init__(self, *settings, constrain_cores=True):
-        environment = os.environ | {"CONSTRAIN_CORES": "yes" if constrain_cores else "no"}
+    def __init__(self, *settings, constrain_cores=True, mariadb_dir=""):
+        environment = os.environ | {
+            "CONSTRAIN_CORES": "yes" if constrain_cores else "no",
+            "MARIADB_DIR": str(mariadb_dir),
+        }
         subprocess.run([SLURM_UP, *settings], check=True, env=environment)
 
     def submit(self, script, *options, user="alice"):
@@ -47,6 +53,21 @@ class Slurm:
         output_of("scancel", "--partition", "batch")
         wait_for(lambda: not output_of("squeue", "-h"))
         wait_for(lambda: output_of("sinfo", "-h", "-o", "%T") == "idle")
+
+
+def install_script(name, **variables):
+    """A shipped script behind a wrapper, as at a site whose cputally is not in /usr/bin."""
+    wrapper = Path(f"/usr/local/sbin/cputally-{name}")
+    variables |= {"CPUTALLY": PROGRAM, "CPUTALLY_TIMEOUT": PATIENCE}
+    settings = " ".join(f"{variable}='{value}'" for variable, value in variables.items())
+    wrapper.write_text(f'#!/bin/sh\n{settings} exec {REPOSITORY}/packaging/slurm/{name} "$@"\n')
+    wrapper.chmod(0o755)
+    return wrapper
+
+
+def prolog_settings():
+    prolog = install_script("prolog")
+    return f"Prolog={prolog}", "PrologFlags=Contain", f"BatchStartTimeout={PATIENCE}"
 
 
 def node_agent(directory, config=""):

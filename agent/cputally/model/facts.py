@@ -78,6 +78,7 @@ class JobFacts:
     cput: float | None = None
     cput_is_lower_bound: bool = False
     walltime: float | None = None
+    walltime_is_lower_bound: bool = False  # and so the average and the peak may be too high
     cpupercent: float | None = None
     peak_cpus: float | None = None
     waiting: float | None = None
@@ -155,6 +156,7 @@ class JobFacts:
             cput=combine(sum, "cput"),
             cput_is_lower_bound=False in known("exact"),
             walltime=combine(max, "walltime"),
+            walltime_is_lower_bound=any(known("start_estimated") + known("end_estimated")),
             cpupercent=of_every_host("cpupercent"),
             peak_cpus=of_every_host("peak_cpus"),
             waiting=combine(max, "waiting"),

@@ -21,7 +21,9 @@ def _split(jobid: str) -> tuple[str, str | None, str | None] | None:
 def is_array_of(asked: str, jobid: str, array_id: str | None) -> bool:
     """Whether `asked` names a whole array, of which this job is a task."""
     wanted, task = _split(asked), _split(array_id or jobid)
-    return bool(wanted and task and not wanted[1] and task[1] and is_named(asked, jobid, array_id))
+    if not (wanted and task and task[1]):
+        return False
+    return wanted[:2] == (task[0], None) and is_named(asked, jobid, array_id)
 
 
 def is_named(asked: str, jobid: str, array_id: str | None) -> bool:

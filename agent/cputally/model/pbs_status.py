@@ -54,5 +54,5 @@ def read_pbs_status(status: int, scheduler: str | None) -> PbsStatus:
     is_known = scheduler != "torque" or status >= -6
     if is_known and status in _PBS_OUTCOMES:
         return PbsStatus(_PBS_OUTCOMES[status])
-    doubt = f"With Exit_status {status}, it is the scheduler that could not run it. Ask an administrator."
+    doubt = f"With Exit_status {status}, the scheduler could not run it. Ask an administrator."
     return PbsStatus("failed", doubt=doubt)

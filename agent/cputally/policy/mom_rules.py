@@ -9,6 +9,7 @@ from cputally.config.schema import Config
 from cputally.model.facts import Breach, JobFacts
 from cputally.model.job import CPU_RULES, Rule
 from cputally.policy.advice.answer import answer
+from cputally.policy.advice.cpus import JITTER
 from cputally.policy.advice.finding import Answer, Finding
 from cputally.policy.rules import cpu_limit
 from cputally.util.units import format_number, format_span
@@ -45,7 +46,9 @@ def _explain_cpu_rules(facts: JobFacts, site: SiteRules) -> Iterator[Finding]:
         return
     if kill and kill.is_about_cpus:
         yield from _what_would_have_spared(facts, kill, site)
-    elif facts.ncpus and max((figures := _figures(facts)).values(), default=0) > facts.ncpus * 1.01:
+    elif (
+        facts.ncpus and max((figures := _figures(facts)).values(), default=0) > facts.ncpus + JITTER
+    ):
         yield Finding("not_killed", " ".join(_why_not_killed(facts, facts.ncpus, figures, site)))
 
 

@@ -93,8 +93,8 @@ class PrometheusRecords:
                 f"last_over_time(cputally_job_info{{{label}=~{pattern},{scope}}}{self._range})"
             )
         )
-        named = (each for each in found if is_named(jobid, each["jobid"], each.get("array_id")))
-        ids = sorted({jobid, *(each["jobid"] for each in named)})
+        pairs = ((labels.get("jobid", ""), labels.get("array_id")) for labels in found)
+        ids = sorted({jobid, *(own for own, array_id in pairs if is_named(jobid, own, array_id))})
         parts = (ids[at : at + IDS_IN_A_QUERY] for at in range(0, len(ids), IDS_IN_A_QUERY))
         return by_start([job for part in parts for job in self._runs(part)])
 

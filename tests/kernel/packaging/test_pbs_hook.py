@@ -105,6 +105,34 @@ def test_a_jobs_life(mom, agent):
     assert record["cput"] >= used
 
 
+def test_the_outcome_reaches_the_record_and_the_summary_the_output(mom, agent, spool):
+    agent.start()
+    mom.settings["summary"] = "output"
+    select = "1:ncpus=1:ngpus=1"
+    for number, (status, deleted, outcome, first_line) in enumerate(
+        [
+            (-29, False, "timeout", "ran out of time: its limit was 1 hour."),
+            (271, True, "cancelled", "was cancelled by its owner or an administrator."),
+            (271, False, None, "has ended, but nothing here says how."),
+        ]
+    ):
+        output = spool / f"out{number}"
+        output.write_text("results\n")
+        os.chown(output, NOBODY, NOBODY)
+        limits = {"walltime": 3600, "select": select}
+        job = pbs_job(f"{number}.s", stdout=output.name, Resource_List=limits, Exit_status=status)
+        mom.event("execjob_begin", job)
+        mom.cgroup(job).sleep()
+        agent.job(job["id"], select=select, host_count=1, state="running")
+        if deleted:
+            mom.event("execjob_preterm", job)
+        mom.event("execjob_epilogue", job)
+        lines = output.read_text().splitlines()
+        assert (lines[0], lines[3]) == ("results", f"Job {job['id']} {first_line}")
+        told = {"exit_status": 143} if status > 0 else {}
+        agent.job(job["id"], final=True, outcome=outcome, **told)
+
+
 @pytest.mark.parametrize(
     ("exec_vnode", "hosts", "ncpus", "mem"),
     [

@@ -108,7 +108,8 @@ def test_a_servers_refusal_is_passed_on(ask, answer, cause):
 
 
 def test_namesakes_are_never_added_up(ask):
-    both = vector(({"cluster": "east"}, 1), ({"cluster": "west"}, 1))
+    labels = {"instance": "a", "jobid": "7", "run": "1", "scheduler": "slurm"}
+    both = vector((labels | {"cluster": "east"}, 1), (labels | {"cluster": "west"}, 1))
     assert "choose with --cluster" in ask(lambda _: both, status=2)
 
 
@@ -127,7 +128,7 @@ def test_old_or_missing_data_is_called_so(ask, agent_age, scraped_at, state, dat
 
     def answer(query):
         value = next((value for word, value in values.items() if word in query), 1)
-        labels = {"instance": "a", "run": "1", "scheduler": "slurm"}
+        labels = {"instance": "a", "jobid": "7", "run": "1", "scheduler": "slurm"}
         return vector() if value is None else vector((labels, value))
 
     job = json.loads(ask(answer, "--format", "json", status=0))
@@ -137,7 +138,7 @@ def test_old_or_missing_data_is_called_so(ask, agent_age, scraped_at, state, dat
 
 
 def test_a_partial_answer_or_a_missing_run_makes_the_total_a_lower_bound(ask):
-    series = {"instance": "a", "run": "3", "scheduler": "slurm"}, 1
+    series = {"instance": "a", "jobid": "7", "run": "3", "scheduler": "slurm"}, 1
     told = ask(lambda _: vector(series, warnings=["a store is down"]), status=0)
     assert "lower bound" in told
     assert told.count("The server warns: a store is down") == 1
@@ -150,7 +151,7 @@ def test_a_partial_answer_or_a_missing_run_makes_the_total_a_lower_bound(ask):
         ("--prometheus ftp://127.0.0.1", "is not a URL"),
         ("--prometheus http://me:secret@127.0.0.1", "keep secrets out of the URL"),
         ("--prometheus http://127.0.0.1 --ca-file /dev/null", "needs a URL that begins with https"),
-        ("--prometheus https://127.0.0.1 --ca-file /dev/null", "no certificate"),
+        ("--prometheus https://127.0.0.1 --ca-file /dev/null", "give a CA, as PEM"),
         ("--prometheus http://127.0.0.1 --run 1", "--run is for one host"),
         ("--token-file /dev/null", "--token-file needs --prometheus"),
     ],
@@ -186,7 +187,7 @@ def test_series_that_lost_a_label_are_refused(ask):
 
 
 def test_a_replica_that_lags_makes_no_host_stale(ask):
-    labels = {"instance": "a", "run": "1", "scheduler": "slurm"}
+    labels = {"instance": "a", "jobid": "7", "run": "1", "scheduler": "slurm"}
 
     def answer(query):
         if "sample_age" in query:

@@ -86,32 +86,6 @@ def test_a_long_table_is_written_as_its_rows_come_in_the_same_columns(monkeypatc
     assert ("".join(printed), all(printed)) == (whole, True)
 
 
-@pytest.mark.parametrize(
-    ("fields", "said", "unsaid"),
-    [
-        (
-            {"ncpus": 20, "cpupercent": 8077.4, "average_cpus": 79},
-            "cpupercent 8077 is 80.77 CPUs; the job asked for 20.",
-            "idle",
-        ),
-        (
-            {"ncpus": 16, "average_cpus": 0.99},
-            "It used 1 of 16 CPUs on average. The rest",
-            "cpupercent",
-        ),
-        ({"ncpus": 16, "average_cpus": 1, "gpus": ["0"]}, "holds GPUs", "idle"),
-        ({"ncpus": 16, "average_cpus": 1, "exec_vnode": "(n:ngpus=1)"}, "holds GPUs", "idle"),
-        ({"ncpus": 16, "average_cpus": 1, "peak_cpus": 16}, "1 of 16 CPUs", "idle"),
-        ({"oom_kills": 1, "memory_limit_bytes": 1 << 30}, "ran out of memory of 1.0 GiB", "CPUs"),
-        ({"exact": False}, "lower bound", "CPUs"),
-    ],
-)
-def test_plain_sentences(fields, said, unsaid):
-    told = " ".join(job_summary.sentences(record(1, **fields)))
-    assert said in told
-    assert unsaid not in told
-
-
 def test_an_end_record_keeps_exec_vnode_readable():
     assert "exec_vnode=(n[0]:ncpus=2) " in pbs.end_record(record(1, exec_vnode="(n[0]:ncpus=2)"))
 

@@ -31,5 +31,5 @@ def test_the_error_names_the_cure(flags, expected):
     options.add_sources(parser)
     arguments = parser.parse_args(flags.split())
     with pytest.raises(UsageError, match=expected) as raised:
-        AgentClient.at(arguments.agent, Credentials.from_flags(arguments))
+        AgentClient.at((arguments.agent or [""])[0], Credentials.from_flags(arguments))
     assert "hunter2" not in str(raised.value)

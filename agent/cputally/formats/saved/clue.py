@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cputally.model.facts import Breach
+from cputally.model.outcome import Outcome
 
 MAX_TEXT = 256
 
@@ -31,6 +32,11 @@ class Clue:
 
 class BadLine(ValueError):
     """A line of a known format that cannot be read. The reader adds where it is."""
+
+
+def deletion_in(text: str) -> Outcome:
+    """PBS's scheduler deletes a running job only to preempt it."""
+    return "preempted" if "Scheduler@" in text else "cancelled"
 
 
 def whole_number(text: str | None) -> int | None:

@@ -21,6 +21,7 @@ _WANTED = re.compile(
     rf"{_FIGURE.pattern}|(?:Job_Name|Job_Owner|euser|Account_Name|queue|job_state|comment|project"
     r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count)$"
 )
+_NAMES = ("Job_Name", "Job_Owner", "euser", "Account_Name", "queue")
 _MAIL_FIELD = re.compile(r"\s*(Job Name|Exec host): +(.*)")
 _MAIL_NAMES = {"Job Name": "Job_Name", "Exec host": "exec_host"}
 
@@ -39,6 +40,7 @@ class LineReader:
         self._attributes: dict[str, str] = {}
         self._began_at = 0
         self._name = ""
+        self._is_kept = False
         self._indent = 0
         self._may_be_folded = False
         self._row: tuple[str, str] | None = None  # tracejob's, which may go on too
@@ -125,11 +127,15 @@ class LineReader:
             if self._name == "Variable_List" and indent != self._indent:
                 return True
             if not (self._jobid or self._attributes or _WANTED.match(match[2])):
-                self._name, self._indent = match[2], indent
+                self._name, self._indent, self._is_kept = match[2], indent, False
                 return False
             self._began_at = self._began_at or self._number
             self._name, self._indent = match[2], indent
-            self._attributes[self._name] = line[match.end() :] if self._is_kept else ""
+            self._is_kept = bool(_WANTED.match(self._name)) and not self._may_be_a_variable()
+            if self._is_kept:
+                self._attributes[self._name] = line[match.end() :]
+            elif not _WANTED.match(self._name):  # that it is there tells PBS from Torque
+                self._attributes[self._name] = ""
         elif self._name and is_folded:
             if self._is_kept and len(self._attributes.get(self._name, "")) < MAX_VALUE:
                 piece = line[1:] if line.startswith("\t") else line.lstrip()
@@ -141,9 +147,15 @@ class LineReader:
         self._may_be_folded = may_be_long and len(line) >= FOLDED_AT
         return bool(self._attributes)
 
-    @property
-    def _is_kept(self) -> bool:
-        return bool(_WANTED.match(self._name))
+    def _may_be_a_variable(self) -> bool:
+        """A line of a variable's value can look just like an attribute.
+
+        qstat prints names before Variable_List, and nothing twice except by such a line.
+        """
+        names = list(self._attributes)
+        if "Variable_List" not in names:
+            return False
+        return self._name in _NAMES or self._name in names[: names.index("Variable_List")]
 
     def _read_table(self, line: str) -> Clue | None:
         names, before = line.strip().split("|") if "|" in line else line.split(), self._maybe_header

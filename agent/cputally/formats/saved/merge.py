@@ -47,7 +47,7 @@ def merge(clues: Iterable[Clue]) -> SavedJob:
         if earlier.fields.get("scheduler") != "slurm":
             earlier.set(state="finished", outcome="requeued")
     facts = [_facts(jobid, run, number) for number, run in enumerate(ordered, 1)]
-    facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields)
+    facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields, len(facts))
     hosts = [
         run.fields.get("host_names") or run.fields.get("node_list", "").split() for run in ordered
     ]
@@ -95,8 +95,8 @@ def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
     facts.run_count = max(facts.run_count, number)
     if "pbs_status" in known:
         _read_status(facts, known)
-    elif known.get("was_deleted"):
-        facts.state, facts.outcome = "finished", facts.outcome or "cancelled"
+    elif "deleted" in known:
+        facts.state, facts.outcome = "finished", facts.outcome or known["deleted"]
     facts.scheduler = facts.scheduler or known.get("likely_scheduler")
     if known.get("has_steps"):
         _add_steps(facts, known)
@@ -118,8 +118,8 @@ def _read_status(facts: JobFacts, known: dict[str, Any]) -> None:
     if facts.outcome:
         return
     facts.outcome = status.outcome
-    if status.outcome in (None, "failed") and known.get("was_deleted"):
-        facts.outcome = "cancelled"
+    if status.outcome in (None, "failed") and "deleted" in known:
+        facts.outcome = known["deleted"]
     elif known.get("reached_memory_limit") and status.exit_status == 128 + signal.SIGKILL:
         facts.outcome = "out_of_memory"
     elif not status.outcome and (facts.walltime or 0) > (facts.walltime_limit or math.inf):
@@ -138,7 +138,15 @@ def _add_steps(facts: JobFacts, known: dict[str, Any]) -> None:
         facts.cput = sum(known["step_cput"].values())
 
 
-def _what_is_missing(facts: JobFacts, known: dict[str, Any]) -> Iterator[str]:
+def _what_is_missing(facts: JobFacts, known: dict[str, Any], runs: int) -> Iterator[str]:
+    if "[]" in (facts.jobid or ""):
+        yield "This is an array, and only its tasks have figures. `qstat -x -f -t ID` lists them."
+        return
+    if facts.run_count > runs:
+        yield (
+            f"It started {facts.run_count} times, and this text has the figures of {runs}. "
+            "The accounting log has them all."
+        )
     if facts.state == "queued" or (facts.outcome == "cancelled" and not facts.walltime):
         return
     wanted = {

@@ -2,7 +2,8 @@
 
 import re
 
-from cputally.formats.saved.clue import Clue
+from cputally.formats.saved.clue import Clue, deletion_in
+from cputally.formats.saved.pbs_attributes import EXCEEDED_RESOURCES
 from cputally.model.facts import Breach
 from cputally.model.outcome import Outcome
 
@@ -41,7 +42,7 @@ SLURM_STATES: dict[str, Outcome] = {
     "REQUEUED": "requeued",
 }
 # A quick test that spares most lines of a large log the patterns above.
-_WORTH_READING = re.compile(r"exceeded|\*\*\* |oom.kill|Job_id=|job die|Job deleted")
+_WORTH_READING = re.compile(r"exceeded|\*\*\* |oom.kill|Job_id=|job die|deleted at request")
 
 
 def read_message(text: str) -> Clue | None:
@@ -108,6 +109,10 @@ def _from_pbs(text: str) -> Clue | None:
         return clue.set(scheduler="torque")
     if found := re.search(r"node \d+ \(([\w.-]{1,255})\) requested job die", text):
         return clue.set(doubts=[f"{found[1]} had the job ended. MoM's log on that host says why."])
-    if "Job deleted at request of" in text:
-        return clue.set(was_deleted=True)
+    if found := re.search(r"Job exceeded resource (\w+(?: \(\w+\))?)", text):
+        if resource := EXCEEDED_RESOURCES.get(found[1].replace(" ", "")):
+            clue.breaches.append(Breach(resource, "kill"))
+        return clue.set(scheduler="pbs")
+    if re.search(r"Job (?:to be )?deleted at request of", text):
+        return clue.set(deleted=deletion_in(text))
     return None

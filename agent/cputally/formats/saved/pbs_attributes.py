@@ -7,7 +7,14 @@ no output.
 import re
 from collections.abc import Mapping
 
-from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, whole_number
+from cputally.formats.saved.clue import (
+    BadLine,
+    Clue,
+    deletion_in,
+    local_date,
+    text_value,
+    whole_number,
+)
 from cputally.model.facts import Breach
 
 _CTIME = "%a %b %d %H:%M:%S %Y"
@@ -21,8 +28,13 @@ _ONLY_IN_TORQUE |= {"exit_status", "owner", "total_execution_slots", "Resource_L
 _PAIR = re.compile(r"""(?<![^\s;])([A-Za-z_][\w.]*+)=("[^"]*+"|'[^']*+'|\S*+)""")
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,6}):)?(\d{1,9}):)?(\d{1,9}):)?(\d{1,12}(?:\.\d+)?)", re.A)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)", re.ASCII | re.IGNORECASE)
-_EXCEEDED = {"ncpus(burst)": "cpuburst", "ncpus(sum)": "cpuaverage", "vmem": "vmem", "mem": "mem"}
-_EXCEEDED |= {"cput": "cput", "walltime": "walltime"}
+EXCEEDED_RESOURCES = {
+    "ncpus(burst)": "cpuburst",
+    "ncpus(sum)": "cpuaverage",
+    "vmem": "vmem",
+    "mem": "mem",
+}
+EXCEEDED_RESOURCES |= {"cput": "cput", "walltime": "walltime"}
 
 
 def read_pairs(text: str) -> dict[str, str]:
@@ -88,10 +100,10 @@ def clue_of(jobid: str | None, attributes: Mapping[str, str]) -> Clue:
 def _read_comment(clue: Clue, comment: str) -> None:
     ending = "".join(comment.split())  # pasting loses the spaces at folds
     if found := re.search(r"andexceededresource([a-z]+(?:\([a-z]+\))?)$", ending):
-        if rule := _EXCEEDED.get(found[1]):
+        if rule := EXCEEDED_RESOURCES.get(found[1]):
             clue.breaches.append(Breach(rule, "kill"))
     elif "andterminated" in ending:
-        clue.set(was_deleted=True)
+        clue.set(deleted=deletion_in(ending))
 
 
 def _slots_and_hosts(exec_host: str | None) -> tuple[int, list[str]]:

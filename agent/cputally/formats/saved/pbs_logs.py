@@ -2,7 +2,7 @@
 
 import re
 
-from cputally.formats.saved.clue import Clue
+from cputally.formats.saved.clue import Clue, deletion_in
 from cputally.formats.saved.messages import read_message
 from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
 
@@ -37,7 +37,7 @@ def read_tracejob_row(jobid: str | None, source: str, text: str) -> Clue | None:
 
 def _accounting_record(kind: str, jobid: str | None, text: str) -> Clue | None:
     if kind == "D":
-        return Clue(jobid).set(was_deleted=True, likely_scheduler="pbs")
+        return Clue(jobid).set(deleted=deletion_in(text), likely_scheduler="pbs")
     if kind == "A":
         clue = read_message(text) or Clue()
         clue.jobid = jobid
@@ -58,8 +58,6 @@ def _daemon_text(jobid: str | None, text: str) -> Clue | None:
     if text.startswith("Exit_status="):
         clue = clue_of(jobid, read_pairs(text))
         return clue.set(state="finished", likely_scheduler="pbs")
-    if text.startswith("Job to be deleted at request of"):
-        return Clue(jobid).set(was_deleted=True, likely_scheduler="pbs")
     if message := read_message(text):
         message.jobid = jobid
     return message

@@ -43,7 +43,7 @@ def answer(facts: JobFacts, limits: "Advice") -> Answer:
         given.add("failed", "The last lines of its output usually say why.")
     advise_on_cpus(facts, limits, given, is_long_enough and shows_its_cpus)
     advise_on_memory(facts, limits, given, is_whole)
-    advise_on_time(facts, limits, given, is_whole and not facts.cput_is_lower_bound)
+    advise_on_time(facts, limits, given, is_whole and not facts.walltime_is_lower_bound)
     given.findings.sort(key=lambda finding: finding.code != CAUSES.get(facts.outcome))
     _keep_the_memory(facts, given)
     given.request_lines = request_lines(facts, given.suggestion)

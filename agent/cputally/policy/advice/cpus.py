@@ -57,11 +57,12 @@ def _advise_on_overuse(facts: JobFacts, ncpus: float, limits: "Advice", answer: 
     threads = facts.threads or ncpus
     breaches = [breach for breach in facts.breaches if breach.is_about_cpus]
     # Schedulers give whole seconds, so a short job's average is taken at its lowest.
-    average = (facts.cput or 0) / (facts.walltime + 1) if facts.walltime else 0
+    is_timed = not facts.walltime_is_lower_bound
+    average = (facts.cput or 0) / (facts.walltime + 1) if facts.walltime and is_timed else 0
     busy = max(average, (facts.cpupercent or 0) / 100, *(b.measured or 0 for b in breaches))
     if not breaches and busy <= limits.overuse * threads + JITTER:
         return False
-    busy = max(busy, min(facts.average_cpus or 0, busy * 1.1))
+    busy = max(busy, min(facts.average_cpus or 0, average * 1.1))
     per_task = max(int(ncpus / max(task_count(facts), facts.host_count or 1)), 1)
     cure = f"have the program start fewer threads, as with `export OMP_NUM_THREADS={per_task}`"
     if busy <= threads:
@@ -76,7 +77,7 @@ def _advise_on_overuse(facts: JobFacts, ncpus: float, limits: "Advice", answer: 
     )
     if not facts.has_several_hosts:
         # The moving average lags behind a job that was stopped early; its peak does not.
-        need = max(busy, (facts.peak_cpus or 0) - JITTER)
+        need = max(busy, (facts.peak_cpus or 0) * is_timed - JITTER)
         answer.suggestion.ncpus = math.ceil(round(need * ncpus / threads, 2))
     return True
 
