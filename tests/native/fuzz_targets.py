@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -10,16 +11,21 @@ import atheris
 
 with atheris.instrument_imports(include=["cputally"]):
     from cputally.config.load import load
+    from cputally.config.schema import Config
     from cputally.daemon.discovery.processes import allowed_variables
     from cputally.formats.pbsnodes import read_pbsnodes
     from cputally.formats.profile_csv import read_profile
+    from cputally.formats.saved.reader import SavedText
     from cputally.formats.select import parse_request
     from cputally.model.schedulers import VARIABLES
+    from cputally.policy.mom_rules import explain_saved
+    from cputally.report.saved_jobs import write_explained
     from cputally.util import units
     from cputally.util.cpulist import parse_cpu_list
     from cputally.util.errors import UsageError
 
 from tests.support import reference
+from tests.support.saved_output import FORMATS
 
 SCRATCH = tempfile.TemporaryDirectory()
 SEEDS = {
@@ -45,6 +51,7 @@ SEEDS = {
     ],
     "environment": [b"SLURM_JOB_NAME=x\0SLURM_CPUS_ON_NODE=1\0"],
     "request": [b"select=2:ncpus=20:scratch=10g+mem=1gb", b"nodes=n1:ppn=8,walltime=1:00:00"],
+    "saved_output": [text.encode() for text in FORMATS.values()],
     "pbsnodes": [
         b"n[0]\n  Mom = n\n  state = free\n  jobs = 1.s/0\n  resources_available.ncpus = 16\n"
         b"  resources_available.scratch = @n\n  resources_assigned.mem = 1kb\n",
@@ -102,6 +109,15 @@ def request(data):
 
 def pbsnodes(data):
     read_pbsnodes(data.decode(errors="replace"), {})
+
+
+def saved_output(data):
+    with contextlib.closing(SavedText(lambda problem: None)) as text:
+        text.read([str(saved("output.txt", data))])
+        explained = [(job.runs, explain_saved(job.runs[-1], Config())) for job in text.jobs()]
+    with contextlib.redirect_stdout(io.StringIO()):
+        for form in ("table", "json", "csv"):
+            write_explained(explained, form)
 
 
 def main():

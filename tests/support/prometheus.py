@@ -47,7 +47,7 @@ def prometheus(directory, agent_urls, rule_files=(), interval="250ms"):
 
 
 @contextlib.contextmanager
-def prometheus_in(directory):
+def prometheus_in(directory, *flags):
     """With the prometheus.yml that is there."""
     need("prometheus")
     log = directory / "prometheus.log"
@@ -58,6 +58,7 @@ def prometheus_in(directory):
                 f"--config.file={directory / 'prometheus.yml'}",
                 f"--storage.tsdb.path={directory / 'data'}",
                 "--web.listen-address=127.0.0.1:0",
+                *flags,
             ],
             stderr=errors,
         )

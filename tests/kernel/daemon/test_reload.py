@@ -17,6 +17,7 @@ BEFORE = """
 [sampling]
 interval = "10s"
 slow_interval = "1h"
+memory_interval = "10s"
 [discovery]
 schedulers = ["slurm"]
 empty_after = "1h"
@@ -34,6 +35,7 @@ AFTER = """
 [sampling]
 interval = "20ms"
 slow_interval = "100ms"
+memory_interval = "40ms"
 [discovery]
 schedulers = ["slurm", "torque"]
 presets = ["services"]
@@ -58,6 +60,8 @@ log_records = false
 [node]
 ncpus_are_cores = true
 resources = {licences = 4}
+[advice]
+min_walltime = 7
 """
 # tests/kernel/web has the reloads of these.
 ELSEWHERE = {("exporter", "listen"), ("exporter", "web_config")}
@@ -67,7 +71,9 @@ JOB = "system.slice/slurmstepd.scope/job_1"
 def test_every_key_is_tried():
     tried = {(table, key) for table, keys in tomllib.loads(AFTER).items() for key in keys}
     keys = {key[:2] for key in known_keys() if len(key) > 1 and key[0] != "enforce"}
-    assert keys - tried == {*ELSEWHERE, ("ledger", "enabled")}
+    # The agent only passes [advice] on, as a whole.
+    untried = {key for key in keys - tried if key[0] != "advice"}
+    assert untried == {*ELSEWHERE, ("ledger", "enabled")}
     assert {key[0] for key in known_keys()} - {table for table, _ in keys} == {
         "enforce",
         *FIXED_UNTIL_RESTART,
@@ -97,6 +103,7 @@ def check_after(agent, root):
     (root / JOB / "memory.current").write_text("4096\n")
     agent.job(1, cput=2, memory_bytes=4096)
     wait_for(lambda: points_of(agent, "1") > 10)
+    assert json.loads(agent.get("/api/v1/summary?jobid=1"))["advice"]["min_walltime"] == 7
     metrics = agent.metrics()
     assert metrics.value("sample_interval_seconds") == 0.02
     assert metrics.value("step_cpu_seconds_total", jobid="1") == 1

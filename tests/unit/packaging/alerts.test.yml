@@ -189,3 +189,18 @@ tests:
             exp_annotations:
               summary: The agent on n2 fails to store job records.
               description: Free space in its state_dir, or make it writable. Its log names the cause.
+
+  - name: a prolog that fails, and not any other kind of fault
+    interval: 1m
+    input_series:
+      - {series: 'cputally_errors_total{instance="n1",kind="prolog"}', values: 0x5 1x80}
+      - {series: 'cputally_errors_total{instance="n1",kind="read"}', values: 0+1x85}
+    alert_rule_test:
+      - {alertname: CputallySchedulerScriptFailing, eval_time: 80m, exp_alerts: []}
+      - alertname: CputallySchedulerScriptFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, kind: prolog}
+            exp_annotations:
+              summary: The prolog fails on n1.
+              description: Jobs there lack their request or their outcome. The agent's log says why.

@@ -52,6 +52,7 @@ class Prolog:
 
     def run(self, environment):
         overrides = {"CPUTALLY": self.cputally, "CPUTALLY_LOGGER": self.logger}
+        overrides["CPUTALLY_RUN_DIR"] = self.directory
         subprocess.run(
             PROLOG,
             env=overrides | {"CPUTALLY_TIMEOUT": str(PATIENCE)} | environment,
@@ -166,6 +167,8 @@ def test_a_users_text_reaches_the_registration_as_text(prolog, tmp_path):
 )
 def test_a_fault_is_logged_and_never_drains_the_node(prolog, body, environment, logged):
     prolog.cputally = prolog.script("cputally", body)
+    (prolog.directory / "inbox").mkdir()
     prolog.run(SLURM_22_05 | environment)
     assert logged in prolog.log
+    assert logged in (prolog.directory / "inbox/prolog.fault").read_text()
     prolog.run(SLURM_22_05 | environment | {"CPUTALLY_LOGGER": "/nonexistent"})

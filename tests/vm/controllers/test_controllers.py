@@ -68,6 +68,19 @@ def test_limits_and_memory_come_from_the_cgroup(agent, job):
     assert record["memory_peak_bytes"] == pytest.approx(16 << 20, rel=0.05)
 
 
+def test_a_short_spike_of_memory_is_in_the_record_and_the_profile(agent, job):
+    agent.reload('[ledger]\nprofile_interval = "1h"')
+    job.sleep()
+    agent.job(job.id, when=lambda seen: seen["memory_bytes"])
+    spike = "import time; held = b'x' * (64 << 20); time.sleep(2)"
+    job.spawn(sys.executable, "-I", "-S", "-c", spike).wait()
+    agent.job(job.id, when=lambda seen: seen["memory_bytes"] < 32 << 20)
+    job.remove()
+    assert agent.record(job.id)["memory_resident_peak_bytes"] > 62 << 20
+    rows = json.loads(agent.cli("profile", job.id, "--format=json").stdout)
+    assert max(row["memory_bytes"] or 0 for row in rows) > 64 << 20
+
+
 def test_mem_counts_anon_and_shmem_but_not_page_cache(agent, job):
     agent.reload(policy())
     register(agent, job, mem=12 << 20)

@@ -1,0 +1,14 @@
+from datetime import datetime
+
+from cputally.cli import options
+from tests.support.agent import cputally
+
+
+def test_a_month_is_its_first_moment():
+    assert options.moment("2026-11") == datetime(2026, 11, 1).timestamp()
+
+
+def test_a_mom_config_given_as_the_config_gets_a_hint(tmp_path):
+    (tmp_path / "config").write_text("$clienthost head\n$enforce cpuburst\n")
+    done = cputally("config", "check", "--config", tmp_path / "config", status=2)
+    assert "enforce.mom_config" in done.stderr
