@@ -106,6 +106,42 @@ def test_maxrss_is_of_one_task(explain):
     assert job["suggestion"]["mem_bytes"] > 16 * GIB
 
 
+def job_with_steps(*steps):
+    """Ten busy hours on 16 CPUs and 64 GiB. A step is its Elapsed, TotalCPU, NTasks and MaxRSS."""
+    rows = (f"5.{n - 1 if n else 'batch'}|COMPLETED|||{step}\n" for n, step in enumerate(steps))
+    return (
+        "JobID|State|NCPUS|ReqMem|Elapsed|TotalCPU|NTasks|MaxRSS\n"
+        f"5|COMPLETED|16|64G|10:00:00|6-16:00:00||\n{''.join(rows)}"
+    )
+
+
+def test_a_large_batch_step_does_not_hide_many_smaller_tasks(explain):
+    (job,) = explain(job_with_steps("10:00:00|00:01.000|1|3G", "10:00:00|6-16:00:00|16|2G"))
+    assert job["suggestion"]["mem_bytes"] is None
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "memory", "doubt"), [("10:00:00", None, "at the same time"), ("37:30", 4 * GIB, "")]
+)
+def test_steps_side_by_side_need_more_memory_than_the_largest(explain, elapsed, memory, doubt):
+    (job,) = explain(job_with_steps("10:00:00|00:01.000|1|9M", *[f"{elapsed}|10:00:00|1|2G"] * 16))
+    assert job["suggestion"]["mem_bytes"] == memory
+    assert doubt in said(job, "needs_more")
+
+
+def test_a_paste_that_lacks_the_busy_step_gives_no_advice_on_memory(explain):
+    (job,) = explain(job_with_steps("10:00:00|00:01.000|1|9M"))
+    assert job["suggestion"]["mem_bytes"] is None
+    assert "lacks some of its steps" in said(job, "needs_more")
+
+
+def test_a_batch_step_is_known_by_a_name_that_was_cut_short(explain):
+    whole = saved.SACCT.replace("\n31", "\n12345678")
+    cut = saved.fixed_width(whole)
+    assert "12345678.ba+" in cut
+    assert explain(cut)[0]["request_lines"] == explain(whole)[0]["request_lines"]
+
+
 def test_ids_that_sacct_cut_short_stay_apart(explain):
     rows = [
         f"1234567890_10{n}|x|{state}|\n1234567890_10{n}.batch|batch|{state}|1G\n"
@@ -137,6 +173,17 @@ def test_a_requeued_job_has_all_of_its_runs(explain):
         ),
         ("PBS Job Id: 5.head\nJob to be deleted at request of ann@login1", "cancelled"),
         ("PBS Job Id: 5.head\nJob to be deleted at request of Scheduler@head", "preempted"),
+        # Moab and Maui enforce a time limit by deleting the job.
+        (
+            "PBS Job Id: 5.head\nJob deleted at request of root@head\n"
+            "MOAB_INFO:  job exceeded wallclock limit",
+            "timeout",
+        ),
+        (
+            "04/07/2026 16:02:00;D;5.head;requestor=root@head\n04/07/2026 16:02:01;E;5.head;"
+            "Exit_status=271 resources_used.walltime=01:00:20 Resource_List.walltime=01:00:00",
+            "timeout",
+        ),
         ("PBS Job Id: 5.head\nAborted by PBS Server\nJob exceeded resource mem", "out_of_memory"),
         ("=>> PBS: job killed: walltime 3615 exceeded limit 3600", "timeout"),
         ("=>> PBS: job killed: mem job total 9000 kb exceeded limit 8000 kb", "out_of_memory"),
@@ -169,6 +216,16 @@ def test_one_line_from_mail_says_what_more_is_needed(explain):
     assert job["suggestion"]["ncpus"] == 18
     assert "Proof of a kill" in said(job, "needs_more")
     assert "qstat -x -f" in said(job, "needs_more")
+
+
+def test_a_select_that_was_made_up_says_what_it_lacks(explain):
+    assert "rest of your `select`" in said(explain(saved.KILL_LINE)[0], "needs_more")
+    assert "`select`" not in said(explain(saved.QSTAT)[0], "needs_more")
+
+
+def test_our_own_kill_in_moms_log_gets_advice_for_pbs(explain):
+    (job,) = explain(saved.MOM_LOG.replace("ncpus 80", "cputally: job killed: ncpus 80"))
+    assert job["request_lines"] == ["#PBS -l select=1:ncpus=81"]
 
 
 def test_a_line_without_an_id_joins_the_only_job(explain):

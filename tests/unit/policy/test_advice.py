@@ -47,6 +47,9 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
         ),
         ({"cput": 4 * HOUR, "peak_cpus": 5.5}, ["idle_cpus"], ["#SBATCH --cpus-per-task=6"]),
         ({"cput": 2 * HOUR, "peak_cpus": 16}, ["uneven_cpus"], []),
+        # PBS knows no peak, but its cpupercent is one that the job has reached.
+        ({"cput": 2 * HOUR, "cpupercent": 1590}, ["uneven_cpus"], []),
+        ({"cput": 2 * HOUR, "cpupercent": 590}, ["idle_cpus"], ["#SBATCH --cpus-per-task=6"]),
         ({"cput": 60, "peak_cpus": 0.1}, ["mostly_idle"], ["#SBATCH --cpus-per-task=1"]),
         (SERIAL | {"gpu_count": 1}, ["holds_gpus"], []),
         (SERIAL | {"ncpus": 2}, [], []),  # one core with its two threads
@@ -103,6 +106,7 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
         ({"walltime_limit": 48 * HOUR}, ["too_much_time"], ["#SBATCH --time=1:30:00"]),
         ({"walltime_limit": 48 * HOUR, "run_count": 2}, [], []),
         ({"walltime_limit": 48 * HOUR, "outcome": "failed", "exit_status": 1}, ["failed"], []),
+        ({"walltime_limit": 48 * HOUR, "outcome": None, "exit_status": 143}, [], []),
         ({"walltime_limit": 48 * HOUR, "state": "running", "outcome": None}, [], []),
         ({"walltime_limit": 1.05 * HOUR}, ["time_near_limit"], ["#SBATCH --time=1:30:00"]),
         (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cputally.formats.saved.clue import Clue
+from cputally.formats.saved.sacct import Step
 from cputally.model.facts import Breach, JobFacts
 from cputally.model.outcome import decide_outcome
 from cputally.model.pbs_status import read_pbs_status
@@ -14,6 +15,7 @@ from cputally.model.pbs_status import read_pbs_status
 SACCT_COMMAND = (
     "sacct -P -j ID -o JobID,State,ExitCode,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS"
 )
+_SLACK = 10  # seconds
 _FACTS = {each.name for each in fields(JobFacts)}
 
 
@@ -59,9 +61,11 @@ def _add(run: Clue, clue: Clue) -> None:
     if known.get("state") == "finished" and new.get("state") not in (None, "finished"):
         new = {name: value for name, value in new.items() if name not in known}  # an older qstat
     for name in new.keys() & known.keys():
-        if name in ("fallbacks", "step_cput"):
+        if name == "fallbacks":
             new[name] = known[name] | new[name]
-        elif name in ("step_memory", "step_tasks", "tasks_at_most", "oom_kills"):
+        elif name == "steps":  # in place, for a job may have tens of thousands
+            known[name] |= new.pop(name)
+        elif name in ("step_tasks", "tasks_at_most", "oom_kills"):
             new[name] = max(known[name], new[name])
         elif name == "doubts":
             new[name] = list(dict.fromkeys(known[name] + new[name]))[:10]
@@ -89,7 +93,7 @@ def _add_breach(breaches: list[Breach], new: Breach) -> None:
 
 
 def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
-    known = run.fields.get("fallbacks", {}) | run.fields
+    known = run.fields = run.fields.get("fallbacks", {}) | run.fields
     facts = JobFacts(**{name: value for name, value in known.items() if name in _FACTS})
     facts.jobid, facts.breaches = jobid, run.breaches
     facts.run_count = max(facts.run_count, number)
@@ -98,7 +102,7 @@ def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
     elif "deleted" in known:
         facts.state, facts.outcome = "finished", facts.outcome or known["deleted"]
     facts.scheduler = facts.scheduler or known.get("likely_scheduler")
-    if known.get("has_steps"):
+    if "steps" in known:
         _add_steps(facts, known)
     kill = facts.kill
     if facts.state is None and (kill or facts.oom_kills):
@@ -118,24 +122,38 @@ def _read_status(facts: JobFacts, known: dict[str, Any]) -> None:
     if facts.outcome:
         return
     facts.outcome = status.outcome
-    if status.outcome in (None, "failed") and "deleted" in known:
+    is_overdue = (facts.walltime or 0) > (facts.walltime_limit or math.inf)
+    was_killed_for_memory = (
+        known.get("reached_memory_limit") and status.exit_status == 128 + signal.SIGKILL
+    )
+    if is_overdue and not (status.outcome or was_killed_for_memory):
+        facts.outcome = "timeout"  # even if deleted, which is how Moab enforces the limit
+    elif status.outcome in (None, "failed") and "deleted" in known:
         facts.outcome = known["deleted"]
-    elif known.get("reached_memory_limit") and status.exit_status == 128 + signal.SIGKILL:
+    elif was_killed_for_memory:
         facts.outcome = "out_of_memory"
-    elif not status.outcome and (facts.walltime or 0) > (facts.walltime_limit or math.inf):
-        facts.outcome = "timeout"
     elif status.doubt and not (facts.kill or facts.oom_kills):
         facts.doubts = [*facts.doubts, status.doubt]
 
 
 def _add_steps(facts: JobFacts, known: dict[str, Any]) -> None:
-    memory, facts.memory_seen_per_task = known["step_memory"]
-    facts.memory_seen = memory or None
+    steps: list[Step] = list(known["steps"].values())
     facts.task_count = known.get("step_tasks")
-    if facts.memory_seen_per_task and not facts.task_count:
-        facts.task_count = known.get("tasks_at_most") or int(facts.ncpus or 0) or None
-    if facts.cput is None and facts.state in ("finished", None) and "step_cput" in known:
-        facts.cput = sum(known["step_cput"].values())
+    if facts.cput is None and facts.state in ("finished", None):
+        facts.cput = sum(step.cput for step in steps) or None
+    if not (memory := max(step.memory for step in steps)):
+        return
+    if sum(step.work for step in steps) + _SLACK < known.get("work", 0) / 2:
+        doubt = "This text lacks some of its steps, so its memory is unknown."
+    elif sum(step.elapsed for step in steps) > (facts.walltime or math.inf) + len(steps) + _SLACK:
+        doubt = "Its steps ran at the same time, and sacct does not give their memory together."
+    else:
+        facts.memory_seen = memory
+        facts.memory_seen_per_task = any(step.memory * step.tasks > memory for step in steps)
+        if facts.memory_seen_per_task and not facts.task_count:
+            facts.task_count = known.get("tasks_at_most") or int(facts.ncpus or 0) or None
+        return
+    facts.doubts, known["memory_is_withheld"] = [*facts.doubts, doubt], True
 
 
 def _what_is_missing(facts: JobFacts, known: dict[str, Any], runs: int) -> Iterator[str]:
@@ -154,7 +172,7 @@ def _what_is_missing(facts: JobFacts, known: dict[str, Any], runs: int) -> Itera
         "the CPUs that it asked for": facts.ncpus,
         "its CPU time": facts.cput,
         "how long it ran": facts.walltime,
-        "its memory": facts.memory_seen,
+        "its memory": facts.memory_seen or known.get("memory_is_withheld"),
     }
     if any(breach.action == "logged" for breach in facts.breaches) and not facts.state:
         yield (

@@ -59,5 +59,5 @@ def _daemon_text(jobid: str | None, text: str) -> Clue | None:
         clue = clue_of(jobid, read_pairs(text))
         return clue.set(state="finished", likely_scheduler="pbs")
     if message := read_message(text):
-        message.jobid = jobid
+        message.set(likely_scheduler="pbs").jobid = jobid
     return message

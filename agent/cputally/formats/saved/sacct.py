@@ -1,9 +1,10 @@
 """`sacct`, with `-P`, `-p` or fixed widths. Users choose the fields, so it goes by the header."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, whole_number
 from cputally.formats.saved.messages import SLURM_STATES
@@ -20,6 +21,16 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _ISO = "%Y-%m-%dT%H:%M:%S"
 _ORDINARY = ("batch", "extern", "interactive")
 _cut_rows = itertools.count()
+
+
+class Step(NamedTuple):
+    """Zero is unknown."""
+
+    memory: int
+    tasks: float  # how many may each have used that memory
+    elapsed: float  # zero too for a step that lasts as long as the job by its nature
+    cput: float
+    work: float  # cput, or failing that its user part
 
 
 def is_header(names: list[str]) -> bool:
@@ -106,18 +117,28 @@ class Table:
             clue = Clue(job.jobid, run=job.run, scope=job.scope)
         tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
         total = _size(_tres(row.get("tresusageintot")).get("mem"))
-        is_parallel = (step or row.get("jobname")) not in _ORDINARY and tasks != 1
-        if not total and is_parallel and not tasks:
-            tasks = whole_number(row.get("alloccpus") or row.get("ncpus"))  # at most
-            clue.set(tasks_at_most=tasks)
-            tasks = None
+        name = step.rstrip("+")  # 12345678.ba+ is the batch step
+        is_ordinary = (
+            any(each.startswith(name) for each in _ORDINARY)
+            if name
+            else row.get("jobname") in _ORDINARY
+        )
+        is_parallel = not is_ordinary and tasks != 1
+        is_per_task = is_parallel and not total
+        at_most = tasks or whole_number(row.get("alloccpus") or row.get("ncpus"))
+        figures = Step(
+            memory=total or _size(row.get("maxrss")) or 0,
+            tasks=(at_most or math.inf) if is_per_task else 1,
+            elapsed=0 if is_ordinary else _elapsed(row) or 0,
+            cput=_used(row) or 0,
+            work=_work(row),
+        )
         return clue.set(
             scheduler="slurm",
-            step_memory=(total or _size(row.get("maxrss")) or 0, is_parallel and not total),
+            steps={step if step and step == name else tuple(row.values()): figures},
+            tasks_at_most=at_most if is_per_task and not tasks else None,
             step_tasks=tasks if is_parallel else None,
-            has_steps=True,
             oom_kills=1 if state == "OUT_OF_MEMORY" else None,
-            step_cput={step: _used(row)} if step and _used(row) else None,
         )
 
 
@@ -125,9 +146,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     state = _state(row.get("state"))
     outcome = SLURM_STATES.get(state or "")
     tres = _tres(row.get("reqtres")) | _tres(row.get("alloctres"))
-    walltime = _duration(row, "elapsed")
-    if walltime is None:
-        walltime = _count(row.get("elapsedraw"))
+    walltime = _elapsed(row)
     allocated = _duration(row, "cputime") or _count(row.get("cputimeraw"))
     counts = (row.get("alloccpus"), row.get("ncpus"), tres.get("cpu"), row.get("reqcpus"))
     ncpus = next(filter(None, map(_count, counts)), None)
@@ -163,6 +182,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         memory_limit=_size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
         walltime_limit=_duration(row, "timelimit") or (minutes and minutes * 60) or None,
         walltime=walltime,
+        work=_work(row),
         cput=_used(row) if outcome or not state else None,  # a step counts only once it has ended
         # Slurm misses the time of a killed step's child processes.
         cput_is_lower_bound=outcome not in ("completed", "failed", None) or bool(signal),
@@ -194,6 +214,15 @@ def _used(row: Mapping[str, str]) -> float | None:
     user, system = _duration(row, "usercpu"), _duration(row, "systemcpu")
     both = None if user is None or system is None else user + system
     return _duration(row, "totalcpu") or both or None
+
+
+def _work(row: Mapping[str, str]) -> float:
+    return _used(row) or _duration(row, "usercpu") or 0
+
+
+def _elapsed(row: Mapping[str, str]) -> float | None:
+    elapsed = _duration(row, "elapsed")
+    return _count(row.get("elapsedraw")) if elapsed is None else elapsed
 
 
 def _duration(row: Mapping[str, str], name: str) -> float | None:

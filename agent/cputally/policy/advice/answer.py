@@ -34,7 +34,9 @@ def answer(facts: JobFacts, limits: "Advice") -> Answer:
     given = Answer(headline(facts))
     is_long_enough = (facts.walltime or 0) >= limits.min_walltime
     # What a job used before it was cut short says little of what it would have needed later.
-    ran_to_its_end = facts.state == "finished" and facts.outcome in ("completed", None)
+    ran_to_its_end = (
+        facts.state == "finished" and facts.outcome in ("completed", None) and not facts.exit_status
+    )
     # But one that has run for long shows how many CPUs it can use.
     shows_its_cpus = ran_to_its_end or facts.outcome == "timeout" or facts.state != "finished"
     is_whole = is_long_enough and ran_to_its_end and not facts.oom_kills
@@ -54,6 +56,8 @@ def answer(facts: JobFacts, limits: "Advice") -> Answer:
         shortest = format_span(limits.min_walltime)
         given.add_detail("too_short", f"A run of under {shortest} is too short to advise on.")
     _add_details(facts, given)
+    if not facts.select and any("select=" in line for line in given.request_lines):
+        given.add_detail("needs_more", "Keep the rest of your `select`, such as its `mem`.")
     return given
 
 

@@ -130,13 +130,14 @@ def _advise_on_underuse(
     if facts.cput_is_lower_bound and not 0.9 <= average <= SERIAL[1]:
         return
     used = f"It used {format_cpus(average)} on average, of the {format_number(ncpus)} that it held."
-    peak = None if facts.peak_cpus is None else facts.peak_cpus - JITTER
+    # Where no peak is known, PBS's moving average is a level that the job has reached.
+    peak = ((facts.cpupercent or 0) / 100 if facts.peak_cpus is None else facts.peak_cpus) - JITTER
     if facts.gpu_count:
         answer.add(
             "holds_gpus", f"{used} It holds GPUs, and such a job's CPUs often wait for them."
         )
         return
-    if peak is not None and peak >= limits.underuse * ncpus and peak > SERIAL[1]:
+    if peak >= limits.underuse * ncpus and peak > SERIAL[1]:
         answer.add(
             "uneven_cpus",
             f"{used} At its busiest it used {format_cpus(peak + JITTER)}, so only a part of the "
@@ -154,7 +155,7 @@ def _advise_on_underuse(
         )
     else:
         answer.add("idle_cpus", f"{used} The rest stood idle, and no other job could have them.")
-    need = max(need, math.ceil(peak or 0))
+    need = max(need, math.ceil(peak))
     # Fewer CPUs than tasks is another program, unless only one of them ever worked.
     keeps_its_tasks = need >= task_count(facts) or (need == 1 and average >= SERIAL[0])
     if may_lower and need < ncpus and keeps_its_tasks and not facts.has_several_hosts:
