@@ -69,6 +69,7 @@ def test_text_as_people_really_save_it(explain, name):
         quoted(text),
         quoted(text, ">> ") + "\nWhy?\n",
         text.expandtabs(),
+        "".join(f"\x1b[01;31m\x1b[K{line}\x1b[m\n" for line in text.splitlines()),
         text.replace(" ", "\xa0"),
         f"[ann@login1 ~]$ a command\n{text.rstrip()}\n[ann@login1 ~]$ ",
         text + text,
