@@ -47,7 +47,7 @@ class Registration:
             ("walltime", 0, MAX_SECONDS),
             ("cput", 0, MAX_SECONDS),
             ("hosts", 1, MAX_HOSTS),
-            ("written_at", 0, MAX_SECONDS),
+            ("written_at", -MAX_SECONDS, MAX_SECONDS),
         ):
             if (value := getattr(self, name)) and not least <= value <= most:
                 raise ValueError(f"its {name} is not between {least} and {most}")

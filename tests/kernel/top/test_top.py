@@ -33,7 +33,9 @@ def test_a_session_at_80_by_24(sandbox, serve):
         assert all(title in screen for title in ("USED▼", "HISTORY", "MEMORY"))
 
         terminal.press("Enter")
-        terminal.shows("Job 10, run 1", "It was only warned about", "Cgroup")
+        terminal.shows("Job 10 is running.", "10, run 1")
+        terminal.press("End")
+        terminal.shows("It was only warned about", "Cgroup")
         terminal.press("Enter")
         terminal.shows("JOBID")
         terminal.press("r")
@@ -75,6 +77,6 @@ def test_a_thousand_jobs(sandbox, serve):
         terminal.press("End")
         terminal.shows(when=lambda screen: listed(screen)[-1:] == ["1000"])
         terminal.press("Up", "Enter")
-        terminal.shows("Job 999, run 1")
+        terminal.shows("999, run 1")
         terminal.press("C-c")
         terminal.shows("exit status 0")
