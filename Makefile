@@ -18,7 +18,7 @@ $(BUILT): $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	touch $@
 
 $(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
-	$(BIN)/python -m pip install --quiet --editable '.[dev,plot,top]'
+	$(BIN)/python -m pip install --quiet --editable '.[cluster,dev,plot,top]'
 	touch $@ $(BUILT)
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.

@@ -410,7 +410,8 @@ class Hook:
             cgroup.remove()
 
     def ask(self, *arguments: str) -> Any:
-        return json.loads(self.cputally(*arguments, "--scheduler=pbs", "--format=json").decode())
+        flags = "--scheduler=pbs", "--local", "--format=json"
+        return json.loads(self.cputally(*arguments, *flags).decode())
 
     def figures_of(self, cgroup: Cgroup) -> Figures:
         """Also records how the job ended."""

@@ -1,9 +1,14 @@
-"""List the jobs on this node: those that the agent shows now, or the ledger's finished ones."""
+"""List the jobs on this node: those that the agent shows now, or the ledger's finished ones.
+
+From the cluster service, each job is one line, and those of the last 24 hours are shown now."""
 
 import argparse
+from collections.abc import Iterable
 
 from cputally.cli import options
-from cputally.cli.sources import node_sources, record_filter
+from cputally.cli.cluster_sources import cluster_records, open_service, wants_cluster
+from cputally.cli.sources import load_config, node_sources, record_filter
+from cputally.model.job import Job
 from cputally.model.totals import add_up
 from cputally.report.jobs import write_jobs
 from cputally.report.totals import write_totals
@@ -23,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--totals", choices=("user", "account"), help="add the jobs up by this")
     options.add_format(parser, "pbs")
     options.add_sources(parser)
+    options.add_cluster(parser, or_local=True)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -31,19 +37,29 @@ def execute(arguments: argparse.Namespace) -> int:
     wanted = record_filter(arguments)
     if not arguments.finished and (wanted.since is not None or wanted.until is not None):
         raise UsageError("--since and --until choose by a job's end; add --finished")
-    sources = node_sources(arguments)
-    by, form = arguments.totals, arguments.format
+    config, by, form = load_config(arguments), arguments.totals, arguments.format
+    if wants_cluster(arguments, config):
+        with open_service(arguments, config) as service:
+            records = cluster_records(arguments, service)
+            if arguments.finished and by:
+                write_totals(records.totals(wanted, by), by, form)
+            else:
+                _write(records.whole_jobs(wanted, arguments.finished), arguments, True)
+        return 0
+    sources = node_sources(arguments, config)
     if arguments.finished and by:
         write_totals(sources.records.totals(wanted, by), by, form)
     elif arguments.finished:
-        write_jobs(sources.records.finished(wanted), form, True, sources.has_several_agents)
+        _write(sources.records.finished(wanted), arguments, sources.has_several_agents)
     else:
-        jobs = sorted(
-            filter(wanted.matches, sources.agents.jobs()),
-            key=lambda job: (job.state == "finished", job.start or 0),
-        )
-        if by:
-            write_totals(add_up(jobs, by), by, form)
-        else:
-            write_jobs(jobs, form, False, sources.has_several_agents)
+        _write(filter(wanted.matches, sources.agents.jobs()), arguments, sources.has_several_agents)
     return 0
+
+
+def _write(jobs: Iterable[Job], arguments: argparse.Namespace, with_host: bool) -> None:
+    if not arguments.finished:
+        jobs = sorted(jobs, key=lambda job: (job.state == "finished", job.start or 0))
+    if by := arguments.totals:
+        write_totals(add_up(jobs, by), by, arguments.format)
+    else:
+        write_jobs(jobs, arguments.format, arguments.finished, with_host)

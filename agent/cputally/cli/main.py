@@ -25,6 +25,11 @@ COMMANDS = {
     "finish": "record how a job ended, from an epilog or a hook",
     "policy": "explain the enforcement policy, or try it on past jobs",
     "top": "watch the jobs live, with a map of the CPUs",
+    "collect": "run the cluster service, which gathers every node's records",
+    "import": "add sacct's output or PBS's accounting logs to the cluster's records",
+    "usage": "add up the cluster's use, by account, user, queue or host",
+    "bill": "give each account's statement for a month, or close that month",
+    "reconcile": "compare the cluster's records with the scheduler's and the kernels'",
     "doctor": "check this node, and say why a job is missing",
     "unthrottle": "lift the caps that a crashed agent left behind",
     "config": "check the config, and show where each value came from",
@@ -44,7 +49,7 @@ def build_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="cputally",
-        description="CPU accounting for the batch jobs on this node, from cgroup v2.",
+        description="CPU accounting for batch jobs, from cgroup v2.",
         epilog=EXAMPLES,
         formatter_class=style,
     )

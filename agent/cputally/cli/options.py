@@ -1,15 +1,14 @@
 """Options that several commands share. `register` uses these, so nothing here needs pydantic."""
 
 import argparse
-import re
 import time
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from cputally.config.files import DEFAULT_FILE, Key
 from cputally.model.registration import MAX_LENGTH
+from cputally.util.dates import parse_moment
 from cputally.util.text import decode
 from cputally.util.units import parse_duration, parse_ncpus, parse_size
 
@@ -34,18 +33,10 @@ def _parse_jobid(raw: str) -> str:
     return jobid
 
 
-def _parse_moment(text: str) -> float:
-    try:
-        is_month = re.fullmatch(r"\d{4}-\d\d", text)
-        return datetime.fromisoformat(f"{text}-01" if is_month else text).timestamp()
-    except ValueError:
-        if text[-1:] in ("s", "m", "h", "d"):
-            return time.time() - parse_duration(text)
-        if text.removeprefix("@").replace(".", "", 1).isdecimal():
-            return float(text.removeprefix("@"))
-    raise ValueError(
-        f"{text!r} is not a time; write 2026-03, 2026-03-01, 2026-03-01T08:00, or an age: 7d"
-    )
+def _check_moment(text: str) -> str:
+    """It stays text, since the cluster service reads it in the site's time zone."""
+    parse_moment(text, time.time()).timestamp()
+    return text
 
 
 jobid, duration, size, ncpus, moment = (
@@ -53,7 +44,7 @@ jobid, duration, size, ncpus, moment = (
     checked(parse_duration),
     checked(parse_size),
     checked(parse_ncpus),
-    checked(_parse_moment),
+    checked(_check_moment),
 )
 
 
@@ -98,6 +89,24 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     add_credentials(parser)
 
 
+def add_cluster(parser: argparse.ArgumentParser, or_local: bool = False) -> None:
+    group = parser.add_argument_group("the whole cluster")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--server", metavar="URL", help="ask this cluster service (default: client.server)")
+    add("--database", metavar="URL", help="read its database: postgresql://… or sqlite:///…")
+    if or_local:
+        add("--local", action="store_true", help="ask this node, even if client.server is set")
+    add = group.add_argument
+    add("--server-ca", type=Path, metavar="F", help="the CA of the service's certificate")
+    add("--server-token-file", type=Path, metavar="F", help="holds a token, in place of MUNGE")
+
+
+def add_period(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--month", metavar="YYYY-MM", help="in the site's time zone")
+    parser.add_argument("--since", type=moment, metavar="WHEN", help="a time, or an age like 7d")
+    parser.add_argument("--until", type=moment, metavar="WHEN", help="which is not included")
+
+
 def add_credentials(parser: argparse.ArgumentParser, server: str = "agent") -> None:
     """The flags of web.credentials, for the server that `--{server}` names."""
     group = parser.add_argument_group(f"if --{server} wants TLS or a password")
@@ -123,6 +132,10 @@ def add_run_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("jobid", type=decode, metavar="ID", help="as in 4711, 16_1, 123+1, 501[3]")
     parser.add_argument("--scheduler", type=decode, metavar="S", help="if two have the same id")
     parser.add_argument("--run", type=int, metavar="N", help="default: the latest")
+    add = parser.add_argument
+    add("--cluster", type=decode, metavar="NAME", help="if two clusters have the same id")
+    add("--host", type=decode, metavar="H", help="with --server: one of the job's hosts")
+    add("--before", type=moment, metavar="WHEN", help="with --server: if the id was used again")
 
 
 def add_record_filter(parser: argparse.ArgumentParser) -> None:
@@ -140,6 +153,8 @@ FLAG_KEYS: dict[str, Key] = {
     "cgroup_root": ("cgroup_root",),
     "state_dir": ("state_dir",),
     "interval": ("sampling", "interval"),
+    "server_ca": ("client", "ca"),
+    "server_token_file": ("client", "token_file"),
 }
 
 

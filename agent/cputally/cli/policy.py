@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.sources import node_sources, record_filter
+from cputally.cli.cluster_sources import cluster_records, open_service, wants_cluster
+from cputally.cli.sources import load_config, node_sources, record_filter
 from cputally.config.enforce import Enforce, Exempt
 from cputally.config.load import load
 from cputally.config.schema import Config
@@ -15,13 +16,15 @@ from cputally.model.job import Job, Violation
 from cputally.policy.explain import Overuse, explain
 from cputally.policy.job_policy import NO_POLICY, TrustedFacts, choose_policy
 from cputally.policy.replay import Outcome, Series, names_no_rule, replay, trial_config
+from cputally.records.source import RecordSource
 from cputally.report import output, policy
 from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally policy explain --ncpus 16
   cputally policy explain --ncpus 16 --load 18 --config new.toml
   cputally policy replay profile.csv --ncpus 16
-  cputally policy replay --since 7d --config new.toml"""
+  cputally policy replay --since 7d --config new.toml
+  cputally policy replay --since 7d --config new.toml --server https://tally:19307"""
 
 JOB_COLUMNS = ("jobid", "run", "scheduler", "user", "account", "ncpus", "start")
 
@@ -46,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     replaying.add_argument("--node", metavar="HOST", help="which host of an sh5util extract")
     options.add_record_filter(replaying)
     options.add_sources(replaying)
+    options.add_cluster(replaying, or_local=True)
 
     for command in (explaining, replaying):
         command.add_argument("--queue", metavar="Q", help="use this queue's thresholds")
@@ -142,16 +146,29 @@ def _replay_ledger(arguments: argparse.Namespace, config: Config) -> None:
 
 
 def _hits(arguments: argparse.Namespace, config: Config) -> Iterator[tuple[Job, Outcome]]:
-    sources, trial = node_sources(arguments), trial_config(config.enforce, arguments.queue)
+    own = load_config(arguments)
+    if wants_cluster(arguments, own):
+        with open_service(arguments, own) as service:
+            records = cluster_records(arguments, service)
+            records.with_profiles = True
+            yield from _hits_in(records, arguments, config)
+    else:
+        yield from _hits_in(node_sources(arguments, own).records, arguments, config)
+
+
+def _hits_in(
+    records: RecordSource, arguments: argparse.Namespace, config: Config
+) -> Iterator[tuple[Job, Outcome]]:
+    trial = trial_config(config.enforce, arguments.queue)
     layouts = config.discovery.layouts()
     replayed = skipped = 0
-    for job in sources.records.finished(record_filter(arguments)):
+    for job in records.finished(record_filter(arguments)):
         job_policy = choose_policy(trial, TrustedFacts.of_record(job, layouts))
-        if job_policy == NO_POLICY or not (rows := sources.profile(job)):
+        if job_policy == NO_POLICY or not (trace := records.trace(job.key)):
             skipped += 1
             continue
         replayed += 1
-        outcome = replay(Series.of(rows), job_policy, trial.smoothing)
+        outcome = replay(Series.of(trace.rows(job)), job_policy, trial.smoothing)
         if outcome.violations:
             yield job, outcome
     output.note(

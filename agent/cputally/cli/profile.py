@@ -4,11 +4,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from cputally.cli import options
-from cputally.cli.sources import chosen_run, node_sources
+from cputally.cli import cluster_sources, options
+from cputally.cli.sources import chosen_run, load_config, node_sources
+from cputally.config.schema import Config
 from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
 from cputally.policy.job_policy import cpu_limits_of_record
+from cputally.records.cluster import ClusterRecords
 from cputally.report.profile import write_profile
 from cputally.util.errors import CputallyError, UsageError, missing_extra
 
@@ -21,23 +23,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw it, as .png or .svg")
     options.add_format(parser, default="csv")
     options.add_sources(parser)
+    options.add_cluster(parser, or_local=True)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.plot and arguments.plot.suffix.lower() not in (".png", ".svg"):
         raise UsageError(f"--plot: {arguments.plot} must end in .png or .svg")
-    sources = node_sources(arguments)
-    job = chosen_run(sources, arguments)
-    if not (rows := sources.profile(job)):
+    config = load_config(arguments)
+    job, rows = _read(arguments, config)
+    if not rows:
         raise CputallyError(
             f"job {job.jobid} has no profile: it has only just begun, ledger.profile_interval "
-            "is 0, or the profile was dropped to keep within ledger.max_size"
+            "is 0, or the profile was dropped for ledger.max_size or cluster.keep_profiles"
         )
     if arguments.plot:
-        _plot(job, rows, cpu_limits_of_record(job, sources.config), arguments.plot)
+        _plot(job, rows, cpu_limits_of_record(job, config), arguments.plot)
     else:
         write_profile(rows, arguments.format)
     return 0
+
+
+def _read(arguments: argparse.Namespace, config: Config) -> tuple[Job, list[Row]]:
+    if cluster_sources.wants_cluster(arguments, config):
+        with cluster_sources.open_service(arguments, config) as service:
+            records = ClusterRecords(service)
+            whole = cluster_sources.find_job(arguments, records).one_job()
+            job = cluster_sources.chosen_run(arguments, whole)
+            return job, records.profile(job)
+    cluster_sources.refuse_cluster_flags(arguments)
+    sources = node_sources(arguments, config)
+    job = chosen_run(sources, arguments)
+    return job, sources.profile(job)
 
 
 def _plot(job: Job, rows: Sequence[Row], limits: dict[Rule, float], path: Path) -> None:

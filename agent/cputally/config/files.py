@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,26 +79,38 @@ def read_layers(named: Path | None) -> Layers:
     layers = Layers(files=[main] if named or os.path.lexists(main) else [])
     layers.files += sorted((main.parent / "config.d").glob("[!.]*.toml"))
     for path in layers.files:
-        layers.add(_read_toml(path), str(path))
+        layers.add(_read_config(path), str(path))
     return layers
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_BYTES)
-    if found := _TOO_MANY_DOTS.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        raise UsageError(f"{path}: line {line}: a key has more than {MAX_DEPTH} dotted parts")
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        return parse_toml(text, str(path))
+    except UsageError as error:
         if re.search(r"^\s*\$[A-Za-z_]+\b", text, re.MULTILINE):
             raise IsMomConfig(
                 f"{path} is a config of PBS's MoM, and not cputally's TOML. To use its settings, "
                 f'name it in cputally\'s: enforce.mom_config = "{path.absolute()}"'
             ) from error
+        raise
+
+
+def parse_toml(
+    text: str,
+    name: str,
+    example: str = 'interval = "100ms"',
+    parse_float: Callable[[str], Any] = float,
+) -> dict[str, Any]:
+    if found := _TOO_MANY_DOTS.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise UsageError(f"{name}: line {line}: a key has more than {MAX_DEPTH} dotted parts")
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except (ValueError, ArithmeticError, RecursionError) as error:
         number = re.search(r"at line (\d+)", str(error))
         shown = f": {text.split(chr(10))[int(number[1]) - 1][:120]!r}" if number else ""
         raise UsageError(
-            f"{path}: not valid TOML: {error}{shown}. Write key = value, once for each key, "
-            'with text, durations and sizes in plain double quotes, as in interval = "100ms"'
+            f"{name}: not valid TOML: {error}{shown}. Write key = value, once for each key, "
+            f"with text, durations and sizes in plain double quotes, as in {example}"
         ) from error

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cputally.config.cluster import Client, Cluster
 from cputally.config.enforce import Enforce
 from cputally.config.fields import (
     Address,
@@ -124,3 +125,5 @@ class Config(Section):
     enforce: Enforce = Enforce()
     advice: Advice = Advice()
     node: Node = Node()
+    cluster: Cluster = Cluster()
+    client: Client = Client()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cputally.config.files import Key
 from cputally.config.load import Loaded
+from cputally.util.text import without_password
 
 DEFAULT = "default"
 
@@ -33,6 +34,8 @@ def settings(loaded: Loaded) -> Iterator[Setting]:
                 origin = f"follows enforce.{knob}"
             case ("enforce", poll) if poll in polls and polls[poll] != getattr(enforce, poll):
                 origin = f"follows enforce.{next(name for name in polls if name != poll)}"
+            case ("cluster", "database") if isinstance(value, str):
+                value = without_password(value)
             case ("discovery", "patterns", index, name):
                 if name in loaded.config.discovery.patterns[int(index)].model_fields_set:
                     origin = origins[key[:2]]

@@ -61,6 +61,7 @@ class AgentView:
             violations=self.enforcement.counts.copy(),
             config_loaded=self.config_loaded,
             ledger=self.ledger.status(),
+            machine=self.tracker.machine,
         )
 
     def jobs(self, jobid: str | None = None) -> list[Job]:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.finding import Check, Finding, Status, some_of
 from cputally.doctor.survey import Survey, label
-from cputally.host.local_socket import SOCKET_NAME, short_path
+from cputally.host.local_socket import SOCKET_NAME, peer_of, short_path
 from cputally.model.job import Job
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import decode
@@ -27,7 +26,6 @@ from cputally.util.units import count
 CHECK = Check("agent")
 LOG = "its log (`journalctl -u cputally`)"
 RELOAD = "`systemctl reload cputally`"
-PEER_CREDENTIALS = struct.Struct("iII")
 
 Answer = TypeVar("Answer")
 
@@ -102,8 +100,7 @@ def _listener_pid(state_dir: Path) -> int | None:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as peer, short_path(state_dir) as path:
         peer.settimeout(1)
         peer.connect(path)
-        raw = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, PEER_CREDENTIALS.size)
-        return PEER_CREDENTIALS.unpack(raw)[0] or None
+        return peer_of(peer).pid or None
     return None
 
 

@@ -20,3 +20,8 @@ def owner_names(uid: int, gid: int) -> Names:
     with suppress(KeyError):
         group = decode(grp.getgrgid(gid).gr_name)
     return Names(user, group)
+
+
+def user_name(uid: int) -> str:
+    """As in a record: the number, if it has no name."""
+    return owner_names(uid, 0).user or str(uid)

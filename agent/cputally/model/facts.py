@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cputally.model.outcome import Outcome
 
 # Hosts can disagree, and the one on which the job went wrong knows best.
-_TELLING_FIRST: tuple[Outcome, ...] = (
+TELLING_FIRST: tuple[Outcome, ...] = (
     "node_failure",
     "preempted",
     "requeued",
@@ -129,8 +129,8 @@ class JobFacts:
 
         states = known("state")
         state = next(each for each in ("running", "suspended", "finished") if each in states)
-        outcome = next((each for each in _TELLING_FIRST if each in known("outcome")), None)
-        gpus = sum(len(each.get("gpus", ())) or _ngpus(each.get("exec_vnode")) for each in latest)
+        outcome = next((each for each in TELLING_FIRST if each in known("outcome")), None)
+        gpus = sum(count_gpus(each.get("gpus", ()), each.get("exec_vnode")) for each in latest)
         return cls(
             jobid=(first("scheduler") == "slurm" and first("array_id")) or first("jobid"),
             scheduler=first("scheduler"),
@@ -174,8 +174,9 @@ class JobFacts:
         )
 
 
-def _ngpus(exec_vnode: str | None) -> int:
-    return sum(map(int, re.findall(r":ngpus=(\d{1,6})", exec_vnode or "")))
+def count_gpus(gpus: Sequence[str], exec_vnode: str | None) -> int:
+    """OpenPBS says how many, but not which."""
+    return len(gpus) or sum(map(int, re.findall(r":ngpus=(\d{1,6})", exec_vnode or "")))
 
 
 def _breach(violation: Mapping[str, Any]) -> Breach:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from cputally.model.facts import JobFacts
 from cputally.model.job import Job
@@ -48,7 +48,22 @@ class HostRun:
         )
 
 
-AnyRun = TypeVar("AnyRun", HostRun, Job)
+class Timed(Protocol):
+    """A run on a host, with its times in any one unit."""
+
+    @property
+    def host(self) -> str: ...
+    @property
+    def state(self) -> str: ...
+    @property
+    def start(self) -> float | None: ...
+    @property
+    def end(self) -> float | None: ...
+    @property
+    def walltime(self) -> float | None: ...
+
+
+AnyRun = TypeVar("AnyRun", bound=Timed)
 
 
 @dataclass
@@ -71,7 +86,7 @@ class MultiHostJob:
     warnings: list[str]
 
 
-def _reach(run: HostRun | Job) -> float:
+def _reach(run: Timed) -> float:
     if run.state in ("running", "suspended"):
         return math.inf
     return run.end or (run.start or 0) + (run.walltime or 0)

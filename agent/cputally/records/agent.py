@@ -15,7 +15,7 @@ from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
 from cputally.model.totals import Grouping, Total, add_up
 from cputally.records.source import by_start
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, NotFound, UsageError
 from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
 from cputally.web.credentials import Credentials
 
@@ -25,10 +25,6 @@ PAUSES_WHEN_BUSY = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # OpenSSL's words for it
 
 Answer = TypeVar("Answer")
-
-
-class NotFound(CputallyError):
-    pass
 
 
 class AgentClient:

@@ -50,10 +50,13 @@ def answer_for(job: Job, limits: Advice) -> Answer:
 def render(
     job: Job, rows: Sequence[Row], limits: Advice, runs: Sequence[Job] = (), width: int = WIDTH
 ) -> str:
+    return text.render(answer_for(job, limits), *blocks(job, rows, runs), width=width)
+
+
+def blocks(job: Job, rows: Sequence[Row], runs: Sequence[Job]) -> tuple[str, str]:
     """`runs` are all of the job's on this host."""
     numbered = [(run.run, facts_of(run)) for run in runs]
-    blocks = labelled(_figures(job, rows)), text.every_run(numbered)
-    return text.render(answer_for(job, limits), *blocks, width=width)
+    return labelled(_figures(job, rows)), text.every_run(numbered)
 
 
 def _cpus(cpus: float) -> str:

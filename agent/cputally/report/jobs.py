@@ -31,9 +31,9 @@ def shown(value: Value | None, show: Callable[[Value], str]) -> str | None:
 def _notes(job: Job) -> str:
     notes: list[str] = [job.outcome] if job.outcome not in (None, "completed") else []
     notes += [f"{violation.rule}:{violation.action}" for violation in job.violations]
-    notes += ["oom"] * bool(job.oom_kills and job.outcome != "out_of_memory") + ["lower-bound"] * (
-        job.exact is False
-    )
+    notes += ["oom"] * bool(job.oom_kills and job.outcome != "out_of_memory")
+    notes += ["lower-bound"] * (job.exact is False)
+    notes += ["scheduler-only"] * (getattr(job, "measured", True) is False)
     return ",".join(notes)
 
 
@@ -63,7 +63,7 @@ def _write_table(jobs: Iterable[Job], finished: bool, with_host: bool) -> None:
     rows = (
         [
             *[job.host] * with_host,
-            job.jobid,
+            (with_host and job.scheduler == "slurm" and job.array_id) or job.jobid,
             str(job.run),
             job.scheduler,
             job.user,

@@ -27,8 +27,11 @@ def write_multi_host_job(
     elif form == "csv":
         output.write_csv([field.name for field in fields(HostRun)], map(asdict, job.hosts))
     else:
-        remarks = "\n".join(map(printable, _remarks(job)))
-        print(text.render(given, text.figures(facts), _table(job), remarks))
+        print(text.render(given, text.figures(facts), *blocks(job)))
+
+
+def blocks(job: MultiHostJob) -> tuple[str, str]:
+    return _table(job), "\n".join(map(printable, _remarks(job)))
 
 
 def _percent(share: float | None) -> str | None:

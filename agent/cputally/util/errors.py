@@ -15,6 +15,10 @@ class UsageError(CputallyError):
     exit_status = 2
 
 
+class NotFound(CputallyError):
+    pass
+
+
 def missing_extra(feature: str, library: str, extra: str) -> CputallyError:
     cure = f"in cputally's source folder, run {sys.executable} -m pip install '.[{extra}]'"
     if sys.prefix == PACKAGED_AT:

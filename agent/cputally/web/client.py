@@ -1,4 +1,4 @@
-"""The HTTP client that commands use, for agents and for Prometheus.
+"""The HTTP client that commands use, for agents, Prometheus and the cluster service.
 
 It follows no redirect and uses no proxy, so a password or a token goes only to the server named.
 """
@@ -55,7 +55,7 @@ class Reply(NamedTuple):
 @dataclass(frozen=True)
 class HttpClient:
     name: str  # of the server, for messages
-    server: Url | Path  # or the state_dir that holds an agent's socket
+    server: Url | Path | str  # or the state_dir that holds an agent's socket, or an abstract one
     explain: Callable[[Exception], str]  # words a failed connection, with the flag that cures it
     timeout: float
     max_bytes: int
@@ -64,16 +64,19 @@ class HttpClient:
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.server, Path)
+        return not isinstance(self.server, Url)
 
     def get(self, path: str, query: Mapping[str, object]) -> Reply:
+        return self.request("GET", path, urlencode(query))
+
+    def request(self, method: str, path: str, query: str, content: bytes | None = None) -> Reply:
         prefix = self.server.path if isinstance(self.server, Url) else ""
-        target = f"{quote(prefix, '/%', errors='replace')}{path}?{urlencode(query)}"
+        target = f"{quote(prefix, '/%', errors='replace')}{path}?{query}".removesuffix("?")
         try:
             with closing(self._connection()) as connection:
                 # The local socket may refuse, with its reason, before the request is sent.
                 with suppress(BrokenPipeError) if self.is_local else nullcontext():
-                    connection.request("GET", target.removesuffix("?"), headers=self.headers)
+                    connection.request(method, target, content, self.headers)
                 response = connection.getresponse()
                 body = response.read(self.max_bytes + 1)
                 if len(body) > self.max_bytes:
@@ -85,7 +88,7 @@ class HttpClient:
         return Reply(response.status, body, response.getheader("Location"))
 
     def _connection(self) -> http.client.HTTPConnection:
-        if isinstance(self.server, Path):
+        if not isinstance(self.server, Url):
             return _LocalConnection(self.server, self.timeout)
         host, port = self.server.host, self.server.port
         if self.server.secure:
@@ -94,14 +97,15 @@ class HttpClient:
 
 
 class _LocalConnection(http.client.HTTPConnection):
-    def __init__(self, state_dir: Path, timeout: float) -> None:
+    def __init__(self, place: Path | str, timeout: float) -> None:
         super().__init__("localhost", timeout=timeout)
-        self._state_dir = state_dir
+        self._place = place
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(self.timeout)
-        with short_path(self._state_dir) as path:
+        place = self._place
+        with short_path(place) if isinstance(place, Path) else nullcontext(place) as path:
             self.sock.connect(path)
 
 

@@ -1,13 +1,13 @@
 """Bounds what ordinary users can take through the local socket, so root and scrapes are served."""
 
 import socket
-import struct
 import threading
 from dataclasses import dataclass, field
 
+from cputally.host.local_socket import peer_of
+
 CONNECTIONS_PER_USER = 8
 CONNECTIONS_OF_ALL_USERS = 64
-_PEER_CREDENTIALS = struct.Struct("iII")
 
 
 @dataclass(eq=False)
@@ -41,8 +41,4 @@ class LocalUsers:
 
 def peer_uid(client: socket.socket) -> int | None:
     """Who is on the local socket. None on the port, where that cannot be known."""
-    if client.family != socket.AF_UNIX:
-        return None
-    raw = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
-    _, uid, _ = _PEER_CREDENTIALS.unpack(raw)
-    return int(uid)
+    return peer_of(client).uid if client.family == socket.AF_UNIX else None

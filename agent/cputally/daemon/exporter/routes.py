@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from http import HTTPStatus
@@ -10,9 +11,11 @@ from urllib.parse import parse_qsl
 
 from pydantic import ValidationError
 
+from cputally import __version__
 from cputally.daemon.exporter.collector import GZIP_LEVEL, Scraper
 from cputally.daemon.exporter.source import Source
 from cputally.host import heap
+from cputally.model.agent_status import AgentStatus
 from cputally.model.job import JOB_LIST
 from cputally.model.records import FinishedQuery, RecordQuery
 from cputally.util.errors import CputallyError, UsageError
@@ -54,12 +57,14 @@ def _jobid(request: Request) -> str:
 class Routes:
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._started = time.clock_gettime(time.CLOCK_BOOTTIME)
         self._scraper = Scraper(source)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/": self._index,
             "/metrics": self._metrics,
             "/-/healthy": self._healthy,
             "/-/ready": self._ready,
+            "/api/v1/status": self._status,
             "/api/v1/jobs": self._jobs,
             "/api/v1/node": self._node,
             "/api/v1/records": self._records,
@@ -101,6 +106,25 @@ class Routes:
     def _ready(self, request: Request) -> Response:
         status = self._source.status()
         return _health(status.stalled if status.ready else "still finding jobs", "ready")
+
+    def _status(self, request: Request) -> Response:
+        status, now = self._source.status(), time.time()
+        booted = now - time.clock_gettime(time.CLOCK_BOOTTIME)
+        answer = AgentStatus(
+            now=now,
+            version=__version__,
+            host=status.machine.host,
+            boot_id=status.machine.boot_id,
+            booted=booted,
+            started=booted + self._started,
+            ready=status.ready,
+            stalled=bool(status.stalled),
+            ledger_up=bool(status.ledger and status.ledger.healthy),
+            untracked=status.untracked,
+            dropped_records=status.ledger.dropped if status.ledger else 0,
+            unattributed=sum(status.unattributed.values()),
+        )
+        return _json(answer.model_dump_json())
 
     def _jobs(self, request: Request) -> Response:
         body = JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True)

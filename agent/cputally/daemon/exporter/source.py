@@ -8,6 +8,7 @@ from cputally.config.schema import Config
 from cputally.daemon.recorder.ledger_service import LedgerStatus
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.model.job import Action, Job, Rule
+from cputally.model.machine import Machine
 from cputally.placement.view import NodeView
 from cputally.records.ledger import LedgerReader
 
@@ -38,6 +39,7 @@ class Status:
     violations: Mapping[tuple[Rule, Action], int]
     config_loaded: bool
     ledger: LedgerStatus | None
+    machine: Machine
 
 
 class Source(Protocol):

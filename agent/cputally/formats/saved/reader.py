@@ -58,7 +58,7 @@ class SavedText:
         if len(failures) == len(names):
             raise UsageError("\n".join(failures))
         for failure in failures:
-            self._note(failure)
+            self.note(failure)
 
     def _read_file(self, name: str) -> None:
         source: int | str = sys.stdin.fileno() if name == "-" else name
@@ -71,7 +71,7 @@ class SavedText:
 
     def read_text(self, name: str, file: TextIO) -> None:
         first: list[tuple[int, str]] = []
-        reader = LineReader(lambda number, why: self._note(f"{name}: line {number}: {why}"))
+        reader = LineReader(lambda number, why: self.note(f"{name}: line {number}: {why}"))
         problems = self.problems
         rows = self._rows(reader.read(_lines(name, file, first)))
         try:
@@ -81,7 +81,7 @@ class SavedText:
         if not reader.recognised and self.problems == problems:
             raise UsageError(_not_understood(name, first))
 
-    def _note(self, problem: str) -> None:
+    def note(self, problem: str) -> None:
         self.problems += 1
         if self.problems <= MOST_COMPLAINTS:
             self._complain(problem)

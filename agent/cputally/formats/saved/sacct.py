@@ -20,6 +20,10 @@ _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _ISO = "%Y-%m-%dT%H:%M:%S"
 _ORDINARY = ("batch", "extern", "interactive")
+IMPORT_FIELDS = (
+    "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Start,End,Elapsed,"
+    "Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS,NodeList,JobName"
+)
 _cut_rows = itertools.count()
 
 

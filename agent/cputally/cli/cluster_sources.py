@@ -1,0 +1,102 @@
+"""Turns the flags and the config into the cluster service, or its database."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from cputally.config.schema import Config
+from cputally.host.user_names import user_name
+from cputally.model.cluster_job import ClusterJob
+from cputally.model.job import Job
+from cputally.model.multi_host import attempts
+from cputally.records.cluster import ClusterRecords, FoundInCluster
+from cputally.records.lookup import Found
+from cputally.records.server import ServerClient, Service
+from cputally.report.output import note
+from cputally.util.errors import UsageError, missing_extra
+
+PACKAGED_STATE = Path("/var/lib/cputally-cluster")
+NODE_FLAGS = ("agent", "state_dir", "prometheus", "local")
+
+
+def need_extra(feature: str) -> None:
+    if not all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "matplotlib"))):
+        raise missing_extra(feature, "the cluster service's libraries", "cluster")
+
+
+def _default_file(config: Config) -> Path:
+    """The packaged service's own, for its user and for root."""
+    is_packaged = "state_dir" not in config.model_fields_set and os.access(PACKAGED_STATE, os.W_OK)
+    return (PACKAGED_STATE if is_packaged else config.state_dir) / "cluster.sqlite"
+
+
+def database_url(arguments: argparse.Namespace, config: Config) -> str:
+    return arguments.database or config.cluster.database or f"sqlite:///{_default_file(config)}"
+
+
+def wants_cluster(arguments: argparse.Namespace, config: Config) -> bool:
+    """For the commands that also work on one node."""
+    of_node = [name for name in NODE_FLAGS if getattr(arguments, name, None)]
+    if not (arguments.server or arguments.database):
+        return bool(config.client.server) and not of_node
+    if of_node:
+        given = "--server" if arguments.server else "--database"
+        raise UsageError(f"give either {given} or --{of_node[0].replace('_', '-')}")
+    return True
+
+
+def server_url(arguments: argparse.Namespace, config: Config) -> str:
+    """With none given, the service on this host."""
+    listen = config.cluster.listen
+    if listen.host in ("", "0.0.0.0", "::"):
+        listen = listen._replace(host="127.0.0.1")
+    return arguments.server or config.client.server or f"http://{listen}"
+
+
+@contextmanager
+def open_service(arguments: argparse.Namespace, config: Config) -> Iterator[Service]:
+    has_database = config.cluster.database or os.access(_default_file(config), os.W_OK)
+    if not arguments.database and (arguments.server or config.client.server or not has_database):
+        yield ServerClient(server_url(arguments, config), config.client)
+        return
+    need_extra("--database")
+    from cputally.cluster.reports.catalog import Reports
+    from cputally.cluster.reports.context import Viewer
+    from cputally.cluster.store.database import Database
+
+    with Database(database_url(arguments, config), config.cluster.time_zone) as database:
+        # Whoever can open the database can read all of it anyway.
+        yield Reports(database, config, Viewer(user_name(os.getuid()), is_admin=True))
+
+
+def parameters(arguments: argparse.Namespace, names: str) -> dict[str, object]:
+    return {name: getattr(arguments, name) for name in names.split()}
+
+
+def cluster_records(arguments: argparse.Namespace, service: Service) -> ClusterRecords:
+    return ClusterRecords(service, arguments.since, arguments.until)
+
+
+def find_job(arguments: argparse.Namespace, records: ClusterRecords) -> FoundInCluster:
+    names = "scheduler", "cluster", "host", "before"
+    return records.find(arguments.jobid, note, **{name: getattr(arguments, name) for name in names})
+
+
+def chosen_run(arguments: argparse.Namespace, job: ClusterJob) -> Job:
+    runs = [run for run in job.runs if arguments.host in (None, run.host)]
+    if len(hosts := sorted({run.host for run in runs})) > 1 and arguments.run is None:
+        runs = attempts(runs)[-1]
+    if len({run.host for run in runs}) > 1:
+        raise UsageError(
+            f"job {arguments.jobid} ran on {len(hosts)} hosts; choose one, as in --host {hosts[0]}"
+        )
+    return Found(arguments.jobid, runs, []).one_run(arguments.run)
+
+
+def refuse_cluster_flags(arguments: argparse.Namespace) -> None:
+    for name in "host", "before":
+        if getattr(arguments, name):
+            raise UsageError(f"--{name} needs --server or --database")

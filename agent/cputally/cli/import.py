@@ -1,0 +1,55 @@
+"""Add sacct's output or PBS's accounting logs to the cluster's records.
+
+The scheduler's record adds a job's outcome, submit time and request, and never changes a measured
+counter. A job that only the scheduler knows is kept, and marked so. Importing twice changes nothing.
+
+The exit status is 1 if some lines or jobs could not be read, and 2 if none could."""
+
+import argparse
+from contextlib import closing
+
+from cputally.cli import options
+from cputally.cli.cluster_sources import database_url, need_extra
+from cputally.cli.sources import load_config
+from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
+from cputally.formats.saved.sacct import IMPORT_FIELDS
+from cputally.report.output import note
+
+EXAMPLES = f"""  FIELDS={IMPORT_FIELDS}
+  SLURM_TIME_FORMAT=%s sacct -aDP -S now-2days -o $FIELDS | cputally import -
+  cputally import /var/spool/pbs/server_priv/accounting/202611*"""
+
+COUNTS = {
+    "new": "new",
+    "changed": "changed",
+    "known": "already known",
+    "not_started": "never started",
+    "expired": "older than cluster.keep_runs",
+    "refused": "refused",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="- is standard input")
+    parser.add_argument("--database", metavar="URL", help="default: as for `cputally collect`")
+    parser.add_argument("--cluster", metavar="NAME", help="default: sacct's, or the only one")
+    options.add_config(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    need_extra("`cputally import`")
+    from cputally.cluster.importer import Importer
+    from cputally.cluster.store.database import Database
+
+    config = load_config(arguments)
+    with closing(SavedText(note)) as text:
+        text.read(arguments.files)
+        url = database_url(arguments, config)
+        with Database(url, config.cluster.time_zone, create=True) as database:
+            importer = Importer(database, arguments.cluster, text.note)
+            importer.store(text.jobs())
+    if text.problems > MOST_COMPLAINTS:
+        note(f"{text.problems - MOST_COMPLAINTS} more lines or jobs could not be read")
+    told = (f"{n} {words}" for kind, words in COUNTS.items() if (n := importer.counts[kind]))
+    print(f"Runs: {', '.join(told) or 'none'}.")
+    return 2 if set(+importer.counts) == {"refused"} else int(bool(text.problems))

@@ -1,0 +1,1 @@
+"""The optional service that gathers every node's records, and reports on them."""

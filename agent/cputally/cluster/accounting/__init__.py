@@ -1,0 +1,1 @@
+"""How runs become jobs, and jobs become amounts of a period. No database and no clock."""

@@ -1,0 +1,93 @@
+"""Days and months in the site's time zone.
+
+A moment is whole microseconds since the epoch. A day is its date's ordinal, and a month is its
+first day.
+"""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cputally.util.dates import parse_moment
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+FIRST_DAY, LAST_DAY = date(1900, 1, 1).toordinal(), date(2200, 1, 1).toordinal()
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_DAY = _EPOCH.toordinal()
+
+
+class Period(NamedTuple):
+    since: int
+    until: int  # not included
+
+
+def microseconds(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
+@cache
+def month_of(day: int) -> int:
+    return day - date.fromordinal(day).day + 1
+
+
+def month_after(month: int) -> int:
+    return month_of(month + 31)
+
+
+def month_before(month: int) -> int:
+    return month_of(month - 1)
+
+
+def month_name(month: int) -> str:
+    return date.fromordinal(month).isoformat()[:7]
+
+
+def parse_month(text: str) -> int:
+    if not re.fullmatch(r"(19|2[01])\d\d-(0[1-9]|1[0-2])", text, re.ASCII):
+        raise ValueError(f"{text[:80]!r} is not a month; write it as in 2026-11")
+    return date.fromisoformat(f"{text}-01").toordinal()
+
+
+def _moment(when: datetime) -> int:
+    return (when - _EPOCH) // timedelta(microseconds=1)
+
+
+class Calendar:
+    def __init__(self, zone: str) -> None:
+        self.zone = ZoneInfo(zone)
+        self.start_of = cache(self._start_of)
+        self.all_time = Period(self.start_of(FIRST_DAY), self.start_of(LAST_DAY))
+
+    def _start_of(self, day: int) -> int:
+        return _moment(datetime.combine(date.fromordinal(day), time(), self.zone))
+
+    def day_of(self, moment: int) -> int:
+        """By the days' starts, so that a clock set back across midnight repeats no day."""
+        day = _EPOCH_DAY + moment // DAY
+        while self.start_of(day + 1) <= moment:
+            day += 1
+        while self.start_of(day) > moment:
+            day -= 1
+        return day
+
+    def month(self, month: int) -> Period:
+        return Period(self.start_of(month), self.start_of(month_after(month)))
+
+    def parse(self, text: str, now: int) -> int:
+        """Raises ValueError."""
+        moment = _moment(parse_moment(text, now / SECOND, self.zone))
+        return min(max(moment, self.all_time.since), self.all_time.until)
+
+    def local(self, moment: int) -> datetime:
+        return (_EPOCH + timedelta(microseconds=moment)).astimezone(self.zone)
+
+    def show(self, moment: int | None) -> str | None:
+        """None for a period's open end."""
+        if moment is None or moment in self.all_time:
+            return None
+        return self.local(moment).isoformat(timespec="seconds")

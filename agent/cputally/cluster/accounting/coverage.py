@@ -1,0 +1,57 @@
+"""How far each node has been read, and what is known to be missing."""
+
+from typing import Literal, NamedTuple
+
+
+class Node(NamedTuple):
+    """Moments are by the collector's clock."""
+
+    id: int
+    url: str
+    cluster: str
+    host: str
+    revision: int = 0  # rises with each write, so that two collectors never both store a page
+    is_retired: bool = False
+    is_twin: bool = False  # another URL leads to the same agent
+    interval: int = 0  # at which it is polled
+    version: str | None = None
+    contacted: int | None = None
+    read_until: int | None = None  # everything up to here is stored
+    problem: str | None = None  # why the last poll failed
+
+    ledger: str | None = None
+    sequence: int = 0  # this and the next are the rest of its cursor
+    amendment: int = 0
+    last_record: str | None = None  # the one at `sequence`, by which a restored ledger is noticed
+
+    boot_id: str | None = None
+    started: int | None = None  # its agent
+    unattributed: int = 0
+    dropped_records: int = 0
+
+
+Reason = Literal[
+    "wiped",
+    "restored",
+    "pruned",
+    "dropped",
+    "agent_down",
+    "untracked",
+    "wrong_date",
+    "unattributed",
+    "bad_record",
+    "expired",
+]
+
+
+class Gap(NamedTuple):
+    """Gaps with the same node, reason and bucket are merged, and their amounts added."""
+
+    node_id: int
+    reason: Reason
+    bucket: int
+    since: int | None  # None is from the beginning
+    until: int
+    amount: int = 0  # records, or microseconds of CPU time
+    detail: str | None = None
+    record: bytes | None = None  # one that could not be read, so that it is not lost

@@ -1,0 +1,1 @@
+"""Pulls records, profiles and running jobs from the agents."""

@@ -1,0 +1,91 @@
+"""One poll of one node: its running jobs, then its records to their end, each with its profile."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from cputally.cluster.accounting.calendar import MINUTE
+from cputally.cluster.accounting.coverage import Node
+from cputally.cluster.collect.agent_reader import AgentReader, NodeFault
+from cputally.cluster.collect.observations import Observer
+from cputally.cluster.store.ingest import Arrival
+from cputally.cluster.store.nodes import Page
+
+PROFILE_BYTES_AT_ONCE = 4 << 20
+MOST_PAGES = 4000
+PROFILE_REFRESH = 5 * MINUTE
+
+
+class Overtaken(Exception):
+    """Another collector has stored this node's page, so this poll is not needed."""
+
+
+@dataclass
+class Poll:
+    reader: AgentReader
+    observer: Observer
+    store: Callable[[Page], Awaitable[Node | None]]
+    # The walltime that each open run had when its profile was last read. It outlives the poll.
+    profiled_at: dict[str, int]
+    _arrivals: list[Arrival] = field(default_factory=list)
+    _profile_bytes: int = 0
+
+    async def run(self) -> None:
+        """Raises NodeFault or Overtaken. What was stored by then stays."""
+        observer = self.observer
+        # Jobs first: one that ends in between is then in both lists, and never in neither.
+        raw_jobs = await self.reader.jobs()
+        present = {str(job.get("key")) for job in raw_jobs if isinstance(job, dict)}
+        still_open = [job for job in raw_jobs if not (isinstance(job, dict) and job.get("final"))]
+        running = {each.run.key: each for each in map(observer.arrival, still_open) if each}
+        del raw_jobs, still_open
+        await self._read_records(running)
+        profiled_at = {}
+        for key, arrival in running.items():
+            # A profile is sent whole, so the longer a run has gone on, the rarer that is.
+            walltime, last = arrival.run.walltime, self.profiled_at.get(key)
+            is_due = last is None or walltime > last + max(PROFILE_REFRESH, last // 10)
+            is_due |= last is not None and walltime > 2 * last
+            profiled_at[key] = walltime if is_due or last is None else last
+            await self._add(arrival, is_due, observer.node)
+        problem = None if observer.status.ledger_up else "its ledger cannot be written"
+        if observer.status.stalled:
+            problem = "its agent has stalled"
+        node = observer.node._replace(problem=problem)
+        await self._commit(node if problem else node._replace(read_until=observer.now), present)
+        self.profiled_at.clear()
+        self.profiled_at.update(profiled_at)
+
+    async def _read_records(self, running: dict[str, Arrival]) -> None:
+        observer = self.observer
+        for _ in range(MOST_PAGES):
+            stored = observer.node
+            page = await self.reader.records(observer.cursor())
+            for arrival in filter(None, map(observer.arrival, observer.take_page(page))):
+                running.pop(arrival.run.key, None)
+                await self._add(arrival, True, stored)
+            if not page.more:
+                return
+            await self._commit(observer.node)
+        raise NodeFault("its records have no end; the next poll goes on from here")
+
+    async def _add(self, arrival: Arrival, with_profile: bool, stored: Node) -> None:
+        """`stored` is the node before this page. Its cursor stays until all of the page is in."""
+        trace = await self.reader.trace(arrival.run.key) if with_profile else None
+        self._arrivals.append(arrival._replace(trace=trace))
+        self._profile_bytes += len(trace.points) if trace else 0
+        if self._profile_bytes > PROFILE_BYTES_AT_ONCE:
+            observer = self.observer
+            gaps = observer.gaps if stored is observer.node else []
+            page = Page(stored._replace(revision=observer.node.revision), self._arrivals, gaps[:])
+            gaps.clear()
+            observer.node = observer.node._replace(revision=(await self._store(page)).revision)
+
+    async def _commit(self, node: Node, present: set[str] | None = None) -> None:
+        gaps, self.observer.gaps = self.observer.gaps, []
+        self.observer.node = await self._store(Page(node, self._arrivals, gaps, present))
+
+    async def _store(self, page: Page) -> Node:
+        self._arrivals, self._profile_bytes = [], 0
+        if not (node := await self.store(page)):
+            raise Overtaken
+        return node

@@ -1,0 +1,149 @@
+"""One job by its owner's id, lists of jobs, and profiles. Somebody else's job is no job."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sql
+from pydantic import Field
+
+from cputally.cluster.accounting.calendar import DAY
+from cputally.cluster.accounting.grouping import JobRow
+from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, Question, Text
+from cputally.cluster.reports.job_views import load_jobs
+from cputally.cluster.reports.sums import RUNS_AND_JOBS
+from cputally.cluster.store import clusters
+from cputally.cluster.store import database as db
+from cputally.cluster.store.tables import jobs, profiles, runs
+from cputally.model.job_id import is_named, number_of
+from cputally.model.profile import Trace
+from cputally.util.errors import NotFound, UsageError
+
+MAX_RUNS = 20_000  # in the answer about one id
+RUNS_IN_A_PAGE = 2000
+PROFILE_BYTES_IN_A_PAGE = 16 << 20
+
+
+class JobQuestion(Question):
+    jobid: Text
+    scheduler: Text | None = None
+    cluster: Text | None = None
+    host: Text | None = None
+    before: Text | None = None
+
+
+class ListQuestion(InPeriod, Owned):
+    jobid: Text | None = None
+    scheduler: Text | None = None
+    finished: bool = False
+    each_run: bool = False  # the measured runs, and not one total for each job
+    profiles: bool = False
+    after: str = Field(default="", pattern=r"^(-?[0-9]{1,18}:[0-9]{1,18})?$")
+    limit: int = Field(default=500, ge=1, le=1000)
+
+
+class ProfileQuestion(Question):
+    key: Text
+
+
+def _rows(context: Context, query: sql.Select[Any]) -> list[JobRow]:
+    return list(map(JobRow._make, context.connection.execute(query)))
+
+
+def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
+    """The latest job of each id that fits, and how many earlier ones had the same id."""
+    number = number_of(asked.jobid) or asked.jobid
+    query = jobs.select().where(
+        (jobs.c.number == number) | (jobs.c.array_number == number), context.viewer.sees(jobs)
+    )
+    if asked.scheduler:
+        query = query.where(jobs.c.scheduler == asked.scheduler)
+    if asked.cluster is not None:
+        query = query.where(
+            jobs.c.cluster == clusters.stored_name(context.connection, asked.cluster)
+        )
+    if asked.before:
+        query = query.where(jobs.c.start < context.period(InPeriod(until=asked.before)).until)
+    if asked.host:
+        theirs = (runs.c.lineage == jobs.c.lineage) & (runs.c.job_id == jobs.c.id)
+        query = query.where(sql.exists().where(theirs, runs.c.host == asked.host))
+    rows = [row for row in _rows(context, query) if is_named(asked.jobid, row.jobid, row.array_id)]
+    if len(names := sorted({row.cluster for row in rows})) > 1:
+        shown = (repr(name or clusters.name_of_unnamed(context.connection) or "") for name in names)
+        raise UsageError(
+            f"the clusters {' and '.join(shown)} each have a job {asked.jobid}; "
+            "choose with --cluster"
+        )
+    rows.sort(key=lambda row: (row.start, row.id))
+    latest = list({(row.scheduler, row.jobid): row for row in rows}.values())
+    if latest and len({row.scheduler for row in rows}) == 1:
+        # An id that is used again may have been an array before, or may be one now.
+        newest = rows[-1].user, rows[-1].array_number
+        latest = [row for row in latest if (row.user, row.array_number) == newest or not row.user]
+    return latest, len(rows) - len(latest)
+
+
+def job(context: Context, asked: JobQuestion) -> Json:
+    rows, earlier = find_rows(context, asked)
+    if sum(row.run_count for row in rows) > MAX_RUNS:
+        raise UsageError(f"{asked.jobid} has more than {MAX_RUNS} runs; ask for one of its tasks")
+    return {
+        "jobs": [each.model_dump(mode="json") for each in load_jobs(context, rows)],
+        "earlier": earlier,
+        "advice": context.config.advice.model_dump(mode="json"),
+    }
+
+
+def list_jobs(context: Context, asked: ListQuestion) -> Json:
+    """A page, in the order of their ends. Without `finished`, those of the last 24 hours."""
+    period = context.period(asked)
+    since = period.since if asked.finished else context.now - DAY
+    query = jobs.select().where(context.chosen(jobs, asked))
+    if asked.after:
+        end, last_id = map(int, asked.after.split(":"))
+        query = query.where((jobs.c.end > end) | (jobs.c.id > last_id))
+        since = max(since, end)
+    query = query.where(jobs.c.end >= since, jobs.c.end < period.until)
+    for condition, is_wanted in (
+        (jobs.c.state == "finished", asked.finished),
+        (jobs.c.scheduler == asked.scheduler, asked.scheduler),
+        (jobs.c.jobid == asked.jobid, asked.jobid),
+        (jobs.c.measured.is_(True), asked.each_run),
+    ):
+        query = query.where(condition) if is_wanted else query
+    rows = _rows(context, query.order_by(jobs.c.end, jobs.c.id).limit(asked.limit + 1))
+    sizes = itertools.accumulate(row.run_count for row in rows)
+    page = rows[: min(asked.limit, max(sum(size <= RUNS_IN_A_PAGE for size in sizes), 1))]
+    found = load_jobs(context, page)
+    listed = [run for each in found for run in (each.runs if asked.each_run else [each.total()])]
+    return {
+        "jobs": [each.model_dump(mode="json") for each in listed],
+        "profiles": _some_profiles(context, [each.key for each in listed if asked.profiles]),
+        "next": f"{page[-1].end}:{page[-1].id}" if len(page) < len(rows) else None,
+    }
+
+
+def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
+    query = (
+        sql.select(profiles.c.key, profiles.c.started, profiles.c.tick, profiles.c.points)
+        .select_from(RUNS_AND_JOBS.join(profiles, profiles.c.key == runs.c.key))
+        .where(db.among(context.connection, runs.c.key, keys), context.viewer.sees(jobs))
+    )
+    with context.connection.execute(query.execution_options(yield_per=20)) as rows:
+        for key, started, tick, points in rows:
+            yield key, Trace(started=started, tick=tick, points=points)
+
+
+def _some_profiles(context: Context, keys: list[str]) -> Json:
+    """As many as fit. The client asks for each of the rest."""
+    found, size = {}, 0
+    for key, trace in traces(context, keys) if keys else ():
+        if (size := size + len(trace.points)) <= PROFILE_BYTES_IN_A_PAGE:
+            found[key] = trace.model_dump(mode="json")
+    return found
+
+
+def profile(context: Context, asked: ProfileQuestion) -> Json:
+    if not (found := dict(traces(context, [asked.key]))):
+        raise NotFound("there is no profile with that key")
+    return found[asked.key].model_dump(mode="json")

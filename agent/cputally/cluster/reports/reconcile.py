@@ -1,0 +1,103 @@
+"""Our records against the scheduler's, and each host's records against its kernel."""
+
+from collections import defaultdict
+
+import sqlalchemy as sql
+
+from cputally.cluster.accounting.calendar import Period
+from cputally.cluster.accounting.run import HOST_LOCAL
+from cputally.cluster.reports import gaps as gap_report
+from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, seconds
+from cputally.cluster.reports.sums import add_up
+from cputally.cluster.store.nodes import load_nodes
+from cputally.cluster.store.tables import gaps, jobs
+
+MOST_LISTED = 1000  # of each kind
+
+
+def reconcile(context: Context, asked: InPeriod) -> Json:
+    context.viewer.must_be_admin("reconcile")
+    period = context.period(asked)
+    sums = add_up(context, period, [], Owned())
+    lacks = gap_report.completeness(context, period, sums, *gap_report.expiry(context, period))
+    return {
+        **context.described(period),
+        **_against_scheduler(context, period),
+        "hosts": _against_kernels(context, period, lacks["gaps"]),
+        **lacks,
+    }
+
+
+def _against_scheduler(context: Context, period: Period) -> Json:
+    """Of the jobs that ended in the period."""
+    ended = (jobs.c.end >= period.since) & (jobs.c.end < period.until)
+    ended &= (jobs.c.state == "finished") & jobs.c.scheduler.not_in(sorted(HOST_LOCAL))
+    both = jobs.c.measured & jobs.c.is_told
+    kinds = {
+        "agree": both & jobs.c.disagreement.is_(None),
+        "differ": both & jobs.c.disagreement.is_not(None),
+        "no_record": ~jobs.c.measured,
+        "not_in_scheduler": ~jobs.c.is_told,
+    }
+    numbers = (sql.func.count().filter(kind) for kind in kinds.values())
+    counted = context.connection.execute(sql.select(*numbers).select_from(jobs).where(ended)).one()
+    counts = dict(zip(kinds, counted, strict=True))
+    is_imported = sum(counted) > counts["not_in_scheduler"]
+    listed = [
+        {
+            "id": job.id,
+            "jobid": job.array_id if job.scheduler == "slurm" and job.array_id else job.jobid,
+            "cluster": job.cluster or None,
+            "user": job.user,
+            "account": job.account,
+            "end": seconds(job.end),
+            "problem": name,
+            "differs_in": job.disagreement.split(",") if job.disagreement else [],
+            "cput": seconds(job.cput) if job.measured else None,
+            "scheduler_cput": None if job.told_cput is None else seconds(job.told_cput),
+        }
+        for name, kind in kinds.items()
+        if name != "agree" and counts[name] and is_imported
+        for job in context.connection.execute(
+            jobs.select().where(ended, kind).order_by(jobs.c.end, jobs.c.id).limit(MOST_LISTED)
+        )
+    ]
+    return {"imported": is_imported, "counts": counts, "jobs": listed}
+
+
+def _against_kernels(context: Context, period: Period, found: list[Json]) -> list[Json]:
+    """The agent compares its records with the scheduler's parent cgroup, and reports the rest."""
+    cput = gap_report.cput_by_host(context, period)
+    query = sql.select(gaps.c.node_id, sql.func.sum(gaps.c.amount)).group_by(gaps.c.node_id)
+    query = query.where(gaps.c.reason == "unattributed", gap_report.stored_in(period))
+    unattributed = {node_id: int(amount) for node_id, amount in context.connection.execute(query)}
+    reasons = defaultdict(list)
+    for gap in found:
+        reasons[gap["node"]].append(gap["reason"])
+    rows = []
+    for node in sorted(load_nodes(context.connection), key=lambda node: (node.is_retired, node.id)):
+        own, rest = cput.pop(node.host, 0), unattributed.get(node.id, 0)
+        if not node.is_retired or own or rest:
+            rows.append(
+                {
+                    "host": node.host,
+                    "node": node.url,
+                    "version": node.version,
+                    "retired": node.is_retired,
+                    "last_contact": context.calendar.show(node.contacted),
+                    **_books(own, rest),
+                    "gaps": reasons[node.url],
+                }
+            )
+    # Names that a node had before it was renamed.
+    earlier: Json = {"node": None, "version": None, "retired": True, "last_contact": None}
+    rows += ({"host": host, **earlier, **_books(own, 0), "gaps": []} for host, own in cput.items())
+    return sorted(rows, key=lambda row: row["host"] or "")
+
+
+def _books(cput: int, unattributed: int) -> Json:
+    return {
+        "cput": seconds(cput),
+        "unattributed_cput": seconds(unattributed),
+        "kernel_cput": seconds(cput + unattributed),
+    }

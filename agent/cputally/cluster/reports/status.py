@@ -1,0 +1,21 @@
+"""The service's state, for `doctor`: who the asker is taken for, and whether nodes are read."""
+
+from cputally import __version__
+from cputally.cluster.accounting.calendar import DAY, Period
+from cputally.cluster.reports.context import Context, Json, Question
+from cputally.cluster.reports.gaps import of_hosts
+from cputally.cluster.store.nodes import load_nodes
+from cputally.cluster.store.tables import nodes
+
+
+def status(context: Context, asked: Question) -> Json:
+    last_day = Period(context.now - DAY, context.calendar.all_time.until)
+    return {
+        "version": __version__,
+        "user": context.viewer.name,
+        "is_admin": context.viewer.is_admin,
+        "manages": list(context.viewer.accounts),
+        "time_zone": context.calendar.zone.key,
+        "nodes": len(load_nodes(context.connection, ~nodes.c.is_retired)),
+        "gaps": list(of_hosts(context, last_day))[:100],
+    }

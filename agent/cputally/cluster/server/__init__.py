@@ -1,0 +1,1 @@
+"""The service over HTTP: who is asking, the API and the pages."""

@@ -1,0 +1,192 @@
+"""`cputally collect`: starts the collector and the server, reloads them, and stops them."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from prometheus_client.exposition import choose_encoder
+
+from cputally import __version__
+from cputally.cluster.accounting.coverage import Node
+from cputally.cluster.collect.collector import Collector
+from cputally.cluster.collect.metrics import CollectorMetrics
+from cputally.cluster.collect.node_list import NodeList, Target
+from cputally.cluster.server.application import application
+from cputally.cluster.server.identity import Gate
+from cputally.cluster.server.listener import Listener
+from cputally.cluster.server.state import ServerState
+from cputally.cluster.store import database as db
+from cputally.cluster.store import nodes
+from cputally.cluster.store.retention import prune_some
+from cputally.config.load import Loaded
+from cputally.config.schema import Config
+from cputally.daemon.runtime.systemd import ServiceManager
+from cputally.util.errors import CputallyError, UsageError
+from cputally.util.units import count
+from cputally.web.credentials import PARTS, Credentials
+
+log = logging.getLogger(__name__)
+
+PRUNE_EVERY = 3600
+LIST_CHECK_EVERY = 2
+FIXED_UNTIL_RESTART = ("database", "time_zone", "listen", "tls_cert", "tls_key")
+
+
+def retire(url: str, config: Config, name: str) -> list[Node]:
+    with db.Database(url, config.cluster.time_zone) as database, database.writing() as connection:
+        return nodes.retire(connection, database.calendar, name)
+
+
+def run(
+    url: str, load: Callable[[], Loaded], named: Sequence[str], cluster: str, once: bool
+) -> None:
+    config = load().config
+    if once and not (named or config.cluster.nodes):
+        raise UsageError("name the nodes with --node URL or --nodes FILE")
+    with db.Database(url, config.cluster.time_zone, create=True) as database:
+        service = Service(database, config, load, named, cluster)
+        asyncio.run(service.read_once() if once else service.serve())
+
+
+class Service:
+    def __init__(
+        self,
+        database: db.Database,
+        config: Config,
+        load: Callable[[], Loaded],
+        named: Sequence[str],
+        cluster: str,
+    ) -> None:
+        self._database, self._load, self._named, self._cluster = database, load, named, cluster
+        self._config = config
+        self._collector = Collector(database, config.cluster.interval)
+        self._metrics = CollectorMetrics(self._collector)
+        self._manager = ServiceManager()
+        self._list_version: object = None
+        self._configure(config)
+
+    def _configure(self, config: Config) -> None:
+        credentials = Credentials(**{p: getattr(config.cluster, f"agent_{p}") for p in PARTS})
+        collector = self._collector
+        collector.tls, collector.headers = credentials.tls_context(), credentials.headers()
+        collector.interval = config.cluster.interval
+        self._config, self._list_version = config, None
+
+    def _targets(self) -> dict[str, Target]:
+        config, complaints = self._config.cluster, []
+        listed = NodeList(
+            complaints.append, self._cluster, bool(config.agent_ca or config.agent_cert)
+        )
+        listed.add("--node", self._named, {})
+        if config.nodes:
+            listed.add_file(config.nodes)
+        if complaints and not listed.targets:
+            raise UsageError("\n".join(complaints[:10]))
+        for complaint in complaints[:10]:
+            log.warning("%s", complaint)
+        return listed.targets
+
+    async def read_once(self) -> None:
+        collector = self._collector
+        writer = asyncio.create_task(collector.writer.run())
+        await collector.set_targets(self._targets())
+        await collector.poll_all()
+        writer.cancel()
+        if collector.polls["ok"] + collector.polls["failed"] < len(collector.states):
+            raise CputallyError(collector.database_problem or "the database failed for a while")
+        await self._prune()
+        log.info(
+            "read %s of %d into %s: %s new or changed",
+            count(collector.polls["ok"], "node"),
+            len(collector.states),
+            self._database.name,
+            count(collector.writer.records, "run"),
+        )
+
+    def _render_metrics(self, accept: str) -> tuple[str, bytes]:
+        encode, content_type = choose_encoder(accept)
+        return content_type, encode(self._metrics)
+
+    async def serve(self) -> None:
+        config, stop = self._config, asyncio.Event()
+        state = ServerState(self._database, config, Gate.of(config.cluster), self._render_metrics)
+        listener = Listener(config.cluster)
+        state.url = listener.url
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._reload, state)
+        for each in signal.SIGTERM, signal.SIGINT:
+            loop.add_signal_handler(each, stop.set)
+        log.info("cputally %s; database: %s", __version__, self._database.name)
+        log.info("days and months are in %s", self._database.calendar.zone.key)
+        await self._follow_list()
+        serving = listener.start(application(state))
+        work = self._collector.writer.run(), self._watch_list(), self._keep_pruning(), stop.wait()
+        tasks = list(map(asyncio.create_task, work))
+        log.info("listening on %s/metrics", listener.url)
+        self._manager.tell("READY=1")
+        done, _ = await asyncio.wait([serving, *tasks], return_when=asyncio.FIRST_COMPLETED)
+        listener.stop()
+        await serving
+        for task in done:
+            task.result()  # only `stop` ends without an error
+        log.info("stopped")
+
+    def _reload(self, state: ServerState) -> None:
+        self._manager.reloading()
+        try:
+            config = self._load().config
+            gate, before = Gate.of(config.cluster), self._config.cluster
+            self._configure(config)
+            state.config, state.gate, self._metrics.config_is_loaded = config, gate, True
+            for key in FIXED_UNTIL_RESTART:
+                if getattr(before, key) != getattr(config.cluster, key):
+                    log.warning("a change of cluster.%s needs a restart", key)
+            log.info("reloaded the config")
+        except CputallyError as error:
+            self._metrics.config_is_loaded = False
+            log.error("reload refused, and the old config holds: %s", error)
+        self._manager.tell("READY=1")
+
+    async def _follow_list(self) -> None:
+        version: object = "no file"
+        if path := self._config.cluster.nodes:
+            with suppress(OSError):
+                version = (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
+        if version == self._list_version:
+            return
+        self._list_version = version
+        targets = await asyncio.to_thread(self._targets)
+        await self._collector.set_targets(targets)
+        self._collector.keep_polling()
+        advice = "" if targets else "; name them with --node, --nodes or cluster.nodes"
+        log.info("polling %s%s", count(len(targets), "node"), advice)
+
+    async def _watch_list(self) -> None:
+        while True:
+            await asyncio.sleep(min(LIST_CHECK_EVERY, self._collector.interval))
+            self._manager.tell("WATCHDOG=1")
+            try:
+                await self._follow_list()
+            except db.DatabaseDown:
+                self._list_version = None
+            except CputallyError as error:
+                log.error("%s. The old list of nodes holds", error)
+
+    async def _prune(self) -> None:
+        total = 0
+        while step := await asyncio.to_thread(
+            prune_some, self._database, self._config.cluster, db.now()
+        ):
+            total += step
+        if total:
+            log.info("dropped %d jobs and profiles, for cluster.keep_runs and keep_profiles", total)
+
+    async def _keep_pruning(self) -> None:
+        while True:
+            await asyncio.sleep(PRUNE_EVERY)
+            try:
+                await self._prune()
+            except CputallyError as error:
+                log.error("%s", error)

@@ -1,0 +1,112 @@
+"""The cluster's usage, and what a report lacks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cputally.report import output
+from cputally.report.jobs import shown
+from cputally.util.text import printable
+
+Json = dict[str, Any]
+MOST_GAPS_SHOWN = 20
+NO_ACCOUNT = "(none)"
+
+
+def hours(seconds: float) -> str:
+    """With enough digits to show that a small amount is not zero."""
+    amount = seconds / 3600
+    return (
+        f"{amount:,.1f}"
+        if abs(amount) >= 1 or not amount
+        else f"{amount:.4f}".rstrip("0").ljust(3, "0")
+    )
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "jobs": ("JOBS", "{:,}".format),
+    "cput": ("USED", hours),
+    "allocated_cpu_seconds": ("ALLOCATED", hours),
+    "idle_cpu_seconds": ("IDLE", hours),
+    "efficiency": ("EFFICIENCY", percent),
+    "memory_gib_seconds": ("MEMORY", hours),
+    "memory_efficiency": ("MEM EFF", percent),
+    "gpu_seconds": ("GPUS", hours),
+    "unmeasured_jobs": ("UNMEASURED JOBS", "{:,}".format),
+    "unmeasured_cpu_seconds": ("UNMEASURED", hours),
+}
+
+
+def short_time(iso: str) -> str:
+    return iso[:19].replace("T", " ").removesuffix(" 00:00:00")
+
+
+def span_in_words(part: Json) -> str:
+    """Of anything with `since` and `until`. It is empty if both are open."""
+    words = ("since" if not part["until"] else "from", part["since"]), ("until", part["until"])
+    return " ".join(f"{word} {short_time(moment)}" for word, moment in words if moment)
+
+
+def period_in_words(report: Json) -> str:
+    return f"{span_in_words(report) or 'of all time'} ({report['time_zone']})"
+
+
+def gap_lines(report: Json) -> Iterator[str]:
+    for gap in report["gaps"][:MOST_GAPS_SHOWN]:
+        host, span = f"{gap['host']}: " if gap["host"] else "", span_in_words(gap)
+        yield printable(f"{host}{gap['text']}" + f" ({span})" * bool(span))
+    if (rest := len(report["gaps"]) - MOST_GAPS_SHOWN) > 0:
+        yield f"and {rest} more, which --format json lists"
+
+
+def write_gaps(report: Json, form: str) -> None:
+    """In CSV they go to stderr, since they are no rows."""
+    if form == "csv":
+        for line in gap_lines(report):
+            output.note(f"incomplete: {line}")
+    elif report["complete"]:
+        print("\nComplete: every node has been read, and nothing is known to be missing.")
+    else:
+        print("\nIncomplete:", *gap_lines(report), sep="\n  - ")
+
+
+def write_usage(report: Json, form: str) -> None:
+    if form == "json":
+        output.write_json(report)
+        return
+    if form == "csv":
+        rows = (row | {"complete": report["complete"]} for row in report["rows"])
+        output.write_csv([*report["by"], *COLUMNS, "complete"], rows)
+    else:
+        _write_table(report)
+    write_gaps(report, form)
+
+
+def _write_table(report: Json) -> None:
+    by, total = report["by"], report["total"]
+    columns = [name for index, name in enumerate(COLUMNS) if index < 5 or total[name]]
+    units = {"cput": "CPU hours", "memory_gib_seconds": "GiB hours", "gpu_seconds": "GPU hours"}
+    used = ", ".join(words for name, words in units.items() if name in columns)
+    print(f"Usage {period_in_words(report)}. Amounts are {used}.\n")
+    rows = [*report["rows"], dict.fromkeys(by, "") | {by[0]: "total"} | total]
+    output.write_table(
+        [*map(str.upper, by), *(COLUMNS[name][0] for name in columns), ""],
+        (
+            [
+                *(NO_ACCOUNT if row[name] is None else row[name] for name in by),
+                *(shown(row[name], COLUMNS[name][1]) for name in columns),
+                "",
+            ]
+            for row in rows
+        ),
+        left=len(by),
+    )
+    if any(row.get("account", "") is None for row in rows):
+        print(f"\n{NO_ACCOUNT}: neither root nor the scheduler gave these jobs an account.")
+    if total["unmeasured_jobs"]:
+        print(
+            "\nUnmeasured: allocated to jobs that only the scheduler knows. No other column has them."
+        )
