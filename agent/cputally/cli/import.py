@@ -1,7 +1,8 @@
 """Add sacct's output or PBS's accounting logs to the cluster's records.
 
 The scheduler's record adds a job's outcome, submit time and request, and never changes a measured
-counter. A job that only the scheduler knows is kept, and marked so. Importing twice changes nothing.
+counter. A job that only the scheduler knows is kept, and marked so. Importing twice changes
+nothing.
 
 The exit status is 1 if some lines or jobs could not be read, and 2 if none could."""
 

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from prometheus_client.exposition import choose_encoder
 
@@ -75,7 +76,8 @@ class Service:
         self._config, self._list_version = config, None
 
     def _targets(self) -> dict[str, Target]:
-        config, complaints = self._config.cluster, []
+        config = self._config.cluster
+        complaints: list[str] = []
         listed = NodeList(
             complaints.append, self._cluster, bool(config.agent_ca or config.agent_cert)
         )
@@ -123,10 +125,10 @@ class Service:
         await self._follow_list()
         serving = listener.start(application(state))
         work = self._collector.writer.run(), self._watch_list(), self._keep_pruning(), stop.wait()
-        tasks = list(map(asyncio.create_task, work))
+        tasks: list[asyncio.Future[Any]] = [serving, *map(asyncio.create_task, work)]
         log.info("listening on %s/metrics", listener.url)
         self._manager.tell("READY=1")
-        done, _ = await asyncio.wait([serving, *tasks], return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         listener.stop()
         await serving
         for task in done:

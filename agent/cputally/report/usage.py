@@ -107,6 +107,4 @@ def _write_table(report: Json) -> None:
     if any(row.get("account", "") is None for row in rows):
         print(f"\n{NO_ACCOUNT}: neither root nor the scheduler gave these jobs an account.")
     if total["unmeasured_jobs"]:
-        print(
-            "\nUnmeasured: allocated to jobs that only the scheduler knows. No other column has them."
-        )
+        print("\nUnmeasured: held by jobs that only the scheduler knows. No other column has them.")

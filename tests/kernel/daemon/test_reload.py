@@ -70,12 +70,14 @@ JOB = "system.slice/slurmstepd.scope/job_1"
 
 def test_every_key_is_tried():
     tried = {(table, key) for table, keys in tomllib.loads(AFTER).items() for key in keys}
-    keys = {key[:2] for key in known_keys() if len(key) > 1 and key[0] != "enforce"}
+    # [enforce] has tests of its own, and the agent reads neither of the other two.
+    apart = {"enforce", "cluster", "client"}
+    keys = {key[:2] for key in known_keys() if len(key) > 1 and key[0] not in apart}
     # The agent only passes [advice] on, as a whole.
     untried = {key for key in keys - tried if key[0] != "advice"}
     assert untried == {*ELSEWHERE, ("ledger", "enabled")}
     assert {key[0] for key in known_keys()} - {table for table, _ in keys} == {
-        "enforce",
+        *apart,
         *FIXED_UNTIL_RESTART,
     }
 

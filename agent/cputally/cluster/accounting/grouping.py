@@ -105,7 +105,8 @@ def _starts(runs: Sequence[Run]) -> list[_Start]:
     alone = [run for run in runs if run.measured]
     # First by overlap. Only a start that got no run that way may take one that is merely near.
     for reach in ROUNDING, FURTHEST_MATCH:
-        open_starts, rest = [start for start in told if not start.runs], []
+        open_starts = [start for start in told if not start.runs]
+        rest: list[Run] = []
         for run in alone:
             near = [
                 (overlap, index)
@@ -260,11 +261,11 @@ def _disagreement(start: _Start) -> Iterator[str]:
     if not told or told.own_state != "finished" or any(r.own_state != "finished" for r in runs):
         return
     cpus = {run.host: run.cpus for run in runs}
+    held = sum(filter(None, cpus.values()))
     if told.host_count > len(cpus):
         yield "hosts"
-    elif told.cpus and all(cpus.values()):
-        if abs(sum(filter(None, cpus.values())) - told.cpus) >= MILLI:
-            yield "ncpus"
+    elif told.cpus and all(cpus.values()) and abs(held - told.cpus) >= MILLI:
+        yield "ncpus"
     cput = sum(run.cput for run in runs)
     is_off = abs(cput - told.cput) > max(5 * SECOND, cput // 50)
     if is_off and not (told.is_lower_bound and told.cput < cput):

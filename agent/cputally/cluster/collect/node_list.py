@@ -86,7 +86,7 @@ class NodeList:
             return
         for number, line in enumerate(text.split("\n"), 1):
             words = line.partition("#")[0].split()
-            labels = {"cluster": word[8:] for word in words if word.startswith("cluster=")}
+            labels = dict(word.split("=", 1) for word in words if word.startswith("cluster="))
             hosts = [word for word in words if not word.startswith("cluster=")]
             self.add(f"{path}: line {number}", hosts, labels)
 

@@ -15,13 +15,13 @@ from cputally.cluster.store.tables import gaps, nodes
 from cputally.util.units import count, format_span
 
 MAX_GAPS = 1000
-# A scheduler's own daemons leave a trickle of unattributed time. Below either of these it is no gap.
+# A scheduler's own daemons leave a little unattributed time. Below either of these it is no gap.
 LEAST_UNATTRIBUTED = SECOND // 20
 LEAST_UNATTRIBUTED_SHARE = 0.001
 
 _WORDS = {
     "wiped": "its ledger was replaced, and records not read by then are lost",
-    "restored": "its ledger was set back to an earlier state, and records not read by then are lost",
+    "restored": "its ledger was put back to an old state, and records not read by then are lost",
     "pruned": "{records} left its ledger unread",
     "dropped": "its agent could not store {records}",
     "agent_down": "its agent was down for some of this time, and may have missed short jobs",

@@ -1,6 +1,7 @@
 """Prices a month: one line for each account, user and queue."""
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
@@ -39,7 +40,7 @@ class Charge(NamedTuple):
     idle_cost: Decimal = Decimal(0)
 
     def plus(self, other: "Charge", sign: int = 1) -> "Charge":
-        return Charge._make(one + sign * two for one, two in zip(self, other, strict=True))
+        return Charge._make(map(operator.add if sign > 0 else operator.sub, self, other))
 
 
 class Line(BaseModel):

@@ -60,10 +60,10 @@ def add_up(context: Context, period: Period, by: Sequence[str], wanted: Owned) -
         found = _from_totals(context, period, by, wanted, view)
     return [
         Sum(
-            tuple(name or None for name in key[:-1]),
-            bool(key[-1]),
-            *numbers[: len(COUNTS)],  # type: ignore[call-arg]
+            names=tuple(name or None for name in key[:-1]),
+            measured=bool(key[-1]),
             amounts=Amounts._make(numbers[len(COUNTS) :]),
+            **dict(zip(COUNTS, numbers, strict=False)),
         )
         for key, numbers in found.items()
     ]

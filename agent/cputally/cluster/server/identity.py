@@ -68,10 +68,9 @@ class Gate:
 
     @classmethod
     def of(cls, config: Cluster) -> "Gate":
-        secret = None
-        if path := config.proxy_secret_file:
-            if len(secret := _read_secrets(path).strip()) < SHORTEST_SECRET:
-                raise UsageError(f"{path}: the secret needs at least {SHORTEST_SECRET} characters")
+        path, secret = config.proxy_secret_file, None
+        if path and len(secret := _read_secrets(path).strip()) < SHORTEST_SECRET:
+            raise UsageError(f"{path}: the secret needs at least {SHORTEST_SECRET} characters")
         return cls(config, read_tokens(config.tokens_file), secret and digest(secret))
 
     def identify(self, request: Request, body: bytes = b"") -> Identity | None:

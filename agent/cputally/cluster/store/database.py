@@ -246,7 +246,8 @@ def update_rows(connection: Connection, table: Table, rows: Sequence[dict[str, A
 
 def setting(connection: Connection, name: str) -> str | None:
     table = tables.settings
-    return connection.scalar(sql.select(table.c.value).where(table.c.name == name))
+    value: str | None = connection.scalar(sql.select(table.c.value).where(table.c.name == name))
+    return value
 
 
 def set_setting(connection: Connection, name: str, value: object) -> None:

@@ -26,7 +26,7 @@ _TYPES = {bool: Boolean, int: BigInteger, float: Double, bytes: LargeBinary}
 
 def _columns(fields: dict[str, Any], *primary_key: str) -> list[Column[Any]]:
     """A column for each field of a row's class, in the same order."""
-    columns = []
+    columns: list[Column[Any]] = []
     for name, annotation in fields.items():
         kinds = {annotation, *typing.get_args(annotation)}
         kind = next((_TYPES[each] for each in _TYPES if each in kinds), Text)

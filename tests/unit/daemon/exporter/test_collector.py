@@ -27,7 +27,7 @@ class Agent:
         self.errors = ErrorCounter()
 
     def status(self):
-        return Status(True, None, 1, 0, 0, 0.1, 1, 0, 0, {}, {}, {}, True, None)
+        return Status(True, None, 1, 0, 0, 0.1, 1, 0, 0, {}, {}, {}, True, None, None)
 
     def jobs(self):
         return [record(1, state="running", cput=5)]

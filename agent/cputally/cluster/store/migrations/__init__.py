@@ -1,5 +1,6 @@
 """Alembic's migrations. A change adds a file to `versions`, and never edits an earlier one."""
 
+import logging
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -27,6 +28,7 @@ def check_or_upgrade(connection: sql.Connection, name: str, may_upgrade: bool) -
     if not may_upgrade:
         state = f"has the older format {version}" if version else "is empty"
         raise CputallyError(f"{name} {state}; `cputally collect` or `import` brings it up to date")
+    logging.getLogger("alembic").setLevel(logging.WARNING)
     # Alembic takes long to import, and is seldom needed.
     from alembic import command
     from alembic.config import Config

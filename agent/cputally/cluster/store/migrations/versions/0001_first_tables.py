@@ -18,13 +18,7 @@ def upgrade() -> None:
         sa.Column("line", sa.Text, nullable=False),
         sa.PrimaryKeyConstraint("month", "position"),
     )
-    op.create_index(
-        "bill_lines_by_of_month",
-        "bill_lines",
-        ["of_month"],
-        postgresql_where=None,
-        sqlite_where=None,
-    )
+    op.create_index("bill_lines_by_of_month", "bill_lines", ["of_month"])
     op.create_table(
         "closed_months",
         sa.Column("month", sa.BigInteger, autoincrement=False, nullable=False),
@@ -47,7 +41,7 @@ def upgrade() -> None:
         sa.Column("record", sa.LargeBinary, nullable=True),
         sa.PrimaryKeyConstraint("node_id", "reason", "bucket"),
     )
-    op.create_index("gaps_by_until", "gaps", ["until"], postgresql_where=None, sqlite_where=None)
+    op.create_index("gaps_by_until", "gaps", ["until"])
     op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger, autoincrement=False, nullable=False),
@@ -81,9 +75,7 @@ def upgrade() -> None:
         sa.Column("disagreement", sa.Text, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(
-        "jobs_by_account", "jobs", ["account", "end"], postgresql_where=None, sqlite_where=None
-    )
+    op.create_index("jobs_by_account", "jobs", ["account", "end"])
     op.create_index(
         "jobs_by_array_number",
         "jobs",
@@ -91,11 +83,9 @@ def upgrade() -> None:
         postgresql_where=sa.text("array_number IS NOT NULL"),
         sqlite_where=sa.text("array_number IS NOT NULL"),
     )
-    op.create_index("jobs_by_end", "jobs", ["end", "id"], postgresql_where=None, sqlite_where=None)
-    op.create_index("jobs_by_number", "jobs", ["number"], postgresql_where=None, sqlite_where=None)
-    op.create_index(
-        "jobs_by_user", "jobs", ["user", "end"], postgresql_where=None, sqlite_where=None
-    )
+    op.create_index("jobs_by_end", "jobs", ["end", "id"])
+    op.create_index("jobs_by_number", "jobs", ["number"])
+    op.create_index("jobs_by_user", "jobs", ["user", "end"])
     op.create_table(
         "nodes",
         sa.Column("id", sa.BigInteger, autoincrement=False, nullable=False),
@@ -120,9 +110,7 @@ def upgrade() -> None:
         sa.Column("dropped_records", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(
-        "nodes_by_ledger", "nodes", ["ledger"], postgresql_where=None, sqlite_where=None
-    )
+    op.create_index("nodes_by_ledger", "nodes", ["ledger"])
     op.create_index("nodes_by_url", "nodes", ["url"], unique=True)
     op.create_table(
         "profiles",
@@ -133,9 +121,7 @@ def upgrade() -> None:
         sa.Column("points", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
-    op.create_index(
-        "profiles_by_end", "profiles", ["end"], postgresql_where=None, sqlite_where=None
-    )
+    op.create_index("profiles_by_end", "profiles", ["end"])
     op.create_table(
         "runs",
         sa.Column("key", sa.Text, nullable=False),
@@ -198,10 +184,8 @@ def upgrade() -> None:
         postgresql_where=sa.text("is_open IS true"),
         sqlite_where=sa.text("is_open IS 1"),
     )
-    op.create_index("runs_by_end", "runs", ["end", "key"], postgresql_where=None, sqlite_where=None)
-    op.create_index(
-        "runs_by_lineage", "runs", ["lineage"], postgresql_where=None, sqlite_where=None
-    )
+    op.create_index("runs_by_end", "runs", ["end", "key"])
+    op.create_index("runs_by_lineage", "runs", ["lineage"])
     op.create_table(
         "settings",
         sa.Column("name", sa.Text, nullable=False),

@@ -1,0 +1,185 @@
+"""A period holds what happened in it, and adjoining periods add up to the whole."""
+
+from collections import Counter
+from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cputally.cluster.accounting.calendar import Period, microseconds
+from cputally.cluster.reports import bill
+from cputally.cluster.reports.context import Context, Owned, Viewer
+from cputally.cluster.reports.sums import add_up, from_runs
+from cputally.cluster.store import database as db
+from cputally.cluster.store.ingest import ingest
+from cputally.config.schema import Config
+from tests.support.cluster import GIB, HOUR, ZONE, arrival, at, run, running
+
+# Summer time ends on 26 October 2025, and begins on 29 March 2026.
+LANDMARKS = [at(f"{day}T00:00") for day in ("2025-10-26", "2025-11-01", "2026-03-29", "2026-04-01")]
+MONTHS = ["2025-10", "2025-11", "2025-12", "2026-01", "2026-02", "2026-03", "2026-04"]
+RATES = """currency = "EUR"
+[[rates]]
+cpu_hour = 0.0137
+memory_gib_hour = 0.0041
+combine = "{}"
+[[rates]]
+queue = "gpu"
+since = 2025-10-27
+cpu_hour = 0.333
+"""
+
+moments = st.builds(
+    lambda landmark, offset: landmark + offset / 1e6,
+    st.sampled_from(LANDMARKS),
+    st.integers(-3 * 86400 * 10**6, 3 * 86400 * 10**6) | st.sampled_from([0, 86400 * 10**6]),
+)
+runs = st.builds(
+    run,
+    st.integers(1, 4),
+    moments,
+    st.floats(0, 200).map(lambda hours: round(hours * HOUR, 6) / HOUR),
+    st.sampled_from([0.5, 1, 3, 128]),
+    st.floats(0, 1.2),
+    host=st.sampled_from(["n1", "n2"]),
+    user=st.sampled_from(["ann", "bob"]),
+    account=st.sampled_from(["physics", "biology", None]),
+    queue=st.sampled_from(["main", "gpu"]),
+    mem_request_bytes=st.sampled_from([None, 3 * GIB + 1, 900 * GIB]),
+    memory_peak_bytes=st.sampled_from([None, GIB + 7]),
+    reported_outcome=st.sampled_from([None, "completed", "requeued"]),
+)
+shares = st.none() | st.lists(st.integers(0, 9), min_size=1, max_size=6).filter(any)
+arrivals = st.lists(
+    st.builds(arrival, runs, shares), min_size=1, max_size=7, unique_by=lambda each: each.run.key
+)
+few = settings(max_examples=25)
+
+
+@pytest.fixture(scope="module")
+def empty(new_url):
+    """Gives a context on a database that forgets what was written in it."""
+    with db.Database(new_url(), ZONE, create=True) as database:
+
+        @contextmanager
+        def context():
+            with database.writing() as connection:
+                now = microseconds(at("2026-12-01"))
+                yield Context(connection, database.calendar, Config(), Viewer("root", True), now)
+                connection.rollback()
+
+        yield context
+
+
+def amounts(context, period, by):
+    found = Counter()
+    for each in add_up(context, period, by, Owned()):
+        found.update({(each.names, name): n for name, n in each.amounts._asdict().items()})
+    return found
+
+
+@few
+@given(arrivals, st.lists(moments, max_size=4), st.sampled_from([["account", "user"], ["host"]]))
+def test_any_partition_adds_up_to_the_whole_to_the_microsecond(empty, given_runs, cuts, by):
+    with empty() as context:
+        ingest(context.connection, context.calendar, given_runs)
+        everything = context.calendar.all_time
+        whole, parts = amounts(context, everything, by), Counter()
+        for period in pairwise(sorted([*everything, *map(microseconds, cuts)])):
+            part = amounts(context, Period(*period), by)
+            assert all(n >= 0 for (_, name), n in part.items() if name != "idle")
+            parts.update(part)
+        assert parts == whole
+        cput = sum(n for (_, name), n in whole.items() if name == "cput")
+        assert cput == sum(each.run.cput for each in given_runs)
+
+
+@few
+@given(arrivals, st.tuples(moments, moments), st.sampled_from([["queue"], ["host"]]), st.randoms())
+def test_totals_equal_the_runs_in_whatever_order_they_came(empty, given_runs, ends, by, chance):
+    answers = []
+    for batches in [given_runs], [[each] for each in chance.sample(given_runs, len(given_runs))]:
+        with empty() as context:
+            calendar = context.calendar
+            for batch in *batches, batches[0]:
+                ingest(context.connection, calendar, batch)
+            first, last = sorted(calendar.day_of(microseconds(end)) for end in ends)
+            days = Period(calendar.start_of(first), calendar.start_of(last + 1))
+            for period in days, calendar.month(date(2025, 11, 1).toordinal()):
+                quick = {
+                    (*each.names, each.measured): (*each[2:-1], *each.amounts)
+                    for each in add_up(context, period, by, Owned())
+                }
+                assert quick == from_runs(context, period, by, Owned())
+                answers.append(quick)
+    assert answers[:2] == answers[2:]
+
+
+@few
+@given(arrivals, st.integers(0, 7), st.integers(1, 6), st.sampled_from(["sum", "max"]))
+def test_a_closed_month_never_changes_and_what_is_late_is_billed_to_the_cent(
+    empty, given_runs, on_time, closed_early, combine
+):
+    def ask(report, month):
+        return report(context, bill.BillQuestion(month=month, rates=RATES.format(combine)))
+
+    def charged(bills):
+        owed = Counter()
+        for account in (account for each in bills for account in each["accounts"]):
+            owed[account["account"]] += Decimal(account["total"])
+            cost = Decimal(account["cost"])
+            for part in "lines", "users", "days":
+                assert sum(Decimal(each["cost"]) for each in account[part]) == cost
+        assert sum(owed.values()) == sum(Decimal(each["total"]) for each in bills)
+        return owed
+
+    with empty() as context:
+        ingest(context.connection, context.calendar, given_runs)
+        due = charged([ask(bill.bill, month) for month in MONTHS])
+    with empty() as context:
+        ingest(context.connection, context.calendar, given_runs[:on_time])
+        closed = [ask(bill.close, month) for month in MONTHS[:closed_early]]
+        ingest(context.connection, context.calendar, given_runs[on_time:])
+        closed += [ask(bill.close, month) for month in MONTHS[closed_early:]]
+        assert [ask(bill.bill, month) for month in MONTHS] == closed
+        assert charged(closed) == due
+        assert ask(bill.bill, "2026-05")["accounts"] == []
+
+
+def test_use_is_split_by_the_profile_and_allocation_by_overlap(cluster):
+    cluster.store(run(1, "2025-10-31T22:00", hours=4, ncpus=10, load=0.25), shares=(9, 0, 1, 0))
+    for flags, cput, held in (
+        (["--month", "2025-10"], 9, 20),
+        (["--month", "2025-11"], 1, 20),
+        (["--since", "2025-10-31T22:30", "--until", "2025-11-01T00:30:00"], 5, 20),
+        (["--since", "2025-11-01T01:00"], 0, 10),
+    ):
+        total = cluster.total(*flags)
+        assert (total["jobs"], total["cput"]) == (1, cput * HOUR)
+        assert total["allocated_cpu_seconds"] == held * HOUR
+        assert total["idle_cpu_seconds"] == (held - cput) * HOUR
+    assert cluster.total()["jobs"] == 1
+
+
+def test_days_and_months_are_the_sites_own(cluster):
+    cluster.store(run(1, "2025-09-20", hours=200 * 24, ncpus=1))
+    for flags, hours in (
+        (["--month", "2025-10"], 31 * 24 + 1),
+        (["--month", "2026-03"], 31 * 24 - 1),
+        (["--since", "2025-10-26", "--until", "2025-10-27"], 25),
+    ):
+        assert cluster.total(*flags)["allocated_cpu_seconds"] == hours * HOUR
+
+
+def test_a_later_suspension_does_not_change_days_that_were_seen(cluster):
+    cluster.store(running(1, "2025-10-31T20:00", hours=6))
+    before = cluster.total("--month", "2025-10")
+    cluster.store(
+        run(1, "2025-10-31T20:00", hours=7, suspended=9 * HOUR, end=at("2025-11-01T12:00"))
+    )
+    assert cluster.total("--month", "2025-10") == before
+    assert cluster.total("--month", "2025-11")["allocated_cpu_seconds"] == 3 * 4 * HOUR
