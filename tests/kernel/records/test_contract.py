@@ -4,12 +4,17 @@ from contextlib import ExitStack
 
 import pytest
 
+from cputally.cluster.reports.catalog import Reports
+from cputally.cluster.reports.context import Viewer
+from cputally.config.schema import Config
 from cputally.model.records import RecordFilter
 from cputally.records import agent as agent_module
 from cputally.records.agent import AgentClient, NotFound
+from cputally.records.cluster import ClusterRecords
 from cputally.records.ledger import LedgerReader
 from cputally.records.prometheus import PrometheusRecords, Scope
 from cputally.records.promql import PrometheusClient
+from tests.support.cluster import Cluster
 from tests.support.prometheus import prometheus
 from tests.support.wait import wait_for
 
@@ -107,6 +112,9 @@ def test_every_source_gives_the_same_answers(sandbox, serve, tmp_path, subtests,
         wait_for(lambda: len(list(ledger.finished(RecordFilter()))) == 3)
         cput = 'cputally_job_cpu_seconds_total{jobid="b",run="2"}'
         wait_for(lambda: server.value(cput) == live[-1].cput)
+        cluster = Cluster(f"sqlite:///{tmp_path}/cluster.sqlite", tmp_path)
+        cluster.collect(agent)
+        database = stack.enter_context(cluster.open())
         sources = {
             "ledger": ledger,
             "socket": AgentClient.local(agent.state_dir),
@@ -115,6 +123,7 @@ def test_every_source_gives_the_same_answers(sandbox, serve, tmp_path, subtests,
             "prometheus": PrometheusRecords(
                 PrometheusClient(server.url, None, None), Scope(None, None, 3600)
             ),
+            "cluster": ClusterRecords(Reports(database, Config(), Viewer("root", is_admin=True))),
         }
         for name, source in sources.items():
             with subtests.test(name):

@@ -141,8 +141,11 @@ class Collector:
             ):
                 node = await self._load(state.url)
                 now, was_right = db.now(), not state.has_wrong_date
-                state.has_wrong_date = None
-                status = await reader.status()
+                try:
+                    status = await reader.status()
+                except NodeFault:
+                    state.has_wrong_date = None
+                    raise
                 state.has_wrong_date = bool(offset_of(status, now))
                 state.was_asked.set()
                 is_in_doubt = state.has_wrong_date and was_right

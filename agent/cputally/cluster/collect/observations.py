@@ -115,7 +115,9 @@ class Observer:
         pruned = sequence - first - len(records) if page.pruned is None else page.pruned
         self._is_first_page = False
         is_restored = page.reset and not is_new_ledger
-        if overlap and sequence >= node.sequence:
+        if overlap and sequence < node.sequence:
+            is_restored = not page.more  # or else amended records have filled the page
+        elif overlap:
             others = [record for record in records if _mark(record) != node.last_record]
             if len(others) == len(records):
                 is_restored, pruned = not pruned, pruned - 1

@@ -1,0 +1,151 @@
+"""Who gets in, and what each of them sees."""
+
+import json
+import os
+import subprocess
+import time
+
+import pytest
+
+from cputally.cluster.reports.catalog import REPORTS
+from tests.support.agent import cputally
+from tests.support.cluster import (
+    HOUR,
+    RATES,
+    Cluster,
+    ServiceProcess,
+    run,
+    running,
+    sacct,
+    with_tokens,
+)
+from tests.support.users import as_nobody
+
+SECRET = "only-the-proxy-knows-this"
+ANNS = run(4711, name="hush", array_id="4700_1", account="hushlab", queue="hushq", host="n1")
+QUESTIONS = [
+    "status",
+    "job?jobid=4711",
+    "job?jobid=4700",
+    "job?jobid=4712",
+    "job?jobid=4713",
+    "jobs",
+    "jobs?finished=1&each_run=1&profiles=1",
+    "jobs?finished=1&user=ann",
+    "jobs?finished=1&account=hushlab",
+    f"profile?key={ANNS.key}",
+    "usage?by=account,user,queue",
+    "usage?by=host",
+    "usage?by=host&month=2025-11&user=ann",
+    "usage?since=2025-11-10T12:30&account=hushlab",
+    "bill?month=2025-11",
+    "bill?month=2025-12",
+    "bill?month=2025-11&account=hushlab",
+    "close?month=2025-12",
+    "reconcile",
+]
+
+
+def start(url, directory, with_ann):
+    cluster = Cluster(url, directory)
+    (secret := directory / "secret").write_text(SECRET)
+    secret.chmod(0o600)
+    cluster.configure(
+        with_tokens(directory, "ann", "bob", "meg", "ada", "nobody")
+        + 'admins = ["ada"]\nmanagers = {hushlab = ["meg"]}\nproxy_header = "X-User"\n'
+        + f'proxy_addresses = ["127.0.0.1"]\nproxy_secret_file = "{secret}"'
+    )
+    cluster.store(run(1, user="bob"), run(2, user="nobody"), shares=(1, 1))
+    if with_ann:
+        cluster.store(ANNS, running(4712, time.time() - HOUR, account="hushlab"), shares=(1, 1))
+        cluster.tell(sacct(run(4713, account="hushlab")))
+    cluster.cli("bill", "2025-11", "--close")
+    if with_ann:
+        cluster.store(run(4714, account="hushlab"))
+    return ServiceProcess(cluster)
+
+
+@pytest.fixture(scope="module")
+def service(new_url, tmp_path_factory):
+    with start(new_url(), tmp_path_factory.mktemp("access"), with_ann=True) as running_service:
+        yield running_service
+
+
+def test_somebody_elses_job_looks_like_no_job(service, new_url, tmp_path):
+    """Bob gets the very answers that he would get if Ann had never run anything."""
+    assert {question.partition("?")[0] for question in QUESTIONS} == set(REPORTS)
+
+    def answers(asked):
+        replies = [asked.request(f"/api/v1/{question}", "bob") for question in QUESTIONS]
+        trial = {"month": "2025-11", "rates": RATES + 'combine = "max"'}
+        replies += (asked.request(f"/api/v1/{name}", "bob", trial) for name in ("bill", "close"))
+        return [(reply.status, reply.json() | {"closed_at": None}) for reply in replies]
+
+    with start(new_url(), tmp_path, with_ann=False) as without_ann:
+        assert answers(service) == answers(without_ann)
+    said = [service.cli("bob", "job", n, status=1).stderr.replace(n, "") for n in ("4711", "9999")]
+    assert said[0] == said[1]
+
+
+def test_an_owner_a_manager_and_an_admin_each_see_their_share(service):
+    anns = ["4711", "4713", "4714"]
+    for user, jobids in ("ann", anns), ("meg", anns), ("bob", ["1"]), ("ada", ["1", "2", *anns]):
+        listed = json.loads(service.cli(user, "jobs", "--finished", "--format=json").stdout)
+        assert sorted(job["jobid"] for job in listed) == jobids
+    bill = json.loads(service.cli("meg", "bill", "2025-11", "--format=json").stdout)
+    assert [(each["account"], each["total"]) for each in bill["accounts"]] == [("hushlab", "0.40")]
+    assert service.cli("meg", "profile", "4700_1").stdout.count("\n") == 4
+    for command in ["bill", "2025-12", "--close"], ["reconcile"]:
+        assert "only the cluster's admins" in service.cli("meg", *command, status=1).stderr
+
+
+def test_the_server_and_the_database_give_the_same_text(service):
+    for command in "job 4711", "jobs --finished", "usage --by user", "bill 2025-12", "reconcile":
+        direct = service.cluster.cli(*command.split(), "--database", service.cluster.url)
+        assert service.cli("ada", *command.split()).stdout == direct.stdout
+
+
+def test_nobody_is_believed_without_proof(service):
+    for question in QUESTIONS:
+        assert service.request(f"/api/v1/{question}").status == 401
+    for headers in (
+        {"Authorization": "Bearer wrong"},
+        {"Authorization": "MUNGE MUNGE:AAAA:"},
+        {"X_User": "ada"},
+        {"X_User": "ada", "X_Cputally_Proxy_Secret": "a-guess-that-is-long-enough"},
+    ):
+        assert service.request("/api/v1/status", **headers).status == 401
+    proxied = service.request("/api/v1/status", X_User="meg", X_Cputally_Proxy_Secret=SECRET)
+    assert proxied.json()["manages"] == ["hushlab"]
+    assert "hush" not in service.request("/metrics").text
+
+
+def test_a_bad_request_is_refused_in_words(service):
+    for path, body, status in (
+        ("jobs?limit=1001", None, 400),
+        ("jobs?after=" + "9" * 5000, None, 400),
+        ("job?jobid=%00", None, 400),
+        ("job?jobid=" + "9" * 600, None, 200),
+        ("usage?since=@1e300", None, 400),
+        ("usage?colour=red", None, 400),
+        ("nothing", None, 404),
+        ("close", b"month=2025-12", 400),
+        ("bill", {"month": "2025-12", "account": "\ud800"}, 400),
+    ):
+        reply = service.request(f"/api/v1/{path}", "ada", body)
+        assert (reply.status, "error" in reply.json()) == (status, status != 200), path
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to become another user")
+def test_with_no_config_only_the_operator_gets_in(on_sqlite):
+    on_sqlite.store(run(1), run(2, user="nobody"))
+    with ServiceProcess(on_sqlite) as service:
+        question = "jobs", "--finished", "--format=json", "--server", service.url
+        assert len(json.loads(cputally(*question).stdout)) == 2
+
+        def as_another_user():
+            return subprocess.run([*as_nobody(), *question], capture_output=True, text=True)
+
+        assert "not open to nobody" in as_another_user().stderr
+        service.reload("allow_users = true")
+        assert [job["jobid"] for job in json.loads(as_another_user().stdout)] == ["2"]

@@ -1,0 +1,96 @@
+"""Real agents on real cgroups, of this release and of the first."""
+
+import subprocess
+import sys
+
+import pytest
+
+from cputally.cluster.collect import agent_reader
+from tests.support.paths import REPOSITORY
+from tests.support.tls import MUTUAL, PASSWORD, Site, hashed
+from tests.support.wait import wait_for
+
+FIRST_RELEASE = "0898fd7"
+
+
+def run_job(root, agent, jobid):
+    """Returns the kernel's count of its CPU time."""
+    job = root.make(f"pbs_jobs.service/jobid/{jobid}")
+    job.sleep()
+    agent.register(jobid, "--ncpus=2", "--user=ann", "--account=physics")
+    job.burn(0.1)
+    job.empty()
+    cput = job.cput
+    job.remove()
+    wait_for(lambda: jobid in agent.cli("jobs", "--finished").stdout)
+    return cput
+
+
+def cput_of(cluster, jobid, *agents):
+    def final():
+        cluster.collect(*agents)
+        jobs = cluster.json("jobs", "--finished")
+        return next((job for job in jobs if job["jobid"] == jobid and job["final"]), None)
+
+    return wait_for(final)["cput"]
+
+
+def test_an_agent_behind_tls_and_a_password_gives_the_kernels_cput(
+    on_sqlite, sandbox, serve, tmp_path
+):
+    site = Site(tmp_path / "site")
+    agent = serve(site.configure({"prometheus": hashed()}, **MUTUAL))
+    cput = run_job(sandbox.root, agent, "1.head")
+    (site.directory / "password").write_text(PASSWORD + "\n")
+    on_sqlite.collect(agent)
+    assert "not trusted" in on_sqlite.cli("usage").stdout
+    files = {"ca": "ca.crt", "cert": "prometheus.crt", "key": "prometheus.key"}
+    tls = "".join(f'agent_{key} = "{site.directory / name}"\n' for key, name in files.items())
+    on_sqlite.configure(tls)
+    on_sqlite.collect(agent)
+    assert "refuses the password" in on_sqlite.cli("usage").stdout
+    password = f'agent_user = "prometheus"\nagent_password_file = "{site.directory}/password"'
+    on_sqlite.configure(tls + password)
+    assert cput_of(on_sqlite, "1.head", agent) == cput == on_sqlite.total()["cput"]
+    assert on_sqlite.json("usage")["complete"]
+
+
+def test_an_agent_with_no_status_route_is_read_by_its_metrics(
+    on_sqlite, sandbox, serve, monkeypatch
+):
+    get = agent_reader.AgentReader._get
+
+    def as_the_first_release(self, path, *allowed, **query):
+        return get(self, path.replace("/status", "/unknown"), *allowed, **query)
+
+    monkeypatch.setattr(agent_reader.AgentReader, "_get", as_the_first_release)
+    agent = serve()
+    assert run_job(sandbox.root, agent, "1.head") == cput_of(on_sqlite, "1.head", agent)
+    assert on_sqlite.gaps() == []
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    """Its command, built from this repository's history."""
+    place = tmp_path_factory.mktemp("first-release")
+    for command in (
+        ["git", "clone", "-q", REPOSITORY, "source"],
+        ["git", "-C", "source", "checkout", "-q", FIRST_RELEASE],
+        [sys.executable, "-m", "venv", "venv"],
+        ["venv/bin/pip", "install", "-q", "./source"],
+    ):
+        subprocess.run(command, cwd=place, check=True)
+    return [place / "venv/bin/cputally"]
+
+
+@pytest.mark.soak
+def test_an_agent_of_the_first_release_beside_a_new_one(cluster, sandbox, agents, first_release):
+    roots = sandbox.make("old"), sandbox.make("new")
+    old = agents(roots[0].path, name="old", program=first_release).start()
+    new = agents(roots[1].path, name="new").start()
+    for round_number in range(2):
+        for root, agent in zip(roots, (old, new), strict=True):
+            jobid = f"{round_number}{root.path.name}"
+            assert run_job(root, agent, jobid) == cput_of(cluster, jobid, old, new)
+            assert cluster.json("profile", jobid)
+    assert (cluster.total()["jobs"], cluster.gaps()) == (4, [])

@@ -1,0 +1,104 @@
+"""Migrations, retention, and backups."""
+
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sql
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from cputally.cluster.store import tables
+from cputally.cluster.store.database import Database
+from cputally.cluster.store.migrations import VERSION_TABLE
+from cputally.util.errors import CputallyError
+from tests.support.cluster import HOUR, Cluster, run
+
+DAY = 86400
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(cluster):
+    with cluster.open() as database, database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+        for table in tables.metadata.tables.values():  # rows are inserted by position
+            columns = sql.inspect(connection).get_columns(table.name)
+            assert [column["name"] for column in columns] == table.c.keys()
+
+
+def test_a_newer_format_and_another_time_zone_are_refused(cluster):
+    cluster.store(run(1))
+    with pytest.raises(CputallyError, match="cannot change once it holds jobs"):
+        Database(cluster.url, "UTC", create=True)
+    with cluster.open() as database, database.writing() as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(CputallyError, match="format 9999, from a newer cputally"):
+        cluster.open()
+
+
+def test_only_its_owner_can_read_an_sqlite_database(on_sqlite):
+    assert "`cputally collect` makes it" in on_sqlite.cli("usage", status=1).stderr
+    on_sqlite.store(run(1))
+    assert (on_sqlite.directory / "cluster.sqlite").stat().st_mode & 0o777 == 0o600
+
+
+def test_retention_keeps_the_totals_and_never_counts_a_job_again(cluster, nodes):
+    node, now = nodes(), time.time()
+    old = run(1, now - 200 * DAY)
+    node.add(old, run(2, now - 20 * DAY), run(3, now - DAY))
+    cluster.configure('keep_runs = "100d"\nkeep_profiles = "10d"')
+    cluster.collect(node)
+    assert cluster.jobids() == ["2", "3"]
+    assert "no profile" in cluster.cli("profile", 2, "--database", cluster.url, status=1).stderr
+    assert cluster.json("profile", 3)
+    assert cluster.store(old).expired
+    assert (cluster.total()["cput"], cluster.gaps()) == (6 * HOUR, [])
+    assert cluster.gaps("--by", "host,user") == [(None, "expired")]
+
+
+def test_a_restored_backup_gives_the_same_answers_and_catches_up(
+    cluster, new_url, nodes, tmp_path, request
+):
+    node = nodes()
+    node.add(run(1), run(2, account="biology"))
+    cluster.collect(node)
+    closed = cluster.json("bill", "2025-11", "--close")
+    (tmp_path / "restored").mkdir()
+    restored = Cluster(new_url(), tmp_path / "restored")
+    if cluster.url.startswith("sqlite"):
+        source, copy = (each.url.removeprefix("sqlite:///") for each in (cluster, restored))
+        with closing(sqlite3.connect(source)) as connection:
+            connection.execute("VACUUM INTO ?", (copy,))
+    else:
+        programs, dump = request.getfixturevalue("postgres").programs, tmp_path / "dump"
+        subprocess.run([programs / "pg_dump", "-Fc", "-f", dump, cluster.url], check=True)
+        subprocess.run([programs / "pg_restore", "-O", "-d", restored.url, dump], check=True)
+    node.add(run(3, time.time() - HOUR))
+    for each in cluster, restored:
+        each.collect(node)
+        assert each.json("bill", "2025-11") == closed
+    for command in ["usage", "--by", "account,host"], ["jobs", "--finished"], ["profile", 1]:
+        assert restored.json(*command) == cluster.json(*command)
+    assert restored.jobids() == ["1", "2", "3"]
+
+
+def test_the_first_format_opens_whole(on_sqlite):
+    """The file was written by the first release of the service. It is never edited."""
+    with closing(sqlite3.connect(on_sqlite.directory / "cluster.sqlite")) as connection:
+        connection.executescript(Path(__file__).with_name("format-0001.sql").read_text())
+    on_sqlite.store()
+    job = on_sqlite.json("job", 1)
+    assert (job["cput"], job["outcome"], job["scheduler_runs"][0]["ncpus"]) == (
+        8 * HOUR,
+        "timeout",
+        4,
+    )
+    assert on_sqlite.json("profile", 1)[1]["cput_seconds"] == 6 * HOUR
+    assert on_sqlite.total("--month", "2025-11")["cput"] == 2 * HOUR
+    assert ("n1", "unattributed") in on_sqlite.gaps()
+    closed, after = (on_sqlite.json("bill", month) for month in ("2025-10", "2025-11"))
+    assert (closed["status"], closed["total"]) == ("closed", "0.80")
+    assert (after["accounts"][0]["adjusted_by"], after["total"]) == ("0.40", "1.20")
