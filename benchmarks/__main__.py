@@ -1,31 +1,58 @@
-"""`make bench`. Needs root. docs/performance.md has the method and the figures."""
+"""`make bench`. docs/performance.md has the method and the figures.
+
+The agent's benchmarks need root, and the cluster's need PostgreSQL."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
 from benchmarks import jitter, queries, sampling, scale
+from benchmarks.cluster import ingest, large_store, polling
 from tests.support.cgroups import why_no_cgroups
+from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres, find_programs
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", help="of 128, 1000, scale, queries, jitter (default: all)")
-parser.add_argument("--window", type=float, default=60, help="seconds to measure for")
-parser.add_argument("--rounds", type=int, default=15, help="of the barrier-synchronised job")
-parser.add_argument("--no-netdata", action="store_true")
-arguments = parser.parse_args()
-if reason := why_no_cgroups():
-    parser.error(reason)
+POSTGRES = {"shared_buffers": "1GB", "max_wal_size": "4GB", "maintenance_work_mem": "1GB"}
 
-window = arguments.window
-benchmarks = {
+OF_AGENT = {
     "128": lambda work: sampling.measure(
-        work, 128, 100, (1.3, 1.2), 55, window, not arguments.no_netdata
+        work, 128, 100, (1.3, 1.2), 55, arguments.window, not arguments.no_netdata
     ),
-    "1000": lambda work: sampling.measure(work, 1000, 10, (1.7, 1.5), 90, window, peer=False),
-    "scale": lambda work: scale.measure(work, window / 2),
+    "1000": lambda work: sampling.measure(
+        work, 1000, 10, (1.7, 1.5), 90, arguments.window, peer=False
+    ),
+    "scale": lambda work: scale.measure(work, arguments.window / 2),
     "queries": queries.measure,
     "jitter": lambda work: jitter.measure(work, arguments.rounds),
 }
-for name in arguments.names or benchmarks:
+OF_CLUSTER = {
+    "ingest": lambda server, work: ingest.measure(server),
+    "nodes": polling.measure,
+    "store": lambda server, work: large_store.measure(
+        Cluster(server.new_database(), work), arguments.runs
+    ),
+}
+
+every_name = [*OF_AGENT, *OF_CLUSTER]
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", help=f"of {', '.join(every_name)} (default: all)")
+parser.add_argument("--window", type=float, default=60, help="seconds to measure for")
+parser.add_argument("--rounds", type=int, default=15, help="of the barrier-synchronised job")
+parser.add_argument("--runs", type=int, default=10_000_000, help="in `store`; each takes 2 KB")
+parser.add_argument("--no-netdata", action="store_true")
+arguments = parser.parse_args()
+names = arguments.names or every_name
+if unknown := set(names) - set(every_name):
+    parser.error(f"there is no benchmark {min(unknown)}")
+if OF_AGENT.keys() & names and (reason := why_no_cgroups()):
+    parser.error(reason)
+if OF_CLUSTER.keys() & names and not find_programs():
+    parser.error("the cluster's benchmarks need PostgreSQL's initdb")
+
+for name in names:
     with tempfile.TemporaryDirectory(prefix="cputally-bench-") as directory:
-        benchmarks[name](Path(directory))
+        if name in OF_AGENT:
+            OF_AGENT[name](Path(directory))
+            continue
+        with Postgres(**POSTGRES, wal_level="minimal", max_wal_senders=0) as server:
+            OF_CLUSTER[name](server, Path(directory))

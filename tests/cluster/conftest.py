@@ -17,7 +17,7 @@ def postgres():
 def new_url(request, tmp_path_factory):
     """Gives the URL of a new, empty database."""
     if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database
+        return request.getfixturevalue("postgres").new_schema
     return lambda: f"sqlite:///{tmp_path_factory.mktemp('database')}/cluster.sqlite"
 
 

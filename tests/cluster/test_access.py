@@ -30,7 +30,7 @@ QUESTIONS = [
     "job?jobid=4712",
     "job?jobid=4713",
     "jobs",
-    "jobs?finished=1&each_run=1&profiles=1",
+    "runs?profiles=1",
     "jobs?finished=1&user=ann",
     "jobs?finished=1&account=hushlab",
     f"profile?key={ANNS.key}",

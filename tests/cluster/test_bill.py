@@ -33,7 +33,7 @@ def test_rates_go_by_queue_and_date_and_idleness_has_its_price(cluster):
     ("combine", "cost"), [("sum", "36.00"), ("max", "14.00"), ("max_plus_gpus", "24.00")]
 )
 def test_the_largest_term_is_chosen_over_the_whole_job(cluster, combine, cost):
-    """The job holds 12 in CPUs, 14 in memory and 10 in GPUs. Its hosts' own largest add up to 22."""
+    """The job holds 12 in CPUs, 14 in memory and 10 in GPUs. By host, `max` would be 22."""
     cluster.rates_file.write_text(f'currency = "SU"\n[[rates]]\n{PRICES}combine = "{combine}"')
     cluster.store(
         run(1, ncpus=10, mem_request_bytes=8 * GIB),

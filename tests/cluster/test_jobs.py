@@ -57,7 +57,9 @@ def test_an_arrays_tasks_appear_once_each(cluster, raw_ids):
 @pytest.mark.parametrize("told_first", [True, False])
 def test_the_scheduler_adds_the_outcome_and_the_request_but_no_counter(cluster, told_first):
     full = run(1)
-    unknown = "account account_source queue queue_source ncpus ncpus_source reported_outcome"
+    unknown = (
+        "account account_source queue queue_source ncpus ncpus_source outcome reported_outcome"
+    )
     bare = full.model_copy(update=dict.fromkeys(unknown.split()))
     text = sacct(full, State="TIMEOUT", TotalCPU="00:10:00")
     steps = [lambda: cluster.tell(text), lambda: cluster.store(bare)]
@@ -92,7 +94,7 @@ def test_a_pbs_log_joins_the_records_by_a_short_or_long_server_name(cluster):
 
 
 def test_a_bad_line_of_an_import_is_named_and_the_rest_goes_in(cluster):
-    text = sacct(run(1)) + "no|such\n" + sacct(run(2), Account="x" * 900).split("\n")[1] + "\n"
+    text = sacct(run(1)) + "no|such\n" + sacct(run(2), Start="", End="").split("\n")[1] + "\n"
     done = cluster.tell(text + sacct(run(3)).split("\n")[1], status=1)
     assert "line 3" in done.stderr and "job 2: " in done.stderr
     assert cluster.jobids() == ["1", "3"]

@@ -86,9 +86,12 @@ def collectors_of(cluster, every_node, number):
     return [ServiceProcess(cluster, *flags, *OFTEN, name=f"collector{n}") for n in range(number)]
 
 
-def wait_until_storing(collector):
-    before = collector.metrics().value("collect_runs_stored_total")
-    wait_for(lambda: collector.metrics().value("collect_runs_stored_total") > before)
+def wait_until_storing(*collectors):
+    def stored():
+        return sum(each.metrics().value("collect_runs_stored_total") for each in collectors)
+
+    before = stored()
+    wait_for(lambda: stored() > before)
 
 
 def test_two_collectors_on_one_database_do_no_harm(cluster, nodes):
@@ -96,8 +99,9 @@ def test_two_collectors_on_one_database_do_no_harm(cluster, nodes):
     with ExitStack() as stack:
         both = list(map(stack.enter_context, collectors_of(cluster, every_node, 2)))
         with under_load(every_node) as count:
-            for collector in both * 2:
-                wait_until_storing(collector)
+            for _ in range(4):
+                wait_until_storing(*both)
+        assert all(each.metrics().value("collect_polls_total", result="ok") for each in both)
     check_each_job_is_there_once(cluster, every_node, *count)
 
 

@@ -49,7 +49,7 @@ def test_retention_keeps_the_totals_and_never_counts_a_job_again(cluster, nodes)
     node, now = nodes(), time.time()
     old = run(1, now - 200 * DAY)
     node.add(old, run(2, now - 20 * DAY), run(3, now - DAY))
-    cluster.configure('keep_runs = "100d"\nkeep_profiles = "10d"')
+    cluster.configure('keep_runs = "100d"', keep_profiles="10d")
     cluster.collect(node)
     assert cluster.jobids() == ["2", "3"]
     assert "no profile" in cluster.cli("profile", 2, "--database", cluster.url, status=1).stderr
@@ -59,23 +59,25 @@ def test_retention_keeps_the_totals_and_never_counts_a_job_again(cluster, nodes)
     assert cluster.gaps("--by", "host,user") == [(None, "expired")]
 
 
-def test_a_restored_backup_gives_the_same_answers_and_catches_up(
-    cluster, new_url, nodes, tmp_path, request
-):
-    node = nodes()
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_restored_backup_gives_the_same_answers_and_catches_up(kind, nodes, tmp_path, request):
+    postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None
+
+    def new_cluster(name):
+        (place := tmp_path / name).mkdir()
+        return Cluster(postgres.new_database() if postgres else f"sqlite:///{place}/file", place)
+
+    cluster, restored, node = new_cluster("first"), new_cluster("restored"), nodes()
     node.add(run(1), run(2, account="biology"))
     cluster.collect(node)
     closed = cluster.json("bill", "2025-11", "--close")
-    (tmp_path / "restored").mkdir()
-    restored = Cluster(new_url(), tmp_path / "restored")
-    if cluster.url.startswith("sqlite"):
-        source, copy = (each.url.removeprefix("sqlite:///") for each in (cluster, restored))
-        with closing(sqlite3.connect(source)) as connection:
-            connection.execute("VACUUM INTO ?", (copy,))
-    else:
-        programs, dump = request.getfixturevalue("postgres").programs, tmp_path / "dump"
+    if postgres:
+        programs, dump = postgres.programs, tmp_path / "dump"
         subprocess.run([programs / "pg_dump", "-Fc", "-f", dump, cluster.url], check=True)
         subprocess.run([programs / "pg_restore", "-O", "-d", restored.url, dump], check=True)
+    else:
+        with closing(sqlite3.connect(cluster.directory / "file")) as connection:
+            connection.execute("VACUUM INTO ?", (str(restored.directory / "file"),))
     node.add(run(3, time.time() - HOUR))
     for each in cluster, restored:
         each.collect(node)

@@ -43,6 +43,7 @@ def run(jobid, start="2025-11-10T12:00", hours=1.0, ncpus=4, load=0.5, **fields)
         "queue": "main",
         **{f"{name}_source": "registered" for name in ("account", "queue", "ncpus")},
         "ncpus": ncpus,
+        "threads": ncpus,
         "start": start,
         "end": start + walltime,
         "walltime": walltime,
@@ -114,10 +115,10 @@ class Cluster:
         self.rates_file.write_text(RATES)
         self.configure()
 
-    def configure(self, more=""):
+    def configure(self, more="", keep_profiles=0):
         self.config_file.write_text(
             f'[cluster]\ndatabase = "{self.url}"\ntime_zone = "{ZONE}"\n'
-            f'rates = "{self.rates_file}"\n{more}\n'
+            f'rates = "{self.rates_file}"\nkeep_profiles = "{keep_profiles}"\n{more}\n'
         )
 
     def open(self):

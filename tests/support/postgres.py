@@ -56,8 +56,15 @@ class Postgres:
     def url(self, name):
         return f"postgresql://cputally@/{name}?host={self.directory}"
 
-    def new_database(self):
+    def _create(self, kind):
         name = f"cluster{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE {kind} {name}")
+        return name
+
+    def new_database(self):
+        return self.url(self._create("DATABASE"))
+
+    def new_schema(self):
+        """It serves as a database, and has a tenth of the files to make and remove."""
+        return f"{self.url('postgres')}&options=-csearch_path%3D{self._create('SCHEMA')}"

@@ -36,26 +36,26 @@ class ClusterRecords:
     with_profiles: bool = False  # fetches them with the runs, for a reader of them all
     _traces: dict[str, object] = field(default_factory=dict)
 
-    def _listed(self, wanted: RecordFilter, **more: object) -> Iterator[Job]:
+    def _listed(self, report: str, wanted: RecordFilter, **more: object) -> Iterator[Job]:
         query = wanted.model_dump() | more
         for name in "since", "until":
             query[name] = getattr(self, name) or (query[name] and f"@{query[name]:f}")
         while True:
-            page = self.service.ask("jobs", query)
-            self._traces = page["profiles"]
-            yield from map(Job.model_validate, page["jobs"])
+            page = self.service.ask(report, query)
+            self._traces = page.get("profiles", {})
+            yield from map(Job.model_validate, page[report])
             if not page["next"]:
                 return
             query["after"] = page["next"]
 
     def whole_jobs(self, wanted: RecordFilter, finished: bool) -> Iterator[Job]:
         """One total for each job. Without `finished`, those of the last 24 hours."""
-        jobs = self._listed(wanted, finished=finished)
+        jobs = self._listed("jobs", wanted, finished=finished)
         # A running job's end moves on, so it can be on two pages.
         return jobs if finished else iter({job.key: job for job in jobs}.values())
 
     def finished(self, wanted: RecordFilter) -> Iterator[Job]:
-        return self._listed(wanted, finished=True, each_run=True, profiles=self.with_profiles)
+        return self._listed("runs", wanted, profiles=self.with_profiles)
 
     def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
         return add_up(self.finished(wanted), by)

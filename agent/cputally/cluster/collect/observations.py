@@ -1,6 +1,7 @@
-"""Turns what an agent says into runs, a new state of its node, and gaps. It does no I/O."""
+"""Turns what an agent says into runs, a new state of its node, and gaps."""
 
 import json
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from cputally.cluster.store.ingest import Arrival
 from cputally.model.agent_status import AgentStatus
 from cputally.model.job import Job
 from cputally.util.units import format_span
+
+log = logging.getLogger(__name__)
 
 CLOCK_TOLERANCE = 5 * MINUTE
 RESTART_TOLERANCE = 2 * SECOND
@@ -166,6 +169,7 @@ class Observer:
                 why = str(error)
             kept, key = json.dumps(raw).encode()[:MAX_RECORD_BYTES], _mark(raw)
             since, detail = self.node.read_until, f"{key[:200]}: {why[:200]!a}"
+            log.warning("%s: a record is not valid: %s", self.node.url, detail)
             bucket = digest_of(key.encode())
             self.gaps.append(
                 Gap(self.node.id, "bad_record", bucket, since, self.now, 0, detail, kept)

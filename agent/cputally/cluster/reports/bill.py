@@ -1,7 +1,7 @@
 """A month's statements. A closed month is read back as it was stored, and never priced again."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
@@ -12,10 +12,10 @@ import sqlalchemy as sql
 from pydantic import Field
 
 from cputally.cluster.accounting.calendar import SECOND, month_before, month_name
+from cputally.cluster.reports import gaps
 from cputally.cluster.reports import rates as rates_file
 from cputally.cluster.reports.context import Context, Json, Owned, Text, month_in, seconds
-from cputally.cluster.reports.gaps import completeness, expiry, gap
-from cputally.cluster.reports.pricing import Charge, Line, price
+from cputally.cluster.reports.pricing import OWNER, Charge, Line, price
 from cputally.cluster.reports.rates import Rates
 from cputally.cluster.reports.sums import add_up
 from cputally.cluster.reports.usage import MIB_IN_GIB
@@ -64,7 +64,7 @@ def _changed_months(context: Context, month: int) -> Iterator[sql.Row[Any]]:
 def _adjustments(context: Context, closed: sql.Row[Any], now: Rates, wanted: Owned) -> list[Line]:
     """What the month comes to today by its own rates, less all that was billed for it."""
     rates = Rates.parse(closed.rates, f"the rates of {month_name(closed.month)}")
-    if not rates.are_sums and expiry(context, context.calendar.month(closed.month)):
+    if not rates.are_sums and gaps.expiry(context, context.calendar.month(closed.month)):
         return []
     owed: dict[object, Line] = {}
     billed = _stored_lines(context, bill_lines.c.of_month == closed.month, wanted)
@@ -72,7 +72,7 @@ def _adjustments(context: Context, closed: sql.Row[Any], now: Rates, wanted: Own
         for line in lines:
             if not line.not_charged:
                 before = owed[line.key].charge if line.key in owed else Charge()
-                change = {"charge": before.plus(line.charge, sign), "days": {}}
+                change = {"charge": before.plus(line.charge, sign), "days": {}, "lacking": {}}
                 owed[line.key] = line.model_copy(update=change)
     due = [n for n in owed.values() if n.charge.cost or abs(n.charge.allocated) >= SECOND]
     if due and rates.currency != now.currency:
@@ -85,18 +85,28 @@ def _adjustments(context: Context, closed: sql.Row[Any], now: Rates, wanted: Own
 
 def _priced(
     context: Context, month: int, rates: Rates, wanted: Owned, with_adjustments: bool
-) -> tuple[list[Line], Json]:
-    lines = price(context, month, rates, wanted)
-    unrated = sorted({line.queue or "" for line in lines if line.not_charged == "no_rate"})
-    more = (
-        gap(context, "no_rate", f"no rate covers the queue {queue!r} on every day", queue=queue)
-        for queue in unrated
-    )
-    period = context.calendar.month(month)
-    lacks = completeness(context, period, add_up(context, period, [], wanted), *more)
+) -> tuple[list[Line], list[Json]]:
+    """The lines, and the hosts' gaps. What jobs lack is in their lines, which are filtered."""
+    lines, period = price(context, month, rates, wanted), context.calendar.month(month)
+    by_owner: dict[object, Line] = {
+        (line.account, line.user, line.queue, line.measured): line for line in lines
+    }
+    for each in add_up(context, period, OWNER, wanted):
+        by_owner[*each.names, each.measured].lacking = gaps.count_lacking([each])
     for closed in _changed_months(context, month) if with_adjustments else ():
         lines += _adjustments(context, closed, rates, wanted)
-    return lines, lacks
+    return lines, gaps.summed_up(context, gaps.of_hosts(context, period))["gaps"]
+
+
+def _completeness(context: Context, lines: list[Line], of_hosts: list[Json]) -> Json:
+    unrated = [
+        gaps.gap(context, "no_rate", f"no rate covers the queue {name!r} on every day", queue=name)
+        for name in sorted({line.queue or "" for line in lines if line.not_charged == "no_rate"})
+    ]
+    lacking: Counter[str] = Counter()
+    for line in lines:
+        lacking.update(line.lacking)
+    return gaps.summed_up(context, [*unrated, *gaps.of_jobs(context, lacking), *of_hosts])
 
 
 def bill(context: Context, asked: BillQuestion) -> Json:
@@ -107,9 +117,9 @@ def bill(context: Context, asked: BillQuestion) -> Json:
     rates = rates or Rates.parse(*_rates_text(context, asked))
     if closed and rates == billed_at:
         lines = _stored_lines(context, bill_lines.c.month == month, asked)
-        lacks = json.loads(closed.gaps)
+        of_hosts = json.loads(closed.gaps)
     else:
-        lines, lacks = _priced(context, month, rates, asked, with_adjustments=not closed)
+        lines, of_hosts = _priced(context, month, rates, asked, with_adjustments=not closed)
     is_closed = bool(closed) and rates == billed_at
     return {
         "month": asked.month,
@@ -118,7 +128,7 @@ def bill(context: Context, asked: BillQuestion) -> Json:
         "closed_at": context.calendar.show(closed.closed_at) if closed and is_closed else None,
         "currency": rates.currency,
         **_statements(lines, month, rates),
-        **lacks,
+        **_completeness(context, lines, of_hosts),
     }
 
 
@@ -132,12 +142,12 @@ def close(context: Context, asked: BillQuestion) -> Json:
             raise CputallyError(f"{asked.month} is closed with other rates, and never changes")
         return answer
     text, name = _rates_text(context, asked)
-    lines, lacks = _priced(context, month, Rates.parse(text, name), Owned(), True)
+    lines, of_hosts = _priced(context, month, Rates.parse(text, name), Owned(), True)
     carried = [closed.month for closed in _changed_months(context, month)]
     connection = context.connection
     settled = closed_months.update().where(closed_months.c.month.in_(carried))
     connection.execute(settled.values(changed=False))
-    row = month, context.now, context.viewer.name, text, json.dumps(lacks), False
+    row = month, context.now, context.viewer.name, text, json.dumps(of_hosts), False
     db.insert_rows(connection, closed_months, [row])
     db.insert_rows(
         connection,

@@ -23,7 +23,8 @@ class Report(NamedTuple):
 REPORTS = {
     "status": Report(Question, status.status),
     "job": Report(jobs.JobQuestion, jobs.job),
-    "jobs": Report(jobs.ListQuestion, jobs.list_jobs),
+    "jobs": Report(jobs.JobsQuestion, jobs.list_jobs),
+    "runs": Report(jobs.RunsQuestion, jobs.list_runs),
     "profile": Report(jobs.ProfileQuestion, jobs.profile),
     "usage": Report(usage.UsageQuestion, usage.usage),
     "bill": Report(bill.BillQuestion, bill.bill),

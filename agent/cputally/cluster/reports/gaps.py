@@ -1,7 +1,7 @@
 """What a period's figures lack."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sqlalchemy as sql
 
@@ -28,7 +28,7 @@ _WORDS = {
     "untracked": "it had jobs that its agent could not follow",
     "wrong_date": "{detail}, so its jobs may be in the wrong period",
     "unattributed": "{time} of CPU time belongs to no recorded job",
-    "bad_record": "a record is not valid, and is not counted: {detail}",
+    "bad_record": "a record is not valid, and is not counted; the collector's log names it",
     "expired": "{records} came too late for cluster.keep_runs",
 }
 _OF_JOBS = {
@@ -51,7 +51,11 @@ def gap(context: Context, reason: str, text: str, node: Node | None = None, **mo
 
 def completeness(context: Context, period: Period, sums: Sequence[Sum], *more: Json) -> Json:
     """`sums` are the period's, with each job in one of them."""
-    found = itertools.chain(more, _of_jobs(context, sums), of_hosts(context, period))
+    found = of_jobs(context, count_lacking(sums)), of_hosts(context, period)
+    return summed_up(context, itertools.chain(more, *found))
+
+
+def summed_up(context: Context, found: Iterable[Json]) -> Json:
     listed = list(itertools.islice(found, MAX_GAPS + 1))
     if len(listed) > MAX_GAPS:
         listed[-1] = gap(context, "more", f"only the first {MAX_GAPS} gaps are listed")
@@ -67,14 +71,19 @@ def expiry(context: Context, period: Period) -> list[Json]:
     return [gap(context, "expired", text, until=int(kept_since))]
 
 
-def _of_jobs(context: Context, sums: Sequence[Sum]) -> Iterator[Json]:
-    measured = [each for each in sums if each.measured]
+def count_lacking(sums: Sequence[Sum]) -> dict[str, int]:
+    """How many jobs lack something, by the reason."""
+    counts = {
+        reason: sum(getattr(each, reason) for each in sums if each.measured)
+        for reason in ("lower_bounds", "unregistered", "lacking_hosts")
+    }
+    counts["no_record"] = sum(each.jobs for each in sums if not each.measured)
+    return {reason: number for reason, number in counts.items() if number}
+
+
+def of_jobs(context: Context, counts: Mapping[str, int]) -> Iterator[Json]:
     for reason, words in _OF_JOBS.items():
-        if reason == "no_record":
-            number = sum(each.jobs for each in sums if not each.measured)
-        else:
-            number = sum(getattr(each, reason) for each in measured)
-        if number:
+        if number := counts.get(reason):
             yield gap(context, reason, words.format(count(number, "job")), jobs=number)
 
 

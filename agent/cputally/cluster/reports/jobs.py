@@ -32,14 +32,20 @@ class JobQuestion(Question):
     before: Text | None = None
 
 
-class ListQuestion(InPeriod, Owned):
+class PagedQuestion(InPeriod, Owned):
     jobid: Text | None = None
     scheduler: Text | None = None
-    finished: bool = False
-    each_run: bool = False  # the measured runs, and not one total for each job
-    profiles: bool = False
-    after: str = Field(default="", pattern=r"^(-?[0-9]{1,18}:[0-9]{1,18})?$")
     limit: int = Field(default=500, ge=1, le=1000)
+
+
+class JobsQuestion(PagedQuestion):
+    finished: bool = False
+    after: str = Field(default="", pattern=r"^(-?[0-9]{1,18}:[0-9]{1,18})?$")
+
+
+class RunsQuestion(PagedQuestion):
+    profiles: bool = False
+    after: str = Field(default="", max_length=720, pattern=r"^(-?[0-9]{1,18}:[^\x00]+)?$")
 
 
 class ProfileQuestion(Question):
@@ -94,32 +100,51 @@ def job(context: Context, asked: JobQuestion) -> Json:
     }
 
 
-def list_jobs(context: Context, asked: ListQuestion) -> Json:
+def _chosen(context: Context, asked: PagedQuestion) -> sql.ColumnElement[bool]:
+    given = asked.model_dump(include={"jobid", "scheduler"}, exclude_none=True)
+    return sql.and_(context.chosen(jobs, asked), *(jobs.c[n] == v for n, v in given.items()))
+
+
+def list_jobs(context: Context, asked: JobsQuestion) -> Json:
     """A page, in the order of their ends. Without `finished`, those of the last 24 hours."""
     period = context.period(asked)
     since = period.since if asked.finished else context.now - DAY
-    query = jobs.select().where(context.chosen(jobs, asked))
+    query = jobs.select().where(_chosen(context, asked))
+    if asked.finished:
+        query = query.where(jobs.c.state == "finished")
     if asked.after:
         end, last_id = map(int, asked.after.split(":"))
         query = query.where((jobs.c.end > end) | (jobs.c.id > last_id))
         since = max(since, end)
     query = query.where(jobs.c.end >= since, jobs.c.end < period.until)
-    for condition, is_wanted in (
-        (jobs.c.state == "finished", asked.finished),
-        (jobs.c.scheduler == asked.scheduler, asked.scheduler),
-        (jobs.c.jobid == asked.jobid, asked.jobid),
-        (jobs.c.measured.is_(True), asked.each_run),
-    ):
-        query = query.where(condition) if is_wanted else query
     rows = _rows(context, query.order_by(jobs.c.end, jobs.c.id).limit(asked.limit + 1))
     sizes = itertools.accumulate(row.run_count for row in rows)
     page = rows[: min(asked.limit, max(sum(size <= RUNS_IN_A_PAGE for size in sizes), 1))]
-    found = load_jobs(context, page)
-    listed = [run for each in found for run in (each.runs if asked.each_run else [each.total()])]
     return {
-        "jobs": [each.model_dump(mode="json") for each in listed],
-        "profiles": _some_profiles(context, [each.key for each in listed if asked.profiles]),
+        "jobs": [each.total().model_dump(mode="json") for each in load_jobs(context, page)],
         "next": f"{page[-1].end}:{page[-1].id}" if len(page) < len(rows) else None,
+    }
+
+
+def list_runs(context: Context, asked: RunsQuestion) -> Json:
+    """A page of the measured runs that have finished, in the order of their ends."""
+    since, until = context.period(asked)
+    query = sql.select(runs.c.end, runs.c.key, *jobs.c).select_from(RUNS_AND_JOBS)
+    query = query.where(_chosen(context, asked), runs.c.measured, runs.c.state == "finished")
+    if asked.after:
+        end, last_key = asked.after.split(":", 1)
+        query = query.where((runs.c.end > int(end)) | (runs.c.key > last_key))
+        since = max(since, int(end))
+    query = query.where(runs.c.end >= since, runs.c.end < until).order_by(runs.c.end, runs.c.key)
+    rows = context.connection.execute(query.limit(asked.limit + 1)).all()
+    page = rows[: asked.limit]
+    theirs = load_jobs(context, list({JobRow._make(row[2:]) for row in page}))
+    by_key = {run.key: run for each in theirs for run in each.runs}
+    keys = [row[1] for row in page]
+    return {
+        "runs": [by_key[key].model_dump(mode="json") for key in keys],
+        "profiles": _some_profiles(context, keys) if asked.profiles else {},
+        "next": f"{page[-1][0]}:{keys[-1]}" if len(page) < len(rows) else None,
     }
 
 
@@ -137,7 +162,7 @@ def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
 def _some_profiles(context: Context, keys: list[str]) -> Json:
     """As many as fit. The client asks for each of the rest."""
     found, size = {}, 0
-    for key, trace in traces(context, keys) if keys else ():
+    for key, trace in traces(context, keys):
         if (size := size + len(trace.points)) <= PROFILE_BYTES_IN_A_PAGE:
             found[key] = trace.model_dump(mode="json")
     return found

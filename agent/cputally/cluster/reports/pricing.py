@@ -54,6 +54,7 @@ class Line(BaseModel):
     not_charged: NotCharged | None
     charge: Charge
     days: dict[int, Charge] = {}  # they add up to `charge`. An adjustment has none
+    lacking: dict[str, int] = {}  # how many of its jobs, by the gap's reason
 
     @property
     def key(self) -> tuple[str, str, str, bool]:

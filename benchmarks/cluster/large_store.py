@@ -1,0 +1,113 @@
+"""Reports on 10,000,000 runs of one year.
+
+100,000 go in the usual way. SQL then adds 99 copies of each, under new ids, and scales the totals.
+"""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+import sqlalchemy as sql
+
+from benchmarks.cluster.made_up import FIRST, YEAR, made_up_run
+from benchmarks.rig import report
+from cputally.cluster.accounting.calendar import parse_month
+from cputally.cluster.accounting.rollup import SUMS
+from cputally.cluster.reports.catalog import Reports
+from cputally.cluster.reports.context import Viewer
+from cputally.cluster.store import database as db
+from cputally.cluster.store import tables
+from cputally.cluster.store.ingest import ingest
+from cputally.config.load import load
+from tests.support.cluster import Cluster, arrival
+
+SEED, MONTH = 100_000, "2025-11"
+GROUP_BY = sql.text("""
+    SELECT account, count(*), sum(cput), sum(walltime * held_cpus::numeric) FROM runs
+    WHERE "end" >= :since AND "end" < :until GROUP BY account
+""")
+
+
+def timed(work: Callable[[int], object], times: int) -> float:
+    """The median, in seconds. `work` is given the round's number."""
+    took = []
+    for number in range(times):
+        began = time.perf_counter()
+        work(number)
+        took.append(time.perf_counter() - began)
+    return median(took)
+
+
+def _seed(database: db.Database) -> None:
+    for first in range(0, SEED, 5000):
+        jobs = (made_up_run(n, FIRST + YEAR * n / SEED) for n in range(first, first + 5000))
+        with database.writing() as connection:
+            ingest(connection, database.calendar, list(map(arrival, jobs)))
+    with database.writing() as connection:
+        connection.exec_driver_sql("ANALYZE")
+
+
+def _multiply(database: db.Database, times: int) -> None:
+    jobid = f"(jobid::bigint + copy * {SEED})::text"
+    changed = {"jobid": jobid, "number": jobid, "lineage": f"'/slurm/' || {jobid}"}
+    changed |= {"id": f"id + copy * {SEED}", "job_id": f"job_id + copy * {SEED}"}
+    changed |= {"key": "key || '-' || copy"}
+    with database.writing() as connection:
+        for table in tables.runs, tables.jobs:
+            for index in table.indexes:
+                index.drop(connection)
+            columns = ", ".join(changed.get(each.name, f'"{each.name}"') for each in table.c)
+            connection.exec_driver_sql(  # in the order of their ends, as real runs arrive
+                f"INSERT INTO {table.name} SELECT {columns} FROM "
+                f"(SELECT *, generate_series(1, {times - 1}) AS copy FROM "
+                f'(SELECT * FROM {table.name} ORDER BY "end") AS seed) AS copies'
+            )
+            for index in table.indexes:
+                index.create(connection)
+        connection.execute(
+            tables.totals.update().values({n: tables.totals.c[n] * times for n in SUMS})
+        )
+        db.set_setting(connection, "next_job_id", SEED * times + 1)
+        connection.exec_driver_sql("ANALYZE")
+
+
+def measure(cluster: Cluster, runs: int) -> None:
+    print(f"Reports on {runs:,} runs of one year")
+    with cluster.open() as database:
+        reports = Reports(database, load(cluster.config_file).config, Viewer("root", True))
+
+        def one_job(size: int) -> float:
+            def ask(number: int) -> None:
+                assert reports.ask("job", {"jobid": str(number * 104729 % size)})["jobs"]
+
+            return timed(ask, 301)
+
+        def group_by(_: int) -> None:
+            with database.reading() as connection:
+                period = database.calendar.month(parse_month(MONTH))
+                assert connection.execute(GROUP_BY, period._asdict()).all()
+
+        _seed(database)
+        small = one_job(SEED)
+        _multiply(database, runs // SEED)
+        with database.reading() as connection:
+            size = connection.scalar(sql.text("SELECT pg_database_size(current_database())"))
+        report("the database, without profiles", f"{size / runs:,.0f} bytes a run")
+        floor = timed(group_by, 5)
+        usage = timed(lambda _: reports.ask("usage", {"month": MONTH}), 5)
+        large = one_job(runs)
+        report("a month's usage, a plain GROUP BY", f"{usage * 1e3:.0f}, {floor * 1e3:.0f} ms")
+        report("GROUP BY / usage", f"{floor / usage:.0f}", "10 or more", floor >= 10 * usage)
+        report(f"one job: at {SEED:,} runs, and now", f"{small * 1e3:.1f}, {large * 1e3:.1f} ms")
+        report("now / then", f"{large / small:.2f}", "2", large <= 2 * small)
+        for words, name, asked in (
+            ("a month's bill", "bill", {"month": MONTH}),
+            ("a month's reconcile", "reconcile", {"month": MONTH}),
+            ("usage of a month by host and user", "usage", {"month": MONTH, "by": "host,user"}),
+            (
+                "usage of 30 days, from noon",
+                "usage",
+                {"since": "2025-11-01T12:00", "until": "2025-12-01T12:00"},
+            ),
+        ):
+            report(words, f"{timed(lambda _, a=(name, asked): reports.ask(*a), 1):.2f} s")
