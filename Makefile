@@ -5,10 +5,13 @@ BUILT := $(VENV)/.built
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard _fastpath/*.p*)
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test test-vm soak sanitize fuzz bench lint format dist clean
+.PHONY: run demo test test-browser test-vm soak sanitize fuzz bench lint format dist clean
 
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
+
+demo: $(VENV)/.cluster
+	$(BIN)/python -m demo $(ARGS)
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
@@ -17,9 +20,13 @@ $(BUILT): $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.cluster: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable '.[cluster]'
+	touch $@ $(BUILT)
+
 $(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --editable '.[cluster,dev,plot,top]'
-	touch $@ $(BUILT)
+	touch $@ $(BUILT) $(VENV)/.cluster
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
 # They run first, and leave every test file compiled for the four workers.
@@ -28,12 +35,17 @@ test: $(VENV)/.dev
 	PYTHONDONTWRITEBYTECODE= $(PYTEST) -q -m 'alone and not soak'
 	$(PYTEST) -q -n 4 --dist worksteal -m 'not alone and not soak'
 
+# Needs Chromium on the PATH, and leaves its screenshots in build/screenshots.
+test-browser: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet playwright
+	$(PYTEST) -q tests/browser
+
 test-vm: $(VENV)/.dev
 	tests/vm/run $(BIN)/python $(SUITES)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation.seeded --jobs 1000000
-	$(PYTEST) -q -s -m soak --timeout 3600
+	$(PYTEST) -q -s -m soak --timeout 9000
 
 # Builds a second copy of the package in build/sanitized, and runs the kernel tests on that.
 sanitize: $(VENV)/.dev

@@ -22,7 +22,11 @@ from tests.support.cluster import (
 from tests.support.users import as_nobody
 
 SECRET = "only-the-proxy-knows-this"
-ANNS = run(4711, name="hush", array_id="4700_1", account="hushlab", queue="hushq", host="n1")
+VERDICT = {"rule": "cpuburst", "action": "warn", "message": "hush", "arithmetic": "hush"}
+VERDICT |= {"measured": 9, "limit": 4, "elapsed_seconds": 60}
+ANNS = run(
+    4711, name="hush", array_id="4700_1", account="hushlab", queue="hushq", violations=[VERDICT]
+)
 QUESTIONS = [
     "status",
     "job?jobid=4711",
@@ -30,6 +34,9 @@ QUESTIONS = [
     "job?jobid=4712",
     "job?jobid=4713",
     "jobs",
+    "browse?sort=idle",
+    "browse?search=4711&user=ann",
+    "verdicts",
     "runs?profiles=1",
     "jobs?finished=1&user=ann",
     "jobs?finished=1&account=hushlab",

@@ -53,4 +53,4 @@ def execute(arguments: argparse.Namespace) -> int:
         note(f"{text.problems - MOST_COMPLAINTS} more lines or jobs could not be read")
     told = (f"{n} {words}" for kind, words in COUNTS.items() if (n := importer.counts[kind]))
     print(f"Runs: {', '.join(told) or 'none'}.")
-    return 2 if set(+importer.counts) == {"refused"} else int(bool(text.problems))
+    return 2 if set(+importer.counts) - {"not_started"} == {"refused"} else int(bool(text.problems))

@@ -25,6 +25,7 @@ COMMANDS = {
     "finish": "record how a job ended, from an epilog or a hook",
     "policy": "explain the enforcement policy, or try it on past jobs",
     "top": "watch the jobs live, with a map of the CPUs",
+    "link": "print a link that signs your browser in to the cluster's pages",
     "collect": "run the cluster service, which gathers every node's records",
     "import": "add sacct's output or PBS's accounting logs to the cluster's records",
     "usage": "add up the cluster's use, by account, user, queue or host",

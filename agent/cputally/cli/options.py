@@ -89,11 +89,14 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     add_credentials(parser)
 
 
-def add_cluster(parser: argparse.ArgumentParser, or_local: bool = False) -> None:
+def add_cluster(
+    parser: argparse.ArgumentParser, or_local: bool = False, or_database: bool = True
+) -> None:
     group = parser.add_argument_group("the whole cluster")
     add = group.add_mutually_exclusive_group().add_argument
     add("--server", metavar="URL", help="ask this cluster service (default: client.server)")
-    add("--database", metavar="URL", help="read its database: postgresql://… or sqlite:///…")
+    if or_database:
+        add("--database", metavar="URL", help="read its database: postgresql://… or sqlite:///…")
     if or_local:
         add("--local", action="store_true", help="ask this node, even if client.server is set")
     add = group.add_argument

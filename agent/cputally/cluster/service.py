@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,8 +16,9 @@ from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.cluster.collect.node_list import NodeList, Target
 from cputally.cluster.server.application import application
-from cputally.cluster.server.identity import Gate
+from cputally.cluster.server.identity import Gate, Identity
 from cputally.cluster.server.listener import Listener
+from cputally.cluster.server.sign_in import new_link
 from cputally.cluster.server.state import ServerState
 from cputally.cluster.store import database as db
 from cputally.cluster.store import nodes
@@ -24,6 +26,7 @@ from cputally.cluster.store.retention import prune_some
 from cputally.config.load import Loaded
 from cputally.config.schema import Config
 from cputally.daemon.runtime.systemd import ServiceManager
+from cputally.host.user_names import user_name
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import count
 from cputally.web.credentials import PARTS, Credentials
@@ -127,6 +130,11 @@ class Service:
         work = self._collector.writer.run(), self._watch_list(), self._keep_pruning(), stop.wait()
         tasks: list[asyncio.Future[Any]] = [serving, *map(asyncio.create_task, work)]
         log.info("listening on %s/metrics", listener.url)
+        if state.gate.is_for_operator_only:
+            operator = Identity(user_name(os.geteuid()), is_operator=True)
+            link = await asyncio.to_thread(new_link, state, operator, listener.url)
+            log.info("to see the pages, open within 10 minutes: %s", link)
+            log.info("that link works once; `cputally link` prints another")
         self._manager.tell("READY=1")
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         listener.stop()

@@ -45,33 +45,35 @@ def listed(*parts: tuple[str, object]) -> str:
 
 
 def figures(facts: JobFacts) -> str:
+    return labelled(figure_rows(facts))
+
+
+def figure_rows(facts: JobFacts) -> Rows:
     average = facts.average_cpus
     share = f"{average / facts.ncpus:.0%}" if facts.ncpus and average is not None else None
     at_least = "at least " * facts.cput_is_lower_bound
     owner = ("{}", facts.user), ("account {}", facts.account), ("queue {}", facts.queue)
-    return labelled(
-        {
-            "Name": facts.name,
-            "Owner": listed(*owner),
-            "Asked for": listed(
-                ("{}", facts.ncpus and count(facts.ncpus, "CPU")),
-                ("{}", facts.gpu_count and count(facts.gpu_count, "GPU")),
-                ("{} hosts", facts.has_several_hosts and facts.host_count),
-                ("{} of memory", facts.memory_limit and format_size(facts.memory_limit)),
-                ("walltime {}", _time(facts.walltime_limit)),
-                ("cput {}", _time(facts.cput_limit)),
-            ),
-            "Time": listed(
-                (f"cput {at_least}{{}}", _time(facts.cput)), ("walltime {}", _time(facts.walltime))
-            ),
-            "CPUs": listed(
-                (f"average {at_least}{{}}", average is not None and f"{average:.2f}"),
-                ("peak {}", facts.peak_cpus is not None and f"{facts.peak_cpus:.2f}"),
-                ("efficiency {}", share),
-            ),
-            "Memory": memory_peaks(facts),
-        }.items()
-    )
+    return {
+        "Name": facts.name,
+        "Owner": listed(*owner),
+        "Asked for": listed(
+            ("{}", facts.ncpus and count(facts.ncpus, "CPU")),
+            ("{}", facts.gpu_count and count(facts.gpu_count, "GPU")),
+            ("{} hosts", facts.has_several_hosts and facts.host_count),
+            ("{} of memory", facts.memory_limit and format_size(facts.memory_limit)),
+            ("walltime {}", _time(facts.walltime_limit)),
+            ("cput {}", _time(facts.cput_limit)),
+        ),
+        "Time": listed(
+            (f"cput {at_least}{{}}", _time(facts.cput)), ("walltime {}", _time(facts.walltime))
+        ),
+        "CPUs": listed(
+            (f"average {at_least}{{}}", average is not None and f"{average:.2f}"),
+            ("peak {}", facts.peak_cpus is not None and f"{facts.peak_cpus:.2f}"),
+            ("efficiency {}", share),
+        ),
+        "Memory": memory_peaks(facts),
+    }.items()
 
 
 def _time(seconds: float | None) -> str | None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from cputally.config.schema import Advice
 from cputally.model.facts import JobFacts
@@ -56,22 +56,24 @@ def render(
 def blocks(job: Job, rows: Sequence[Row], runs: Sequence[Job]) -> tuple[str, str]:
     """`runs` are all of the job's on this host."""
     numbered = [(run.run, facts_of(run)) for run in runs]
-    return labelled(_figures(job, rows)), text.every_run(numbered)
+    return labelled(figures(job, rows)), text.every_run(numbered)
 
 
 def _cpus(cpus: float) -> str:
     return count(round(cpus, 2), "CPU")
 
 
-def _figures(job: Job, rows: Sequence[Row]) -> Iterator[tuple[str, str | None]]:
+def figures(
+    job: Job, rows: Sequence[Row], date: Callable[[float], str] = format_date
+) -> Iterator[tuple[str, str | None]]:
     yield "Job", f"{job.jobid}, run {job.run} on {job.host} ({job.scheduler}): {job.state}"
     yield "Name", job.name
     yield "Owner", listed(("{}", job.user), ("account {}", job.account), ("queue {}", job.queue))
     yield (
         "Started",
-        (job.start and format_date(job.start) + " (estimated)" * job.start_estimated) or None,
+        (job.start and date(job.start) + " (estimated)" * job.start_estimated) or None,
     )
-    yield "Ended", (job.end and format_date(job.end) + " (estimated)" * job.end_estimated) or None
+    yield "Ended", (job.end and date(job.end) + " (estimated)" * job.end_estimated) or None
     ncpus = job.ncpus and job.ncpus_source and f"{_cpus(job.ncpus)} ({SOURCES[job.ncpus_source]})"
     yield (
         "Asked for",

@@ -31,7 +31,7 @@ def write_multi_host_job(
 
 
 def blocks(job: MultiHostJob) -> tuple[str, str]:
-    return _table(job), "\n".join(map(printable, _remarks(job)))
+    return _table(job), "\n".join(map(printable, remarks(job)))
 
 
 def _percent(share: float | None) -> str | None:
@@ -65,7 +65,7 @@ def _table(job: MultiHostJob) -> str:
     return "\n".join([title, *lines])
 
 
-def _remarks(job: MultiHostJob) -> Iterator[str]:
+def remarks(job: MultiHostJob) -> Iterator[str]:
     if job.imbalance is not None:
         yield (
             f"Imbalance {job.imbalance:.2f}: the CPUs on {job.busiest_host} are that many times "

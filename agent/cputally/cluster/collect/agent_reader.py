@@ -1,13 +1,12 @@
 """Asks one agent, of any release, with a limit on each reply's time and size."""
 
-import asyncio
 import json
 import ssl
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-import httpx
+import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel, Field
 
@@ -59,20 +58,23 @@ class AgentReader:
     def __init__(self, url: str, tls: ssl.SSLContext, headers: Mapping[str, str]) -> None:
         self._url = url
         # No compression: it costs the node CPU time, and a reply could unpack to any size.
-        self._headers = {**headers, "Accept-Encoding": "identity"}
-        # A transport alone follows no redirect and uses no proxy, so passwords go nowhere else.
-        self._transport = httpx.AsyncHTTPTransport(verify=tls, trust_env=False)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls),
+            headers={**headers, "Accept-Encoding": "identity"},
+            auto_decompress=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT, sock_connect=CONNECT_TIMEOUT),
+        )
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._session.close()
 
     async def _get(self, path: str, *allowed: int, **query: str | int) -> Reply:
         try:
-            async with asyncio.timeout(TIMEOUT):
-                reply = await self._exchange(path, query)
-        except (TimeoutError, httpx.TimeoutException):
+            reply = await self._exchange(path, query)
+        except TimeoutError:
             raise NodeFault("it did not answer in time") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise NodeFault(_reason(error)) from error
         if reply.status in (200, *allowed):
             return reply
@@ -82,20 +84,14 @@ class AgentReader:
         raise NodeFault(f"{path} gave HTTP {reply.status}: {said}")
 
     async def _exchange(self, path: str, query: Mapping[str, str | int]) -> Reply:
-        limits = {"timeout": {"connect": CONNECT_TIMEOUT}}
-        request = httpx.Request(
-            "GET", self._url + path, params=query, headers=self._headers, extensions=limits
-        )
-        response = await self._transport.handle_async_request(request)
         body = bytearray()
-        try:
-            async for chunk in response.aiter_raw():
+        # No redirect is followed and no proxy is used, so the password goes nowhere else.
+        async with self._session.get(self._url + path, params=query, allow_redirects=False) as got:
+            async for chunk in got.content.iter_any():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     raise TooLarge(f"{path} gave more than {format_size(MAX_REPLY_BYTES)}")
-        finally:
-            await response.aclose()
-        return Reply(response.status_code, bytes(body), response.headers.get("Date", ""))
+        return Reply(got.status, bytes(body), got.headers.get("Date", ""))
 
     async def status(self) -> AgentStatus:
         reply = await self._get("/api/v1/status", 404)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cputally.cluster.reports import bill, jobs, reconcile, status, usage
+from cputally.cluster.reports import bill, browse, jobs, reconcile, status, usage
 from cputally.cluster.reports.context import Context, InPeriod, Json, Question, Viewer
 from cputally.cluster.store import database as db
 from cputally.config.schema import Config
@@ -26,6 +26,8 @@ REPORTS = {
     "jobs": Report(jobs.JobsQuestion, jobs.list_jobs),
     "runs": Report(jobs.RunsQuestion, jobs.list_runs),
     "profile": Report(jobs.ProfileQuestion, jobs.profile),
+    "browse": Report(browse.BrowseQuestion, browse.browse),
+    "verdicts": Report(InPeriod, browse.verdicts),
     "usage": Report(usage.UsageQuestion, usage.usage),
     "bill": Report(bill.BillQuestion, bill.bill),
     "close": Report(bill.BillQuestion, bill.close, writes=True),

@@ -30,6 +30,7 @@ class JobQuestion(Question):
     cluster: Text | None = None
     host: Text | None = None
     before: Text | None = None
+    id: int | None = Field(default=None, ge=0, lt=1 << 62)  # as in ClusterJob
 
 
 class PagedQuestion(InPeriod, Owned):
@@ -62,6 +63,8 @@ def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
     query = jobs.select().where(
         (jobs.c.number == number) | (jobs.c.array_number == number), context.viewer.sees(jobs)
     )
+    if asked.id is not None:
+        query = query.where(jobs.c.id == asked.id)
     if asked.scheduler:
         query = query.where(jobs.c.scheduler == asked.scheduler)
     if asked.cluster is not None:
@@ -157,6 +160,12 @@ def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
     with context.connection.execute(query.execution_options(yield_per=20)) as rows:
         for key, started, tick, points in rows:
             yield key, Trace(started=started, tick=tick, points=points)
+
+
+def with_profiles(context: Context, keys: list[str]) -> set[str]:
+    """Those of a visible job's runs that have one."""
+    is_asked = db.among(context.connection, profiles.c.key, keys)
+    return set(context.connection.scalars(sql.select(profiles.c.key).where(is_asked)))
 
 
 def _some_profiles(context: Context, keys: list[str]) -> Json:

@@ -7,6 +7,7 @@ import sqlalchemy as sql
 from cputally.cluster.accounting.calendar import Period
 from cputally.cluster.accounting.run import HOST_LOCAL
 from cputally.cluster.reports import gaps as gap_report
+from cputally.cluster.reports.browse import owners_id
 from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, seconds
 from cputally.cluster.reports.sums import add_up
 from cputally.cluster.store.nodes import load_nodes
@@ -46,7 +47,7 @@ def _against_scheduler(context: Context, period: Period) -> Json:
     listed = [
         {
             "id": job.id,
-            "jobid": job.array_id if job.scheduler == "slurm" and job.array_id else job.jobid,
+            "jobid": owners_id(job),
             "cluster": job.cluster or None,
             "user": job.user,
             "account": job.account,

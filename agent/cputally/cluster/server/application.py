@@ -1,10 +1,14 @@
 """Puts the routes together, and gives every response its protective headers."""
 
+from urllib.parse import urlsplit
+
 from starlette.applications import Starlette
 from starlette.middleware.gzip import GZipMiddleware
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cputally.cluster.server import api
+from cputally.cluster.server.pages import routes as pages
 from cputally.cluster.server.state import ServerState
 
 HEADERS = {
@@ -19,7 +23,7 @@ HEADERS = {
 
 
 def application(state: ServerState) -> ASGIApp:
-    routed = Starlette(routes=[*api.routes(state)])
+    routed = Starlette(routes=[*api.routes(state), *pages.routes(state)])
     routed.router.redirect_slashes = False
     inner = GZipMiddleware(routed, compresslevel=1)
 
@@ -33,6 +37,13 @@ def application(state: ServerState) -> ASGIApp:
                 message["headers"] = [*message["headers"], *more]
             await send(message)
 
-        await inner(scope, receive, send_with_headers)
+        # A proxy may or may not take the prefix off. Every link is relative, so either will do.
+        prefix = urlsplit(state.config.cluster.url or "").path.rstrip("/")
+        app: ASGIApp = inner
+        if prefix and scope["path"] == prefix:
+            app = RedirectResponse(f"{prefix}/")
+        elif prefix and scope["path"].startswith(f"{prefix}/"):
+            scope = {**scope, "path": scope["path"].removeprefix(prefix)}
+        await app(scope, receive, send_with_headers)
 
     return answer

@@ -109,6 +109,11 @@ class Gate:
         is_proxy &= not self.proxy_secret or secrets.compare_digest(given, self.proxy_secret)
         return names[0].encode("latin-1").decode(errors="replace")[:256] if is_proxy else None
 
+    @property
+    def is_for_operator_only(self) -> bool:
+        config = self.config
+        return not (config.allow_users or config.admins or config.managers or self.tokens)
+
     def admit(self, identity: Identity) -> Viewer:
         config, user = self.config, identity.user
         accounts = tuple(account for account, names in config.managers.items() if user in names)

@@ -29,7 +29,7 @@ def start_session(state: ServerState, link: str) -> str | None:
     is_it = (sign_ins.c.digest == digest(link)) & sign_ins.c.is_link
     with state.database.writing(locks=False) as connection:
         row = connection.execute(sign_ins.select().where(is_it)).first()
-        if not connection.execute(sign_ins.delete().where(is_it)).rowcount:
+        if not (state.is_demo or connection.execute(sign_ins.delete().where(is_it)).rowcount):
             return None
     if not row or row.expires < db.now():
         return None

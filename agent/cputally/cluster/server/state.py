@@ -70,7 +70,7 @@ class ServerState:
     gate: Gate
     render_metrics: Callable[[str], tuple[str, bytes]]  # for an Accept header
     url: str = ""  # by which this host reaches it
-    banner: str | None = None  # shown on every page
+    is_demo: bool = False  # every page says that its jobs are made up, and links work again
     turns: Turns = field(default_factory=Turns)
 
     def reports(self, identity: Identity) -> Reports:

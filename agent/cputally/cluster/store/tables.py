@@ -70,6 +70,8 @@ _index(runs, "end", where=IS_LONG, name="long_runs_by_end")
 _index(runs, "node_id", where=IS_OPEN, name="open_runs_by_node")
 
 jobs = _table("jobs", typing.get_type_hints(JobRow), "id")
+HAS_VERDICTS = jobs.c.verdicts.is_not(None)
+_index(jobs, "end", where=HAS_VERDICTS, name="jobs_with_verdicts_by_end")
 _index(jobs, "number")
 _index(jobs, "array_number", where=jobs.c.array_number.is_not(None))
 _index(jobs, "end", "id")

@@ -33,12 +33,16 @@ _NO_ID = "?"
 class SavedText:
     """`complain` hears of the first lines that cannot be read. The rest still counts."""
 
-    def __init__(self, complain: Callable[[str], None], wanted: str | None = None) -> None:
+    def __init__(
+        self, complain: Callable[[str], None], wanted: str | None = None, in_memory: bool = False
+    ) -> None:
         self.problems = 0
         self._complain = complain
         self._wanted = wanted
         self._unnamed = itertools.count()
-        self._database = sqlite3.connect("")  # a file that SQLite deletes itself
+        # The empty name is a file that SQLite deletes itself.
+        self._database = sqlite3.connect(":memory:" if in_memory else "")
+        self._database.execute(f"PRAGMA temp_store = {'MEMORY' if in_memory else 'DEFAULT'}")
         self._database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;"
             "CREATE TABLE clues (job TEXT, clue BLOB); CREATE TABLE raw_ids (raw PRIMARY KEY, job)"

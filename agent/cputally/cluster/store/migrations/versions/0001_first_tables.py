@@ -84,6 +84,13 @@ def upgrade() -> None:
         sqlite_where=sa.text("array_number IS NOT NULL"),
     )
     op.create_index("jobs_by_end", "jobs", ["end", "id"])
+    op.create_index(
+        "jobs_with_verdicts_by_end",
+        "jobs",
+        ["end"],
+        postgresql_where=sa.text("verdicts IS NOT NULL"),
+        sqlite_where=sa.text("verdicts IS NOT NULL"),
+    )
     op.create_index("jobs_by_number", "jobs", ["number"])
     op.create_index("jobs_by_user", "jobs", ["user", "end"])
     op.create_table(

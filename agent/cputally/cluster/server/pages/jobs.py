@@ -1,0 +1,114 @@
+"""The list of jobs, and one job."""
+
+from typing import get_args
+
+from starlette.responses import RedirectResponse, Response
+
+from cputally.cluster.reports import jobs as reports
+from cputally.cluster.reports.catalog import as_usage_errors
+from cputally.cluster.reports.context import Context
+from cputally.cluster.reports.job_views import load_jobs
+from cputally.cluster.server.pages.visit import Visit, link
+from cputally.model.cluster_job import ClusterJob
+from cputally.model.job_id import is_array_of, number_of
+from cputally.model.multi_host import facts_of_each_start
+from cputally.model.outcome import Outcome
+from cputally.policy.job_policy import cpu_limits_of_record
+from cputally.report import answer, cluster_job, job_summary, multi_host
+from cputally.util.errors import NotFound
+
+PERIODS = {"1d": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "365d": "Last year"}
+FILTERS = "search", "outcome", "account", "queue", "user", "array", "month"
+MOST_CHARTS = 4  # more hosts than this share one
+NO_JOB = "there is no job with that id that you may see. A new job takes a minute to show"
+
+
+def job_list(visit: Visit) -> Response:
+    viewer, asked = visit.reports.viewer, visit.given(*FILTERS, "sort", "reverse", "page")
+    sees_others = viewer.is_admin or bool(viewer.accounts)
+    is_narrowed = bool(asked.keys() & {"user", "account", "array"})
+    whose = visit.query.get("whose", "all" if is_narrowed else "mine") if sees_others else "mine"
+
+    def browse(whose: str) -> tuple[str, dict[str, object]]:
+        # Everybody's jobs of all time can be millions.
+        usual = "30d" if whose == "all" and not asked.keys() & {"array", "month"} else "any"
+        since = visit.query.get("since", usual)
+        own = {"user": viewer.name} if whose == "mine" else {}
+        return since, visit.ask("browse", **own | asked, since=None if since == "any" else since)
+
+    since, found = browse(whose)
+    if sees_others and not visit.query and not found["rows"]:  # they run no jobs of their own
+        since, found = browse(whose := "all")
+    return visit.render(
+        "jobs",
+        found=found,
+        whose=whose,
+        since=since,
+        sees_others=sees_others,
+        is_filtered=bool(asked.keys() & {*FILTERS, "page"}) or since != "any",
+        periods={"any": "Any time"} | PERIODS,
+        outcomes=get_args(Outcome),
+    )
+
+
+def _find(visit: Visit, context: Context) -> tuple[ClusterJob | None, int]:
+    """None for an array. The number is of the earlier jobs that had the same id."""
+    with as_usage_errors():
+        asked = reports.JobQuestion.model_validate(visit.given("jobid", "id", "cluster"))
+    rows, earlier = reports.find_rows(context, asked)
+    if not rows:
+        raise NotFound(NO_JOB)
+    if asked.id is None and any(is_array_of(asked.jobid, r.jobid, r.array_id) for r in rows):
+        return None, 0
+    return load_jobs(context, rows[-1:])[0], earlier
+
+
+def one_job(visit: Visit) -> Response:
+    with visit.reports.context() as context:
+        job, earlier = _find(visit, context)
+        if not job:
+            array = number_of(visit.query["jobid"])
+            return RedirectResponse(link("", array=array), 303)
+        profiled = reports.with_profiles(context, [run.key for run in job.runs])
+    hosts = sorted({run.host for run in job.runs if run.key in profiled})
+    chosen, shares = visit.query.get("host"), cluster_job.by_host(job)
+    charted: list[str | None] = [*hosts] if len(hosts) <= MOST_CHARTS else [None]
+    facts = facts_of_each_start(job.runs)[-1] if job.measured else job.told[-1].facts
+    figures = answer.figure_rows(facts)
+    if cluster_job.is_on_one_host(job):
+        figures = job_summary.figures(job.runs[-1], [], visit.date)
+    return visit.render(
+        "job",
+        job=job,
+        total=job.total(),
+        facts=facts,
+        answer=cluster_job.answer_for(job, visit.state.config.advice),
+        figures=figures,
+        shares=shares,
+        remarks=list(multi_host.remarks(shares)),
+        hosts=hosts,
+        charted=[chosen] if chosen in hosts else charted,
+        has_memory=_has_memory(job),
+        earlier=earlier,
+    )
+
+
+def _has_memory(job: ClusterJob) -> bool:
+    return any(run.memory_peak_bytes or run.memory_sampled_peak_bytes for run in job.runs)
+
+
+def chart(visit: Visit) -> Response:
+    # matplotlib takes a second and 40 MiB to import, which a service with no visitors can spare.
+    from cputally.cluster.server.pages import job_chart
+    from cputally.cluster.server.pages.canvas import Canvas
+
+    with visit.reports.context() as context:
+        job, _ = _find(visit, context)
+        if not job or not (timeline := job_chart.Timeline(job.runs, visit.query.get("host"))).runs:
+            raise NotFound(NO_JOB)
+        for key, trace in reports.traces(context, list(timeline.runs)):
+            timeline.add(key, trace)
+    limits = cpu_limits_of_record(list(timeline.runs.values())[-1], visit.state.config)
+    with Canvas(visit.query, 2 if _has_memory(job) else 1) as canvas:
+        job_chart.draw(canvas, timeline, limits)
+        return canvas.response()

@@ -1,0 +1,1 @@
+"""`make demo`: the cluster service on made-up jobs."""

@@ -1,0 +1,77 @@
+"""Fills a database as months of collecting, importing and billing would have."""
+
+from collections.abc import Sequence
+
+from cputally.cluster.accounting.calendar import (
+    DAY,
+    HOUR,
+    SECOND,
+    month_before,
+    month_name,
+    month_of,
+)
+from cputally.cluster.accounting.coverage import Gap, Node
+from cputally.cluster.accounting.run import measured_run, told_run
+from cputally.cluster.reports.catalog import Reports
+from cputally.cluster.reports.context import Viewer
+from cputally.cluster.store import database as db
+from cputally.cluster.store import tables
+from cputally.cluster.store.ingest import Arrival, ingest
+from cputally.config.schema import Config
+from cputally.model.cluster_job import TOLD_RUN, ToldRun
+from cputally.model.facts import JobFacts
+from demo.jobs import HOSTS, Generator, MadeUp
+
+RATES = """currency = "EUR"
+[[rates]]
+cpu_hour = 0.02
+memory_gib_hour = 0.002
+"""
+
+
+def _measured(run: MadeUp) -> Arrival:
+    record, node_id = run.job.compact(), HOSTS.index(run.job.host) + 1
+    return Arrival(measured_run(run.job, record, "", node_id), record, run.trace)
+
+
+def _told(runs: Sequence[MadeUp]) -> Arrival:
+    facts = JobFacts.of_records([run.job.model_dump() for run in runs])
+    facts.breaches = []
+    told = ToldRun(facts, runs[0].job.jobid, [run.job.host for run in runs])
+    record = TOLD_RUN.dump_json(told, exclude_defaults=True)
+    return Arrival(told_run(facts, told.raw_id, record, ""), record)
+
+
+def _nodes_and_gaps(now: int) -> tuple[list[Node], list[Gap]]:
+    # Nothing polls these, and the long interval keeps them from ever being overdue.
+    fresh = {"interval": 1000 * DAY, "version": "0.1.0", "contacted": now, "read_until": now}
+    nodes = [Node(n, f"http://{host}:19306", "", host, **fresh) for n, host in enumerate(HOSTS, 1)]
+    down = dict.fromkeys(("contacted", "read_until"), now - HOUR)
+    nodes.append(
+        Node(17, "http://n17:19306", "", "n17", **fresh | down, problem="connection refused")
+    )
+    return nodes, [
+        Gap(7, "agent_down", 0, now - 9 * HOUR, now - 8 * HOUR),
+        Gap(7, "unattributed", 0, now - 9 * HOUR, now - 8 * HOUR, 11 * HOUR),
+    ]
+
+
+def fill(database: db.Database, config: Config, days: int) -> None:
+    now, calendar = db.now(), database.calendar
+    starts = list(Generator(now / SECOND).history(days))
+    # The nodes missed one job, and the records of another come after its month is closed.
+    missed, late = starts[-40], starts[len(starts) * 3 // 5]
+    arrivals = [_told(runs) for runs in starts if runs[0].job.final and runs is not late]
+    arrivals += (_measured(run) for runs in starts if runs not in (missed, late) for run in runs)
+    with database.writing() as connection:
+        for table, rows in zip((tables.nodes, tables.gaps), _nodes_and_gaps(now), strict=True):
+            db.insert_rows(connection, table, rows)
+        ingest(connection, calendar, arrivals)
+    month, first = month_of(calendar.day_of(now)), month_of(calendar.day_of(now - days * DAY))
+    ended = []
+    while (month := month_before(month)) >= first:
+        ended.append(month_name(month))
+    for name in reversed(ended):
+        Reports(database, config, Viewer("admin", is_admin=True)).ask("close", {"month": name})
+    with database.writing() as connection:
+        ingest(connection, calendar, [_told(late), *map(_measured, late)])

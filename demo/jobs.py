@@ -1,0 +1,168 @@
+"""A few months of made-up jobs, with the habits that real ones have."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cputally.model.job import Job
+from cputally.model.profile import POINT, Trace
+
+HOUR, DAY, GIB = 3600, 86400, 1 << 30
+HOSTS = [f"n{number:02}" for number in range(1, 17)]
+POINTS = 90
+Shape = Callable[
+    [float], float
+]  # from the share of its time gone, to the share of its request used
+
+
+@dataclass(frozen=True)
+class Habit:
+    name: str
+    ncpus: int  # this and the memory are for each host
+    gib: int
+    hours: float
+    cpu: Shape
+    memory: Shape = lambda gone: 0.75 * min(1, 0.3 + gone * 4)
+    outcome: str = "completed"
+    hosts: int = 1
+    tasks: int = 1
+    queue: str = "main"
+    more: dict[str, Any] = field(default_factory=dict)
+
+
+def _verdict(action: str, after: float) -> dict[str, Any]:
+    verdict = {"rule": "cpuburst", "action": action, "measured": 14.2, "limit": 5.0}
+    verdict |= {"message": "ncpus 14.2 exceeded limit 4 (burst)", "elapsed_seconds": after}
+    return {"violations": [verdict | {"arithmetic": "1420 > 4 × 100 × 1.125 + 50 = 500"}]}
+
+
+ALIGN = Habit("align-reads", 16, 32, 5, lambda gone: 0.95 if 0.06 < gone < 0.9 else 0.3)
+SERIAL = Habit("call-variants", 32, 64, 7, lambda gone: 1 / 32, lambda gone: 0.05 + 0.03 * gone)
+SWEEP = Habit("bootstrap", 2, 4, 1, lambda gone: 0.9, tasks=12, queue="short")
+CLIMATE = Habit("ocean-model", 64, 120, 14, lambda gone: 0.82 + 0.1 * math.sin(gone * 40), hosts=6)
+RELAX = Habit("relax-lattice", 48, 96, 9, lambda gone: 0.97)
+NOTEBOOK = Habit("notebook", 8, 32, 6, lambda gone: 0.5 * (gone * 7 % 1 < 0.2), lambda gone: 0.2)
+ASSEMBLE = Habit(
+    "assemble-genome",
+    16,
+    48,
+    3,
+    lambda gone: 0.9 if gone % 0.34 < 0.27 else 0.25,
+    lambda gone: 0.15 + 0.85 * gone**1.6,
+    "out_of_memory",
+    more={"oom_kills": 1, "exit_status": 137},
+)
+SLOW = Habit("build-tree", 8, 16, 12, lambda gone: 0.96, outcome="timeout")
+CRASH = Habit(
+    "parse-output", 4, 8, 0.1, lambda gone: 0.25, outcome="failed", more={"exit_status": 1}
+)
+GREEDY = Habit(
+    "fit-model",
+    4,
+    16,
+    0.5,
+    lambda gone: 0.9 if gone < 0.93 else 3.6,
+    outcome="killed_by_policy",
+    more=_verdict("kill", 0.5 * HOUR - 10),
+)
+WARNED = Habit(
+    "fit-model",
+    4,
+    16,
+    2,
+    lambda gone: 3.5 if 0.48 < gone < 0.52 else 0.9,
+    more=_verdict("warn", HOUR),
+)
+# Each user's account, and the jobs that they run.
+USERS = {
+    "researcher": ("genomics", [ALIGN] * 5 + [SERIAL, SERIAL, SWEEP, ASSEMBLE, SLOW, CRASH]),
+    "manager": ("genomics", [ALIGN, NOTEBOOK]),
+    "student1": ("genomics", [SERIAL, NOTEBOOK, CRASH, GREEDY, ALIGN]),
+    "student2": ("materials", [RELAX] * 4 + [WARNED, SLOW]),
+    "postdoc1": ("materials", [RELAX, RELAX, SWEEP]),
+    "postdoc2": ("climate", [CLIMATE, NOTEBOOK, NOTEBOOK]),
+    "guest": (None, [NOTEBOOK, CRASH]),
+}
+
+
+class MadeUp(NamedTuple):
+    job: Job
+    trace: Trace
+
+
+class Generator:
+    def __init__(self, now: float) -> None:
+        self._now, self._chance, self._ids = now, random.Random(7), itertools.count(41000)
+
+    def history(self, days: int) -> Iterator[list[MadeUp]]:
+        """Each start of a job, with a run on each of its hosts."""
+        chance, start = self._chance, self._now - days * DAY
+        while (start := start + chance.expovariate(9 / DAY)) < self._now - DAY:
+            user = chance.choice(list(USERS))
+            yield from self.job(user, chance.choice(USERS[user][1]), start)
+        # So that the researcher's first page has one of each kind.
+        recent = SLOW, CLIMATE, SERIAL, SWEEP, GREEDY, ASSEMBLE, ALIGN, ALIGN
+        for habit, ago in zip(recent, (23, 22, 15, 9, 7, 5, 8.5, 2), strict=True):
+            yield from self.job("researcher", habit, self._now - ago * HOUR, ago == 8.5)
+
+    def job(
+        self, user: str, habit: Habit, start: float, is_requeued: bool = False
+    ) -> Iterator[list[MadeUp]]:
+        chance, jobids = self._chance, list(itertools.islice(self._ids, habit.tasks))
+        for task, jobid in enumerate(jobids):
+            fields = {"jobid": str(jobid), "user": user, "account": USERS[user][0], "run": 1}
+            fields["array_id"] = f"{jobids[0]}_{task}" if habit.tasks > 1 else None
+            hosts, length = chance.sample(HOSTS, habit.hosts), habit.hours * HOUR
+            if habit.outcome != "timeout" and "violations" not in habit.more:
+                length *= chance.uniform(0.7, 1.1)
+            if is_requeued:
+                cut_short = fields | {"reported_outcome": "requeued", "exit_status": None}
+                yield [self._run(habit, host, start, length / 4, cut_short) for host in hosts]
+                start, fields["run"] = start + length / 4 + 600, 2
+            yield [self._run(habit, host, start, length, fields) for host in hosts]
+
+    def _run(
+        self, habit: Habit, host: str, start: float, length: float, fields: dict[str, Any]
+    ) -> MadeUp:
+        chance, limit = self._chance, habit.gib * GIB
+        walltime = round(min(length, self._now - start))
+        is_over, step = walltime == round(length), walltime / POINTS
+        pace = chance.uniform(0.75 if habit.hosts > 1 else 0.97, 1)
+        cput, points, rates = 0.0, [], []
+        for number in range(POINTS + 1):
+            gone = min(number * step / length, 1)
+            rates.append(habit.ncpus * habit.cpu(gone) * pace * chance.uniform(0.96, 1))
+            cput += step * rates[-1] * bool(number)
+            resident = round(limit * habit.memory(gone) * chance.uniform(0.98, 1))
+            cached = min(round(resident * 1.12), limit)
+            points.append((round(number * step * 1e9), round(cput * 1e6), cached, resident))
+        known = {
+            "key": f"{host}:{fields['jobid']}:{fields['run']}",
+            "scheduler": "slurm",
+            "host": host,
+            "name": habit.name,
+            "queue": habit.queue,
+            **{f"{name}_source": "registered" for name in ("account", "queue", "ncpus")},
+            **dict.fromkeys(("ncpus", "threads"), habit.ncpus),
+            **dict.fromkeys(("mem_request_bytes", "memory_limit_bytes"), limit),
+            "host_count": habit.hosts,
+            "walltime_limit": habit.hours * HOUR * (1 if habit.outcome == "timeout" else 1.5),
+            "state": "running",
+            "start": round(start),
+            "walltime": walltime,
+            "cput": round(cput, 6),
+            "average_cpus": cput / walltime,
+            "peak_cpus": max(rates),
+            "efficiency": cput / walltime / habit.ncpus,
+            "memory_peak_bytes": max(point[2] for point in points),
+            "memory_resident_peak_bytes": max(point[3] for point in points),
+        }
+        if is_over:
+            known |= {"state": "finished", "final": True, "exact": True, "closed_by": "removal"}
+            known |= {"end": round(start) + walltime, "reported_outcome": habit.outcome}
+            known |= {"exit_status": 0 if habit.outcome == "completed" else None, **habit.more}
+        trace = Trace(started=0, tick=0.004, points=b"".join(POINT.pack(*each) for each in points))
+        return MadeUp(Job.model_validate(known | fields), trace)
