@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cputally.model.job import Job
@@ -104,7 +104,8 @@ class Generator:
             user = chance.choice(list(USERS))
             yield from self.job(user, chance.choice(USERS[user][1]), start)
         # So that the researcher's first page has one of each kind.
-        recent = SLOW, CLIMATE, SERIAL, SWEEP, GREEDY, ASSEMBLE, ALIGN, ALIGN
+        spread = replace(CLIMATE, name="fold-proteins", ncpus=8, gib=16, hours=4)
+        recent = SLOW, spread, SERIAL, SWEEP, GREEDY, ASSEMBLE, ALIGN, ALIGN
         for habit, ago in zip(recent, (23, 22, 15, 9, 7, 5, 8.5, 2), strict=True):
             yield from self.job("researcher", habit, self._now - ago * HOUR, ago == 8.5)
 

@@ -2,24 +2,19 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 
 import pytest
 
 from cputally.cluster.reports.catalog import REPORTS
+from cputally.cluster.server.pages.routes import VIEWS
 from tests.support.agent import cputally
-from tests.support.cluster import (
-    HOUR,
-    RATES,
-    Cluster,
-    ServiceProcess,
-    run,
-    running,
-    sacct,
-    with_tokens,
-)
+from tests.support.cluster import HOUR, RATES, Cluster, run, running, sacct
+from tests.support.cluster_service import ServerThread, ServiceProcess, with_tokens
 from tests.support.users import as_nobody
+from tests.support.wait import wait_for
 
 SECRET = "only-the-proxy-knows-this"
 VERDICT = {"rule": "cpuburst", "action": "warn", "message": "hush", "arithmetic": "hush"}
@@ -51,6 +46,22 @@ QUESTIONS = [
     "close?month=2025-12",
     "reconcile",
 ]
+PAGES = [
+    "?whose=all&since=any",
+    "?search=4711",
+    "?user=ann&account=hushlab&month=2025-11",
+    "?array=4700",
+    *(
+        f"job{kind}?jobid={jobid}"
+        for kind in ("", ".png")
+        for jobid in ("4700", "4711&id=3", "4713")
+    ),
+    "accounts?month=2025-11",
+    *(f"{page}?name=hushlab&month=2025-11" for page in ("account", "account.png", "statement")),
+    "statement.csv?month=2025-12",
+    *(f"{page}?month=2025-11" for page in ("waste", "verdicts", "coverage")),
+    "explain",
+]
 
 
 def start(url, directory, with_ann):
@@ -69,7 +80,7 @@ def start(url, directory, with_ann):
     cluster.cli("bill", "2025-11", "--close")
     if with_ann:
         cluster.store(run(4714, account="hushlab"))
-    return ServiceProcess(cluster)
+    return ServerThread(cluster)
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +92,14 @@ def service(new_url, tmp_path_factory):
 def test_somebody_elses_job_looks_like_no_job(service, new_url, tmp_path):
     """Bob gets the very answers that he would get if Ann had never run anything."""
     assert {question.partition("?")[0] for question in QUESTIONS} == set(REPORTS)
+    assert {page.partition("?")[0] for page in PAGES} == set(VIEWS)
 
     def answers(asked):
         replies = [asked.request(f"/api/v1/{question}", "bob") for question in QUESTIONS]
         trial = {"month": "2025-11", "rates": RATES + 'combine = "max"'}
         replies += (asked.request(f"/api/v1/{name}", "bob", trial) for name in ("bill", "close"))
-        return [(reply.status, reply.json() | {"closed_at": None}) for reply in replies]
+        replies += (asked.request(f"/{page}", "bob") for page in PAGES)
+        return [(r.status, re.sub(r'closed(_at": "| on )[-+\dT:]+', "", r.text)) for r in replies]
 
     with start(new_url(), tmp_path, with_ann=False) as without_ann:
         assert answers(service) == answers(without_ann)
@@ -115,16 +128,27 @@ def test_the_server_and_the_database_give_the_same_text(service):
 def test_nobody_is_believed_without_proof(service):
     for question in QUESTIONS:
         assert service.request(f"/api/v1/{question}").status == 401
+    for page in PAGES:
+        reply = service.request(f"/{page}")
+        assert (reply.status, "cputally link" in reply.text, "hush" in reply.text) == (401, 1, 0)
     for headers in (
         {"Authorization": "Bearer wrong"},
         {"Authorization": "MUNGE MUNGE:AAAA:"},
         {"X_User": "ada"},
         {"X_User": "ada", "X_Cputally_Proxy_Secret": "a-guess-that-is-long-enough"},
     ):
-        assert service.request("/api/v1/status", **headers).status == 401
+        for path in "/api/v1/status", "/":
+            assert service.request(path, **headers).status == 401
     proxied = service.request("/api/v1/status", X_User="meg", X_Cputally_Proxy_Secret=SECRET)
     assert proxied.json()["manages"] == ["hushlab"]
-    assert "hush" not in service.request("/metrics").text
+
+
+def test_a_header_from_an_address_that_is_not_the_proxys_is_not_believed(on_sqlite):
+    on_sqlite.configure(
+        'admins = ["ada"]\nproxy_header = "X-User"\nproxy_addresses = ["192.0.2.7"]'
+    )
+    with ServerThread(on_sqlite) as service:
+        assert service.request("/", X_User="ada", X_Forwarded_For="192.0.2.7").status == 401
 
 
 def test_a_bad_request_is_refused_in_words(service):
@@ -149,6 +173,10 @@ def test_with_no_config_only_the_operator_gets_in(on_sqlite):
     with ServiceProcess(on_sqlite) as service:
         question = "jobs", "--finished", "--format=json", "--server", service.url
         assert len(json.loads(cputally(*question).stdout)) == 2
+
+        link = wait_for(lambda: re.search(r"/sign-in\?link=\S+", service.log))[0]
+        cookie = service.request(link).headers["Set-Cookie"].partition(";")[0]
+        assert "Who wastes most" in service.request("/waste", Cookie=cookie).text
 
         def as_another_user():
             return subprocess.run([*as_nobody(), *question], capture_output=True, text=True)

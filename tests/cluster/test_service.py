@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.support.cluster import HOUR, Cluster, ServiceProcess, run, running, with_tokens
+from tests.support.cluster import HOUR, Cluster, run, running
+from tests.support.cluster_service import ServerThread, ServiceProcess, with_tokens
 from tests.support.postgres import Postgres
 from tests.support.tls import Site
 from tests.support.wait import wait_for
@@ -42,7 +43,7 @@ def test_the_service_speaks_tls(on_sqlite, tmp_path):
     tls = f'tls_cert = "{site}/node.crt"\ntls_key = "{site}/node.key"'
     on_sqlite.configure(with_tokens(tmp_path, "ann") + tls)
     on_sqlite.store(run(1))
-    with ServiceProcess(on_sqlite) as service:
+    with ServerThread(on_sqlite) as service:
         assert "is not trusted" in service.cli("ann", "job", 1, status=1).stderr
         assert "completed" in service.cli("ann", "job", 1, "--server-ca", site / "ca.crt").stdout
 

@@ -113,7 +113,7 @@ def draw(canvas: Canvas, timeline: Timeline, cpu_limits: Mapping[Rule, float]) -
         if len(timeline.memory) == 1:
             cached = timeline.memory[0] / size
             panel.stairs(
-                cached, edges, baseline=None, color=colours.lesser, label="with file cache"
+                cached, edges, baseline=None, color=colours.lesser, label="with page cache"
             )
         _draw_use(canvas, panel, edges, timeline.resident / size, "used")
         if requested:
