@@ -7,12 +7,19 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import jitter, queries, sampling, scale
-from benchmarks.cluster import ingest, large_store, polling
+from benchmarks.cluster import ingest, large_store, pages, polling
 from tests.support.cgroups import why_no_cgroups
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres, find_programs
 
 POSTGRES = {"shared_buffers": "1GB", "max_wal_size": "4GB", "maintenance_work_mem": "1GB"}
+
+
+def store_and_pages(server: Postgres, work: Path) -> None:
+    cluster = Cluster(server.new_database(), work)
+    large_store.measure(cluster, arguments.runs)
+    pages.measure(cluster)
+
 
 OF_AGENT = {
     "128": lambda work: sampling.measure(
@@ -28,9 +35,7 @@ OF_AGENT = {
 OF_CLUSTER = {
     "ingest": lambda server, work: ingest.measure(server),
     "nodes": polling.measure,
-    "store": lambda server, work: large_store.measure(
-        Cluster(server.new_database(), work), arguments.runs
-    ),
+    "store": store_and_pages,
 }
 
 every_name = [*OF_AGENT, *OF_CLUSTER]

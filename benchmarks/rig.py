@@ -4,10 +4,12 @@ import os
 import re
 import signal
 import subprocess
+import time
 import urllib.error
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import median
 
 from cputally.host.registry import Registry
 from cputally.model.registration import Registration
@@ -32,6 +34,16 @@ cpuaverage = true
 def report(what: str, value: str, target: str = "", met: bool = True) -> None:
     verdict = f"target {target}: {'met' if met else 'MISSED'}" if target else ""
     print(f"  {what:<52} {value:>22}  {verdict}", flush=True)
+
+
+def timed(work: Callable[[int], object], times: int) -> float:
+    """The median, in seconds. `work` is given the round's number."""
+    took = []
+    for number in range(times):
+        began = time.perf_counter()
+        work(number)
+        took.append(time.perf_counter() - began)
+    return median(took)
 
 
 def compile_c(name: str) -> Path:

@@ -3,14 +3,11 @@
 100,000 go in the usual way. SQL then adds 99 copies of each, under new ids, and scales the totals.
 """
 
-import time
-from collections.abc import Callable
-from statistics import median
 
 import sqlalchemy as sql
 
 from benchmarks.cluster.made_up import FIRST, YEAR, made_up_run
-from benchmarks.rig import report
+from benchmarks.rig import report, timed
 from cputally.cluster.accounting.calendar import parse_month
 from cputally.cluster.accounting.rollup import SUMS
 from cputally.cluster.reports.catalog import Reports
@@ -26,16 +23,6 @@ GROUP_BY = sql.text("""
     SELECT account, count(*), sum(cput), sum(walltime * held_cpus::numeric) FROM runs
     WHERE "end" >= :since AND "end" < :until GROUP BY account
 """)
-
-
-def timed(work: Callable[[int], object], times: int) -> float:
-    """The median, in seconds. `work` is given the round's number."""
-    took = []
-    for number in range(times):
-        began = time.perf_counter()
-        work(number)
-        took.append(time.perf_counter() - began)
-    return median(took)
 
 
 def _seed(database: db.Database) -> None:

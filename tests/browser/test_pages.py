@@ -171,8 +171,8 @@ def test_a_proxy_that_keeps_its_prefix_signs_its_users_in(new_page, tmp_path):
     secret.chmod(0o600)
     cluster.configure(
         'allow_users = true\nurl = "http://portal.example.org/node/db/19307"\n'
-        f'proxy_header = "X-User"\nproxy_addresses = ["127.0.0.1"]\nproxy_secret_file = "{secret}"\n'
-        'proxy_sign_out_url = "/logout"'
+        'proxy_header = "X-User"\nproxy_addresses = ["127.0.0.1"]\n'
+        f'proxy_secret_file = "{secret}"\nproxy_sign_out_url = "/logout"'
     )
     cluster.store(run(1, name="<script>alert(1)</script>"), shares=(1, 2))
     more = {"X-User": "ann", "X-Cputally-Proxy-Secret": secret.read_text().strip()}

@@ -2,6 +2,10 @@
 
 import re
 
+from prometheus_client import generate_latest
+
+from cputally.cluster.collect.collector import Collector
+from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.config.load import known_keys
 from cputally.model.job import Job, Violation
 from tests.support.paths import REPOSITORY
@@ -38,10 +42,16 @@ def test_every_metric_is_described_and_no_other(serve):
         name
         for text in PAGES.values()
         for name in first_cells(text)
-        if re.fullmatch(ours, name) and name != "cgroup_root"
+        if re.fullmatch(ours, name) and name != "cgroup_root" and "_collect_" not in name
     }
     scrape = wait_for(lambda: "cputally_node_" in (text := agent.get("/metrics")) and text)
     assert set(re.findall(rf"^# TYPE ({ours})", scrape, re.M)) == described
+
+
+def test_every_metric_of_the_cluster_service_is_described_and_no_other():
+    scrape = generate_latest(CollectorMetrics(Collector(None, 60))).decode()
+    described = {n for n in first_cells(PAGES[REPOSITORY / "docs/service.md"]) if "_collect_" in n}
+    assert set(re.findall(r"^# TYPE (cputally_\w+)", scrape, re.M)) == described
 
 
 def test_every_link_leads_somewhere():
