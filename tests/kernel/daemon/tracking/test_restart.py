@@ -82,15 +82,19 @@ def test_time_is_declared_after_a_crash_before_any_job(sandbox, serve, parent_ex
     wait_for(lambda: agent.metrics().value("unattributed_cpu_seconds_total") == used)
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(1000, marks=pytest.mark.soak)])
-def test_sigkills_under_churn_lose_and_double_nothing(sandbox, serve, kills):
+# 1,000 kills in all. Each kill reads every record so far, so one long run would be far slower.
+SOAK = [pytest.param(200, seed, marks=pytest.mark.soak) for seed in range(5)]
+
+
+@pytest.mark.parametrize(("kills", "seed"), [(6, 1), *SOAK])
+def test_sigkills_under_churn_lose_and_double_nothing(sandbox, serve, kills, seed):
     parent = sandbox.make(PBS_JOBS)
     agent = serve("[exporter]\nlinger = 0")
     began = time.monotonic()
     survivor = sandbox.pbs_job("survivor")
     survivor.sleep()
     survivor.burn(0.1)
-    done, chance, committed = threading.Event(), random.Random(1), {}
+    done, chance, committed = threading.Event(), random.Random(seed), {}
     churn = threading.Thread(
         target=run_short_jobs, args=(sandbox, numbers_until(done), 2, (0.01, 0.1), 0.02)
     )
