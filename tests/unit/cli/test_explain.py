@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -288,6 +290,37 @@ def test_a_bad_line_is_named_and_the_rest_is_explained(explain, text, cause):
     done = explain(text, status=1)
     assert cause in done.stderr
     assert json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("log", [saved.ACCOUNTING, saved.MOM_LOG], ids=["accounting", "mom"])
+@pytest.mark.parametrize(
+    ("separator", "quoting"),
+    [
+        (",", csv.QUOTE_MINIMAL),
+        ("\t", csv.QUOTE_MINIMAL),
+        (",", csv.QUOTE_ALL),
+        (";", csv.QUOTE_ALL),
+    ],
+)
+def test_a_log_from_a_spreadsheet_is_refused_and_not_misread(explain, log, separator, quoting):
+    resaved = io.StringIO()
+    rows = (line.split(";") for line in log.splitlines())
+    csv.writer(resaved, delimiter=separator, quoting=quoting).writerows(rows)
+    done = explain(resaved.getvalue(), status=1)
+    assert "line 1: a spreadsheet has changed" in done.stderr
+    assert not done.stdout
+
+
+def test_a_record_that_a_spreadsheet_quoted_is_named(explain):
+    resaved = saved.ACCOUNTING.replace(saved.END_RECORD, f'"{saved.END_RECORD}"')
+    assert "line 4: a spreadsheet has changed" in explain(resaved, status=1).stderr
+
+
+def test_the_figures_of_two_jobs_without_ids_are_not_mixed(explain):
+    other = "Exit_status=0 resources_used.cput=00:00:01"
+    done = explain(f"{saved.END_RECORD}\n{other}\n", status=1)
+    assert "line 2: its figures differ from those above" in done.stderr
+    assert [job["cput"] for job in json.loads(done.stdout)] == [79 * 3600]
 
 
 def test_users_text_stays_text(explain):

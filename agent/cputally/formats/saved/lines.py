@@ -111,6 +111,8 @@ class LineReader:
             self._jobid, self._table, self.recognised = heading[1][:MAX_TEXT], None, True
         elif self._take_attribute(line):
             self.recognised = True
+        elif pbs_logs.RESAVED_LINE.match(line):
+            raise BadLine("a spreadsheet has changed its separators or quotes; give PBS's own log")
         elif entry := pbs_logs.LOG_LINE.fullmatch(line.strip()):
             self.recognised = True
             yield from filter(None, [pbs_logs.read_log_line(entry)])
@@ -181,6 +183,13 @@ class LineReader:
         if _FIGURE.search(line) and "Variable_List" not in line:
             pairs = read_pairs(re.sub(r"(?<=\w) = ", "=", line))
             if figures := {name: value for name, value in pairs.items() if _FIGURE.match(name)}:
+                if not self._jobid and any(
+                    self._attributes.get(name, value) != value for name, value in figures.items()
+                ):
+                    raise BadLine(
+                        "its figures differ from those above, and no job id tells the jobs apart; "
+                        "give whole lines, or one job at a time"
+                    )
                 self._attributes |= figures
                 self._began_at, self.recognised = self._began_at or self._number, True
         elif self._jobid and (field := _MAIL_FIELD.fullmatch(line)):

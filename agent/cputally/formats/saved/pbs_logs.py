@@ -9,6 +9,12 @@ from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
 _DATE = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?"
 # grep puts the file's name before each line.
 LOG_LINE = re.compile(rf"(?:[^\s;]*:)?{_DATE};([^;]{{1,8}});([^;]*);(.*)", re.ASCII | re.DOTALL)
+# A spreadsheet takes a log for a table, and saves it with quotes or with other separators.
+RESAVED_LINE = re.compile(
+    rf'"?{_DATE}(?:";"|"?[,\t]"?)(?:[A-Z]"?[;,\t]"?\d|[\da-f]{{4}}"?[;,\t]"?(?:pbs_|Server@))'
+    rf'|{_DATE};[A-Z];[^;]*;"',
+    re.ASCII,
+)
 TRACEJOB_ROW = re.compile(rf"{_DATE} +([SLMA]) +(.*)", re.ASCII | re.DOTALL)
 _JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?:\.\S+)?", re.ASCII)
 
