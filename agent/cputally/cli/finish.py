@@ -16,6 +16,7 @@ from cputally.model.outcome import OUTCOMES, Ending, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
 from cputally.policy.advice.answer import answer
 from cputally.report import answer as text
+from cputally.util.dates import parse_moment
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import decode
 from cputally.web.client import HttpClient, reason_of
@@ -70,9 +71,10 @@ def _ending(arguments: argparse.Namespace) -> Ending:
         status = read_pbs_status(arguments.pbs_status, dialect)
         outcome = outcome or decide_outcome(status.outcome, status.rule, None)
         exit_status = status.exit_status
+    now = time.time()
     ending = Ending(
         jobid=arguments.jobid,
-        at=arguments.at or time.time(),
+        at=parse_moment(arguments.at, now).timestamp() if arguments.at else now,
         scheduler=arguments.scheduler,
         outcome=outcome,
         exit_status=exit_status,
