@@ -105,5 +105,22 @@ def test_the_mail_has_the_summary_and_always_goes_out(tmp_path, kind, sacct, fir
     assert mail.stdout.startswith(f"-s;Slurm Job_id=36 Name=$(id);ann;{first_line}")
 
 
+def test_a_mail_without_its_summary_goes_out_and_is_logged(tmp_path):
+    program(tmp_path / "sacct", "true")
+    environment = {
+        "CPUTALLY": tmp_path / "missing",
+        "CPUTALLY_LOGGER": program(tmp_path / "logger", f'echo "$@" >{tmp_path}/syslog'),
+        "CPUTALLY_MAIL": program(tmp_path / "mail", 'echo "$@"; cat'),
+        "CPUTALLY_SLURM_BIN": tmp_path,
+        "CPUTALLY_WAIT": "0",
+        "SLURM_JOB_ID": "36",
+        "SLURM_JOB_MAIL_TYPE": "Ended",
+    }
+    command = SCRIPTS / "mail", "-s", "Ended", "ann"
+    assert subprocess.check_output(command, env=environment) == b"-s Ended ann\n\n"
+    logged = (tmp_path / "syslog").read_text()
+    assert f"job 36: `{tmp_path}/missing explain` ended with status 127" in logged
+
+
 def test_the_mail_wrapper_passes_shellcheck():
     subprocess.run(["shellcheck", SCRIPTS / "mail"], check=True)
