@@ -1,5 +1,7 @@
 """A whole site: Slurm with slurmdbd, every shipped script, the agent and Prometheus."""
 
+import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,17 @@ from tests.support.paths import REPOSITORY
 from tests.support.prometheus import prometheus
 from tests.support.slurm import Slurm, install_script, node_agent, prolog_settings
 from tests.vm.site.settings import CONFIG, MAILBOX
+
+
+def let_everyone_reach(*paths: Path) -> None:
+    """MailProg runs as slurm, and Python or the checkout may be in root's home.
+
+    The change stays in the guest's overlay.
+    """
+    for path in paths:
+        for directory in path.resolve().parents:
+            if not (mode := directory.stat().st_mode) & stat.S_IXOTH:
+                directory.chmod(mode | stat.S_IXOTH)
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +36,7 @@ def cluster():
         constrain_cores=False,
         mariadb_dir=REPOSITORY / "build/mariadb",
     )
+    let_everyone_reach(Path(sys.executable), Path(__file__))  # slurm-up has checked for the guest
     yield slurm, agent.start()
     agent.close()
     assert "Traceback" not in agent.log

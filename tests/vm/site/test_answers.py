@@ -11,17 +11,10 @@ from tests.support.agent import cputally
 from tests.support.cgroups import SPIN
 from tests.support.slurm import output_of
 from tests.support.wait import wait_for
-from tests.vm.site.settings import CONFIG, MAILBOX
+from tests.vm.site.settings import MAILBOX
 
 FILL_90_MIB = "dd if=/dev/zero of=/dev/null bs=90M count=1"
 SERIAL = f"timeout 10 sh -c '{SPIN}'; true"
-KILLING = """[enforce]
-mode = "on"
-action = "kill"
-cpuburst = true
-max_check_poll = 1
-kill_delay = 2
-"""
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +30,9 @@ def ended(cluster, scraper):
         output_of(*command, jobs[name])
     jobs["failed"] = slurm.submit("exit 3")
     jobs["out_of_memory"] = slurm.submit(FILL_90_MIB, "--mem=64M")
-    agent.record(jobs["out_of_memory"])
-    agent.reload(CONFIG + KILLING)
     three_threads = f"for n in 1 2 3; do sh -c '{SPIN}' & done; wait"
     jobs["killed_by_policy"] = slurm.submit(three_threads, "-c1")
-    agent.record(jobs["killed_by_policy"])
-    agent.reload(CONFIG)
+    jobs["wasteful"] = slurm.submit(SERIAL, "--cpus-per-task=3", "--mem=3G", "--time=4:00:00")
     for jobid in jobs.values():
         told(agent, jobid)
     return jobs
@@ -101,7 +91,7 @@ def advice_on(agent, jobid):
 
 
 def test_jobs_succeed_and_waste_less_with_the_advice(ended, slurm, agent):
-    wasteful = slurm.submit(SERIAL, "--cpus-per-task=3", "--mem=3G", "--time=4:00:00")
+    wasteful = ended["wasteful"]
     with_more_memory = slurm.submit(FILL_90_MIB, *advice_on(agent, ended["out_of_memory"]))
     advised = slurm.submit(SERIAL, *advice_on(agent, wasteful))
     before, after = told(agent, wasteful), told(agent, advised)
