@@ -1,5 +1,6 @@
 """One life of the agent: its real core, wired as daemon.agent wires it, on the model host."""
 
+import math
 from contextlib import suppress
 
 from cputally.daemon.discovery.registrar import Registrar
@@ -24,6 +25,7 @@ class Probe(SimulatedProbe):
 
     def __init__(self, sampler, cgroup, token):
         super().__init__(sampler, cgroup, token)
+        self.seen_empty_at = math.inf
         self.remember()
 
     def remember(self):
@@ -36,6 +38,8 @@ class Probe(SimulatedProbe):
     def notify(self, subject, **fields):
         if self._sampler.stopped_at is None:
             self.remember()
+            if not self._cgroup.populated:
+                self.seen_empty_at = min(self.seen_empty_at, self._sampler.loop.now())
             super().notify(subject, **fields)
 
     def wake(self, stopped_at):
@@ -61,7 +65,8 @@ class Errors(ErrorCounter):
 
 class BindingCheck(Observer):
     def changed(self, live):
-        is_later = live.run.registration.written_at > live.cgroup.removed_at
+        ended_by = min(live.probe.seen_empty_at, live.cgroup.removed_at)
+        is_later = live.run.registration.written_at > ended_by
         assert not is_later, f"{live.label} took the registration of a later run"
 
 

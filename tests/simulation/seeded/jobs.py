@@ -39,6 +39,11 @@ class Run:
             agent.registration_written()
         self.use_entitlement()
 
+    def resize(self, ncpus: int) -> None:
+        if self.cgroup.populated:
+            self.ncpus = ncpus
+            self.register()
+
     @property
     def threads(self):
         per_ncpu = self.host.machine.threads_per_core if self.scenario.ncpus_are_cores else 1

@@ -11,6 +11,7 @@ import heapq
 import itertools
 import random
 from collections import Counter
+from collections.abc import Iterator
 
 from cputally.config.schema import Config
 from cputally.daemon.enforce.decisions import quota_for
@@ -203,10 +204,24 @@ class Scenario:
         self._disturb("stalls")
         self.agent.pause()
         self.is_stalled = True
-        yield self.chance.choice([0.5, 2, 6, 12, 12, 30])
+        length = self.chance.choice([0.5, 2, 6, 12, 12, 30])
+        if length > SHORTEST_CHANGE and self.chance.random() < 0.5:
+            yield from self._lend_cpus()
+            length -= SHORTEST_CHANGE
+        yield length
         self.is_stalled = False
         self._disturb("wake-ups")
         self.agent.resume()
+
+    def _lend_cpus(self) -> Iterator[float]:
+        """Jobs grow and shrink again, so a stalled agent wakes to the figures that it last saw."""
+        self.count["loans of CPUs"] += 1
+        own = {run: run.ncpus for run in self.runs.values() if run.is_registered and not run.guilty}
+        for run in own:
+            run.resize(CORES)
+        yield SHORTEST_CHANGE
+        for run, ncpus in own.items():
+            run.resize(ncpus)
 
     def _crash(self):
         self._disturb("crashes")
