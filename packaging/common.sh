@@ -30,8 +30,14 @@ copy_source() {
         tar -x -C "$1"
 }
 
-# Each extra is a package of its own, so that a node image need not hold its libraries.
-read -ra extras <<<"${EXTRAS-plot}"
+# Whether to build cputally-$1. Each is a package of its own, so that a node need not hold it.
+wanted() {
+    local names=" ${EXTRAS-plot cluster login} "
+    [[ $names == *" $1 "* || ($1 == plot && $names == *" cluster "*) ]]
+}
+for name in ${EXTRAS-}; do
+    [[ $name =~ ^(plot|cluster|login)$ ]] || die "EXTRAS takes plot, cluster and login, not $name"
+done
 
 version=$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' agent/cputally/__init__.py)
 umask 022

@@ -3,7 +3,6 @@
 100,000 go in the usual way. SQL then adds 99 copies of each, under new ids, and scales the totals.
 """
 
-
 import sqlalchemy as sql
 
 from benchmarks.cluster.made_up import FIRST, YEAR, made_up_run

@@ -81,7 +81,7 @@ groups:
   - name: cputally.agent-alerts
     rules:
       - alert: CputallyAgentDown
-        expr: up{job=~".*cputally.*"} == 0
+        expr: up{job=~".*cputally.*", job!="cputally-collect"} == 0
         for: 5m
         labels:
           severity: warning

@@ -3,6 +3,8 @@
 %{!?package_release: %global package_release 1}
 
 %global private_dir %{_prefix}/lib/cputally
+%global units %{_prefix}/lib/systemd
+%global cluster_state /var/lib/cputally-cluster
 # The bundled libraries are private, and packaging/stage has stripped and compiled what it should.
 %global __provides_exclude_from ^%{private_dir}/.*$
 %global __requires_exclude ^(python.*dist|python\\\\(abi\\\\)|%{private_dir}/)
@@ -44,6 +46,30 @@ Requires:       libstdc++.so.6()(64bit) libz.so.1()(64bit)
 %description plot
 The libraries that "cputally profile --plot" needs.
 
+%package cluster
+Summary:        Job records and bills for a whole cluster, from cputally's agents
+Requires:       cputally = %{version}-%{release}
+Requires:       cputally-plot = %{version}-%{release}
+Requires(post): /usr/sbin/useradd
+Recommends:     munge
+# Its libraries need each other, and nothing more than cputally-plot does.
+AutoReq:        no
+
+%description cluster
+The service "cputally collect" gathers every node's records in PostgreSQL or
+SQLite, and answers questions about jobs, usage and bills. This package has
+its systemd unit and its libraries.
+
+%package login
+Summary:        The commands of cputally for a login node, with the agent turned off
+BuildArch:      noarch
+Requires:       cputally >= %{version}-%{release}
+Recommends:     munge
+
+%description login
+With a server named in the config, "cputally job" and "cputally jobs" ask the
+cluster service. This package keeps the agent from being enabled or started.
+
 %prep
 %setup -q -a 1
 
@@ -54,10 +80,17 @@ build/venv/bin/python -m pip wheel --quiet --no-index --find-links wheels --no-d
 %install
 packaging/stage build/venv/bin/python wheels %{buildroot}
 packaging/stage-extra build/venv/bin/python wheels %{buildroot} plot %{buildroot}
+packaging/stage-extra build/venv/bin/python wheels %{buildroot} cluster %{buildroot} \
+    %{buildroot}%{private_dir}/extras/plot
+install -m 644 packaging/systemd/cputally-collect.service -t %{buildroot}%{units}/system
+install -Dm 644 packaging/systemd/10-cputally-login.preset -t %{buildroot}%{units}/system-preset
 
 %check
 PYTHONPATH=%{buildroot}%{private_dir}/lib/python%{python_version}/site-packages \
     /usr/bin/python%{python_version} -BPS -c 'import cputally.cli.serve'
+/usr/bin/python%{python_version} -BIS -c 'import site, sys; site.addsitedir(sys.argv[1])
+import cputally.cluster.service, cputally.cluster.server.pages.job_chart' \
+    %{buildroot}%{private_dir}/lib/python%{python_version}/site-packages
 
 # Written out, and not as systemd's macros, so that a host without them builds the same package.
 %post
@@ -80,6 +113,42 @@ if [ -d /run/systemd/system ]; then
     [ "$1" -eq 0 ] || systemctl try-restart cputally.service || :
 fi
 
+%post cluster
+getent group cputally >/dev/null || groupadd --system cputally
+getent passwd cputally >/dev/null ||
+    useradd --system --gid cputally --home-dir %{cluster_state} --shell /sbin/nologin cputally
+# Before the first start, since root's commands look here for the database.
+[ -d %{cluster_state} ] || install -d -o cputally -g cputally -m 700 %{cluster_state}
+if [ "$1" -eq 1 ]; then
+    systemctl --no-reload preset cputally-collect.service >/dev/null 2>&1 || :
+fi
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload || :
+fi
+
+%preun cluster
+if [ "$1" -eq 0 ]; then
+    systemctl disable --now cputally-collect.service >/dev/null 2>&1 || :
+fi
+
+%postun cluster
+if [ -d /run/systemd/system ]; then
+    systemctl daemon-reload || :
+fi
+
+# Only now are the old files of all three packages gone.
+%posttrans cluster
+if [ -d /run/systemd/system ]; then
+    systemctl try-restart cputally-collect.service || :
+fi
+
+# Not at an upgrade, so that an agent that the admin has enabled since then stays on.
+%post login
+if [ "$1" -eq 1 ]; then
+    systemctl --no-reload disable cputally.service >/dev/null 2>&1 || :
+    systemctl stop cputally.service >/dev/null 2>&1 || :
+fi
+
 %files
 %dir %{_sysconfdir}/cputally
 %dir %{_sysconfdir}/cputally/config.d
@@ -88,7 +157,7 @@ fi
 %{private_dir}
 %exclude %{private_dir}/extras
 %exclude %{private_dir}/lib/python*/site-packages/cputally-*.pth
-%{_prefix}/lib/systemd/system/cputally.service
+%{units}/system/cputally.service
 %{_datadir}/cputally
 %{_datadir}/bash-completion/completions/cputally
 %doc %{_datadir}/doc/cputally
@@ -97,6 +166,14 @@ fi
 %dir %{private_dir}/extras
 %{private_dir}/extras/plot
 %{private_dir}/lib/python*/site-packages/cputally-plot.pth
+
+%files cluster
+%{private_dir}/extras/cluster
+%{private_dir}/lib/python*/site-packages/cputally-cluster.pth
+%{units}/system/cputally-collect.service
+
+%files login
+%{units}/system-preset/10-cputally-login.preset
 
 %changelog
 * Fri Dec 25 2026 Cputally maintainers <maintainers@users.noreply.cputally.example> - 0.1.0-1

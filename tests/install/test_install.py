@@ -70,6 +70,23 @@ def test_the_rpm_builds_lints_and_holds_what_it_should(tmp_path):
     assert "/etc/cputally/config.toml cn" in flags.splitlines()  # config, noreplace
     assert ".so" not in run("rpm", "-qp", "--provides", rpm)
 
+    others = {}
+    for name in "plot", "cluster", "login":
+        (package,) = tmp_path.glob(f"cputally-{name}-*.rpm")
+        others[name] = run("rpm", "-qp", "--list", package).splitlines()
+        assert ".so" not in run("rpm", "-qp", "--provides", package)
+    every_file = [*files, *(file for listed in others.values() for file in listed)]
+    assert len(every_file) == len(set(every_file))
+    pages = CHECKOUT / "agent/cputally/cluster/server/pages"
+    shipped = {file.partition("/cluster/server/pages/")[2] for file in files}
+    for folder in "static", "templates":
+        assert {f"{folder}/{file.name}" for file in (pages / folder).iterdir()} <= shipped
+    assert "/usr/share/cputally/prometheus/collect.rules.yml" in files
+    assert "/usr/lib/systemd/system/cputally-collect.service" in others["cluster"]
+    assert "/usr/lib/cputally/extras/cluster/sqlalchemy" in others["cluster"]
+    assert not any("/matplotlib/" in file or "/numpy/" in file for file in others["cluster"])
+    assert others["login"] == ["/usr/lib/systemd/system-preset/10-cputally-login.preset"]
+
 
 def test_from_a_git_url(source, tmp_path, sandbox):
     run("git", "init", "--quiet", cwd=source)

@@ -14,9 +14,9 @@ DROP_INS = Path("/etc/systemd/system/cputally.service.d")
 LARGE_CLUSTER = Path(__file__).parents[2] / "packaging/large-cluster"
 
 
-def dpkg_install(name):
+def dpkg_install(*names):
     # Other packages' triggers, such as man-db's, are slow in the guest.
-    output_of("dpkg", "--install", "--force-confold", "--no-triggers", DEBS / name)
+    output_of("dpkg", "--install", "--force-confold", "--no-triggers", *(DEBS / n for n in names))
 
 
 class Service(AgentProcess):

@@ -3,7 +3,8 @@
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,11 +20,16 @@ from cputally.report.output import note
 from cputally.util.errors import UsageError, missing_extra
 
 PACKAGED_STATE = Path("/var/lib/cputally-cluster")
+SQLITE = "sqlite:///"
 NODE_FLAGS = ("agent", "state_dir", "prometheus", "local")
 
 
+def has_extra() -> bool:
+    return all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "matplotlib")))
+
+
 def need_extra(feature: str) -> None:
-    if not all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "matplotlib"))):
+    if not has_extra():
         raise missing_extra(feature, "the cluster service's libraries", "cluster")
 
 
@@ -33,8 +39,27 @@ def _default_file(config: Config) -> Path:
     return (PACKAGED_STATE if is_packaged else config.state_dir) / "cluster.sqlite"
 
 
+def configured_database(config: Config) -> str:
+    return config.cluster.database or f"{SQLITE}{_default_file(config)}"
+
+
 def database_url(arguments: argparse.Namespace, config: Config) -> str:
-    return arguments.database or config.cluster.database or f"sqlite:///{_default_file(config)}"
+    return arguments.database or configured_database(config)
+
+
+def file_of(url: str) -> Path | None:
+    return Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
+
+
+def make_file_for_service(url: str) -> None:
+    """A database that root starts in the packaged service's folder must be that service's.
+
+    SQLite then gives its other files the same owner."""
+    if os.geteuid() == 0 and (path := file_of(url)) and path.parent == PACKAGED_STATE:
+        # If it cannot be made, opening the database says why.
+        with suppress(OSError), open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
+            owner = PACKAGED_STATE.stat()
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
 
 
 def wants_cluster(arguments: argparse.Namespace, config: Config) -> bool:
@@ -49,11 +74,15 @@ def wants_cluster(arguments: argparse.Namespace, config: Config) -> bool:
 
 
 def server_url(arguments: argparse.Namespace, config: Config) -> str:
+    return arguments.server or configured_server(config)
+
+
+def configured_server(config: Config) -> str:
     """With none given, the service on this host."""
     listen = config.cluster.listen
     if listen.host in ("", "0.0.0.0", "::"):
         listen = listen._replace(host="127.0.0.1")
-    return arguments.server or config.client.server or f"http://{listen}"
+    return config.client.server or f"http{'s' * bool(config.cluster.tls_cert)}://{listen}"
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.cluster_sources import database_url, need_extra
+from cputally.cli.cluster_sources import database_url, make_file_for_service, need_extra
 from cputally.config.files import Key
 from cputally.config.load import load
 from cputally.daemon.runtime.logs import log_in_background
@@ -52,6 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
         for node in service.retire(url, config, arguments.retire):
             print(f"Retired {node.url}. Take it off the list of nodes, or it will come back.")
         return 0
+    make_file_for_service(url)
     log_in_background()
     try:
         service.run(url, load_config, arguments.node, arguments.cluster, arguments.once)

@@ -1,5 +1,8 @@
 """Check this node, the config and the agent, and say what to do about each finding.
 
+On a login node it checks the way to the cluster service, and on that service's host its database,
+nodes and rates.
+
 It only reads, and needs neither root nor a running agent. The exit status is 0 unless there is a
 fault: then 1, or 2 if the fault is in the config."""
 
@@ -7,11 +10,15 @@ import argparse
 from dataclasses import asdict, fields
 
 from cputally.cli import options
+from cputally.cli.cluster_sources import configured_server
+from cputally.cli.service_host import find_service_host
 from cputally.cli.sources import node_sources
 from cputally.doctor import config
 from cputally.doctor.agent import AgentState, ask
 from cputally.doctor.examine import examine
 from cputally.doctor.finding import Finding
+from cputally.doctor.service import check_service
+from cputally.doctor.service_host import check_service_host
 from cputally.doctor.text import write_findings
 from cputally.report import output
 from cputally.util.errors import UsageError
@@ -51,4 +58,11 @@ def _find(arguments: argparse.Namespace) -> list[Finding]:
     def ask_agent() -> AgentState:
         return ask(lambda: sources.agent, arguments.agent and arguments.agent[0], sources.state_dir)
 
-    return findings + list(examine(loaded.config, ask_agent))
+    host = find_service_host(loaded.config)
+    has_service = bool(host or loaded.config.client.server)
+    findings += examine(loaded.config, ask_agent, may_run_no_jobs=has_service)
+    if host:
+        findings += check_service_host(loaded.config.cluster, host)
+    if has_service:
+        findings += check_service(loaded.config, configured_server(loaded.config), bool(host))
+    return findings

@@ -10,7 +10,7 @@ import argparse
 from contextlib import closing
 
 from cputally.cli import options
-from cputally.cli.cluster_sources import database_url, need_extra
+from cputally.cli.cluster_sources import database_url, make_file_for_service, need_extra
 from cputally.cli.sources import load_config
 from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
 from cputally.formats.saved.sacct import IMPORT_FIELDS
@@ -46,6 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with closing(SavedText(note)) as text:
         text.read(arguments.files)
         url = database_url(arguments, config)
+        make_file_for_service(url)
         with Database(url, config.cluster.time_zone, create=True) as database:
             importer = Importer(database, arguments.cluster, text.note)
             importer.store(text.jobs())

@@ -26,6 +26,8 @@ from cputally.util.units import count
 CHECK = Check("agent")
 LOG = "its log (`journalctl -u cputally`)"
 RELOAD = "`systemctl reload cputally`"
+ENABLED_UNIT = "/etc/systemd/system/multi-user.target.wants/cputally.service"
+NOT_NEEDED = CHECK.ok("this host shows no sign of running jobs, so it needs no agent")
 
 Answer = TypeVar("Answer")
 
@@ -49,6 +51,12 @@ class AgentState:
     jobs: list[Job] | None = None  # None unless it answers
     samples: list[Sample] = field(default_factory=list)
     healthy: bool = False
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether one answers, or anything says that one should."""
+        signs = self.state_dir / SOCKET_NAME, ENABLED_UNIT
+        return self.was_named or self.jobs is not None or any(map(os.path.exists, signs))
 
     def value(self, name: str) -> float | None:
         return next((sample.value for sample in self.samples if sample.name == name), None)

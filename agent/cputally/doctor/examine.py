@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from cputally.config.schema import Config
 from cputally.doctor import kernel
 from cputally.doctor.actions import check_actions
-from cputally.doctor.agent import AgentState, check_agent
+from cputally.doctor.agent import NOT_NEEDED, AgentState, check_agent
 from cputally.doctor.config import CHECK as CONFIG
 from cputally.doctor.finding import Finding
 from cputally.doctor.limits import check_limits
 from cputally.doctor.lookalikes import check_lookalikes
 from cputally.doctor.mom import check_mom
 from cputally.doctor.ncpus import check_ncpus
-from cputally.doctor.patterns import check_patterns
+from cputally.doctor.patterns import DAEMONS, check_patterns
 from cputally.doctor.permissions import check_permissions
 from cputally.doctor.privileges import read_privileges
-from cputally.doctor.survey import take_survey
+from cputally.doctor.survey import Survey, take_survey
 from cputally.host import cgroupfs
 from cputally.host.facts import read_machine
 from cputally.host.mounts import read_mounts
@@ -25,18 +25,34 @@ from cputally.util.errors import CputallyError, UsageError
 TIME_TO_NOTICE_A_JOB = 0.5
 
 
-def examine(config: Config, ask_agent: Callable[[], AgentState]) -> Iterator[Finding]:
+def _runs_jobs(survey: Survey) -> bool:
+    # `cputally run` needs no agent, and people use it on login nodes.
+    has_jobs = any(job.layout and job.layout.scheduler != "run" for job in survey.jobs)
+    return has_jobs or not survey.programs.isdisjoint(DAEMONS)
+
+
+def examine(
+    config: Config, ask_agent: Callable[[], AgentState], may_run_no_jobs: bool = False
+) -> Iterator[Finding]:
+    """`may_run_no_jobs` is for a login node, or the cluster service's host."""
     try:
         root = cgroupfs.find_root(config.cgroup_root)
     except CputallyError as error:
+        agent = ask_agent()
+        if may_run_no_jobs and not agent.is_expected and not isinstance(error, UsageError):
+            yield NOT_NEEDED
+            return
         check = CONFIG if isinstance(error, UsageError) else kernel.CGROUP
         message, _, advice = str(error).rpartition(". ")
         yield check.found("fault", message, advice)
-        yield from check_agent(config, ask_agent(), None)
+        yield from check_agent(config, agent, None)
         return
     mounts = read_mounts()
     survey = take_survey(root, config.discovery.layouts())
     agent = ask_agent()
+    if may_run_no_jobs and not agent.is_expected and not _runs_jobs(survey):
+        yield NOT_NEEDED
+        return
     if agent.lacks(survey):
         time.sleep(TIME_TO_NOTICE_A_JOB)
         agent = ask_agent()

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import urlencode
 
 from cputally.config.cluster import Client
@@ -22,6 +22,17 @@ MAX_ANSWER_BYTES = 512 << 20
 POSTED = ("bill", "close", "link")
 
 
+class NotIdentified(CputallyError):
+    """The service got no proof of who is asking, or one that did not hold."""
+
+
+class NotAdmitted(CputallyError):
+    """The service knows who is asking, and refuses them."""
+
+
+_ERRORS = {400: UsageError, 401: NotIdentified, 403: NotAdmitted, 404: NotFound}
+
+
 class Service(Protocol):
     """The cluster's reports, through its server or straight from its database."""
 
@@ -29,7 +40,7 @@ class Service(Protocol):
 
 
 class ServerClient:
-    def __init__(self, url: str, config: Client) -> None:
+    def __init__(self, url: str, config: Client, timeout: float = TIMEOUT) -> None:
         self.name = url
         try:
             server = Url.parse(url)
@@ -38,7 +49,7 @@ class ServerClient:
                 "--server: give a URL like https://tally:19307, with no password"
             ) from None
         tls = Credentials(config.ca, server="server").tls_context() if server.secure else None
-        self._http = HttpClient(url, server, self._explain, TIMEOUT, MAX_ANSWER_BYTES, tls)
+        self._http = HttpClient(url, server, self._explain, timeout, MAX_ANSWER_BYTES, tls)
         self._token = None
         if config.token_file:
             self._token = read_text(config.token_file, MAX_PASSWORD_BYTES).strip()
@@ -46,6 +57,10 @@ class ServerClient:
                 raise UsageError(f"{config.token_file}: it must hold one token and nothing else")
         elif local := _local_socket(server):
             self._http = replace(self._http, server=local)
+
+    @property
+    def proof(self) -> Literal["token", "socket", "munge"]:
+        return "token" if self._token else "socket" if self._http.is_local else "munge"
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -77,7 +92,7 @@ class ServerClient:
             answer: dict[str, Any] = dict(json.loads(reply.body))
             if reply.status == 200:
                 return answer
-            kind = {400: UsageError, 404: NotFound}.get(reply.status, CputallyError)
+            kind = _ERRORS.get(reply.status, CputallyError)
             raise kind(answer["error"] + no_proof * (reply.status == 401))
         except (ValueError, KeyError, TypeError) as error:
             raise CputallyError(

@@ -126,6 +126,7 @@ tests:
     input_series:
       - {series: 'up{job="cputally",instance="n1"}', values: 1 0 1x7 0x10}
       - {series: 'up{job="node",instance="n1"}', values: 0x20}
+      - {series: 'up{job="cputally-collect",instance="tally"}', values: 0x20}
       - {series: 'cputally_sample_interval_seconds{instance="n2"}', values: 10x20}
       - {series: 'cputally_sample_age_seconds{instance="n2"}', values: 9x9 60+60x10}
       - {series: 'cputally_jobs_untracked{instance="n3"}', values: 0x9 4x10}

@@ -1,4 +1,4 @@
-"""The life of the package on a node. The tests share one node, and the last one removes it."""
+"""The life of the package on a node. The tests share one node, and the last ones remove it."""
 
 import json
 import os
@@ -173,3 +173,13 @@ def test_an_upgrade_keeps_config_and_ledger_and_a_removal_the_ledger(service, sl
     assert not Path("/usr/lib/cputally").exists()
     assert config.read_text() == edited
     assert (Path("/var/lib/cputally") / FILE_NAME).exists()
+
+
+def test_a_login_node_gets_the_commands_and_no_agent(service):
+    output_of("dpkg", "--purge", "--no-triggers", "cputally")
+    began = service.show("InactiveExitTimestampMonotonic")
+    dpkg_install("first.deb", "login.deb")
+    assert (service.show("ActiveState"), service.show("UnitFileState")) == ("inactive", "disabled")
+    assert service.show("InactiveExitTimestampMonotonic") in (began, "0")
+    assert not Path("/var/lib/cputally").exists()
+    assert os.access(CPUTALLY, os.X_OK)
