@@ -13,20 +13,21 @@ cimport cython
 from libc.errno cimport ENOENT, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memcpy, strdup
+from libc.string cimport memcpy, memset, strdup
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close, read, write
 
 cimport system
 from counters cimport read_counters
+from disks cimport MAX_DISK_FIGURES, MINOR_BITS, add_up_disks, disks_t, read_disks
 from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
 from slots cimport free_slabs, free_slot, take_slot
 from slow_files cimport (
     add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh, turn_of,
 )
 from state cimport (
-    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, WATCH_BUCKETS, check_sizes,
-    events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
+    BACKDATED, FROZEN, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, WATCH_BUCKETS,
+    check_sizes, events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
 )
 from system cimport (
     AT_FDCWD, IN_CLOEXEC, IN_MODIFY, IN_NONBLOCK, O_CLOEXEC, O_DIRECTORY, O_NONBLOCK, O_PATH,
@@ -35,8 +36,8 @@ from system cimport (
     pthread_mutex_unlock, pthread_setname_np, pthread_t,
 )
 from table cimport (
-    KEYED, MAX_FIGURES, NESTED, PEAK, SINGLE, SUM, derived_t, file_t, formula_t, parse_file,
-    table_t,
+    BY_DISK, KEYED, MAX_FIGURES, NESTED, PEAK, SINGLE, SUM, derived_t, file_t, formula_t,
+    parse_file, table_t,
 )
 from thread cimport sample_until_stopped
 
@@ -88,9 +89,14 @@ cdef class FigureTable:
         return self.table.figure_count - 1
 
     def add_file(self, str file_name not None, dict figures not None, needs=None):
-        formats = {NESTED if s.line else KEYED if s.key else SINGLE for s in figures.values()}
+        formats = {BY_DISK if s.by_disk else NESTED if s.line else KEYED if s.key else SINGLE
+                   for s in figures.values()}
         if len(formats) != 1 or (SINGLE in formats and len(figures) > 1):
             raise ValueError(f"the figures of {file_name} disagree on its format")
+        if BY_DISK in formats:
+            if self.table.disk_file or len(figures) > MAX_DISK_FIGURES:
+                raise ValueError(f"no room for the figures of {file_name}: see _fastpath/disks.pxd")
+            self.table.disk_file = self.table.file_count
         cdef file_t file
         cdef int index
         file.format, file.first, file.count = formats.pop(), self.table.figure_count, len(figures)
@@ -121,7 +127,16 @@ cdef class FigureTable:
     def parse(self, str file_name not None, const unsigned char[::1] content not None):
         cdef int64_t[MAX_FIGURES] values
         cdef file_t *file = &self.table.files[<int>self.file_names.index(file_name)]
-        parse_file(&self.table, file, text_of(content), content.shape[0], values)
+        cdef disks_t disks = disks_t(NULL, 0, 0)
+        if file.format == BY_DISK:
+            read_disks(&disks, text_of(content), content.shape[0], &self.table.keys[file.first],
+                       file.count)
+            disks.placed = disks.count
+            memset(values, 0, sizeof(values))
+            add_up_disks(&disks, file.count, &values[file.first])
+            free(disks.each)
+        else:
+            parse_file(&self.table, file, text_of(content), content.shape[0], values)
         return {self.names[index]: values[index]
                 for index in range(file.first, file.first + file.count) if values[index] >= 0}
 
@@ -242,6 +257,8 @@ cdef class Sampler:
 cdef dict describe(notice_t *notice):
     if notice.subject == LIMITS_CHANGED:
         return {"token": notice.token, "subject": "limits"}
+    if notice.subject == NEW_DISKS:
+        return {"token": notice.token, "subject": "disks"}
     if notice.subject == TRACE_READY:
         return {"token": notice.token, "subject": "trace"}
     return {"token": notice.token, "subject": "events", "at": notice.at / 1e9,
@@ -449,6 +466,33 @@ cdef class Probe:
         finally:
             pthread_mutex_unlock(&probe.lock)
         return {"cpuset": own, "effective_cpuset": effective, "quota": quota_or_none(quota)}
+
+    def disks(self):
+        cdef disks_t *disks = &self.state.disks
+        pthread_mutex_lock(&self.state.lock)
+        try:
+            numbers = [disks.each[place].number for place in range(disks.count)]
+        finally:
+            pthread_mutex_unlock(&self.state.lock)
+        return ["%d:%d" % divmod(number, 1 << MINOR_BITS) for number in numbers]
+
+    def set_disk_layers(self, list above not None):
+        cdef disks_t *disks = &self.state.disks
+        cdef table_t *table = &self.sampler.state.table
+        cdef file_t *file = &table.files[table.disk_file]
+        cdef int place
+        pthread_mutex_lock(&self.state.lock)
+        try:
+            if not disks.placed <= len(above) <= disks.count:
+                raise ValueError("give one entry for each device that `disks` listed")
+            for place in range(len(above)):
+                for other in above[place]:
+                    disks.each[place].above |= <uint64_t>(1 << other)
+            disks.placed = len(above)
+            if above:
+                add_up_disks(disks, file.count, &self.state.figures.values[file.first])
+        finally:
+            pthread_mutex_unlock(&self.state.lock)
 
     def take_trace(self):
         cdef probe_t *probe = self.state

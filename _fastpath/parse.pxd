@@ -79,24 +79,28 @@ cdef inline int64_t parse_key(const char *text, size_t length, const char *key) 
     return value
 
 
+cdef inline int64_t parse_pair(const char *space, const char *end, name_t *key) noexcept nogil:
+    """Finds `key=value` among the words that follow this space."""
+    cdef const char *word
+    while space < end:
+        word = space + 1
+        space = find(word, end, c' ')
+        if starts_with(word, space, key, c'='):
+            return parse_number(word + key.length + 1, space)
+    return ABSENT
+
+
 cdef inline int64_t parse_nested(const char *text, size_t length, name_t *line,
                                  name_t *key) noexcept nogil:
     """Lines of `line key=value key=value`, as in cpu.pressure. The first match counts."""
     cdef const char *end = text + length
     cdef const char *line_end = find(text, end, c'\n')
-    cdef const char *word_end
     while not starts_with(text, line_end, line, c' '):
         if line_end == end:
             return ABSENT
         text = line_end + 1
         line_end = find(text, end, c'\n')
-    word_end = text + line.length
-    while word_end < line_end:
-        text = word_end + 1
-        word_end = find(text, line_end, c' ')
-        if starts_with(text, word_end, key, c'='):
-            return parse_number(text + key.length + 1, word_end)
-    return ABSENT
+    return parse_pair(text + line.length, line_end, key)
 
 
 cdef struct quota_t:

@@ -63,6 +63,7 @@ cdef inline void free_slot(sampler_t *sampler, probe_t *probe) noexcept:
     free(probe.own_cpus)
     free(probe.effective_cpus)
     free(probe.trace)
+    free(probe.disks.each)
     wipe(probe)
     pthread_mutex_unlock(&probe.lock)
     pthread_mutex_unlock(&sampler.lock)

@@ -7,10 +7,11 @@ from libc.string cimport strcmp, strdup
 from posix.stat cimport fstat, struct_stat
 from posix.unistd cimport close
 
+from disks cimport add_up_disks, read_disks
 from parse cimport ABSENT, parse_key, parse_quota, parse_single, quota_t
 from state cimport (
-    BACKDATED, FROZEN, LIMITS_CHANGED, POPULATED, TRACE_READY, events_watch_t, figures_t, memory_t,
-    notify, pace_t, point_t, probe_t, sampler_t,
+    BACKDATED, FROZEN, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, events_watch_t, figures_t,
+    memory_t, notify, pace_t, point_t, probe_t, sampler_t,
 )
 from system cimport (
     AT_FDCWD, MILLISECOND, O_CLOEXEC, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY, SECOND,
@@ -60,7 +61,10 @@ cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
         if file.needs & unread or not wanted_files >> number & 1:
             continue
         length = read_file(directory, file.name.text, text, sizeof(text))
-        if length > 0:
+        if length >= 0 and number == table.disk_file:
+            read_disks(&probe.disks, text, length, &table.keys[file.first], file.count)
+            add_up_disks(&probe.disks, file.count, &probe.figures.values[file.first])
+        elif length > 0:
             parse_file(table, file, text, length, parsed)
             store_file(file, parsed, probe.figures.values)
         else:
@@ -133,6 +137,8 @@ cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe, int directo
     read_figures(&sampler.table, probe, directory, UINT32_MAX)
     keep_memory_open(&sampler.table, probe, directory)
     read_limits(sampler, probe, directory)
+    if probe.disks.placed < probe.disks.count:
+        notify(sampler, probe, NEW_DISKS, 0, 0)
 
 
 cdef inline bint read_events(events_watch_t *watch, int directory) noexcept nogil:

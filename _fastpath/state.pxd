@@ -6,6 +6,7 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from posix.unistd cimport write
 
+from disks cimport disks_t
 from parse cimport quota_t
 from system cimport STATIC_ASSERT, monotonic_ns, pthread_mutex_t
 from table cimport MAX_FIGURES, table_t
@@ -27,6 +28,7 @@ cdef enum:  # bits of an events watch's state
 cdef enum:  # a notice's subject is one of these, or the number of an events watch (0 and up)
     LIMITS_CHANGED = -1
     TRACE_READY = -2
+    NEW_DISKS = -3
 
 cdef struct sample_t:
     int64_t at
@@ -98,6 +100,7 @@ cdef struct probe_t:
     quota_t quota
     bint limits_unreported
     bint reread_events
+    disks_t disks
     point_t *trace
     int trace_length
     slab_t *slab

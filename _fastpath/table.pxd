@@ -9,7 +9,7 @@ cdef enum:
     MAX_FIGURES = 32  # also bounds the files, so a set of files fits in a uint32_t
 
 cdef enum file_format_t:
-    SINGLE, KEYED, NESTED
+    SINGLE, KEYED, NESTED, BY_DISK
 
 cdef enum formula_t:
     SUM, PEAK
@@ -37,6 +37,7 @@ cdef struct table_t:
     int resident
     int memory_peak  # the kernel's own
     int memory_file  # the file behind `memory`
+    int disk_file  # the one whose format is BY_DISK; 0 if there is none
     uint32_t resident_files  # those behind `resident`
     uint32_t profile_files  # those behind all three
     file_t[MAX_FIGURES] files  # the first holds cput, and is read for every sample

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from cputally.model.device_use import DeviceUse, GpuUse
 from cputally.model.job import Job
-from cputally.model.profile import POINT, Trace
+from cputally.model.profile import POINT, FigureChanges, Trace
 
 HOUR, DAY, GIB = 3600, 86400, 1 << 30
 HOSTS = [f"n{number:02}" for number in range(1, 17)]
@@ -30,6 +31,7 @@ class Habit:
     hosts: int = 1
     tasks: int = 1
     queue: str = "main"
+    gpus: tuple[float, ...] = ()  # how busy each is
     more: dict[str, Any] = field(default_factory=dict)
 
 
@@ -76,13 +78,15 @@ WARNED = Habit(
     lambda gone: 3.5 if 0.48 < gone < 0.52 else 0.9,
     more=_verdict("warn", HOUR),
 )
+TRAIN = Habit("train-model", 8, 64, 6, lambda gone: 0.4, queue="gpu", gpus=(0.85, 0.85))
+ONE_OF_FOUR = replace(TRAIN, name="predict-folds", hours=3, gpus=(0.7, 0, 0, 0))
 # Each user's account, and the jobs that they run.
 USERS = {
     "researcher": ("genomics", [ALIGN] * 5 + [SERIAL, SERIAL, SWEEP, ASSEMBLE, SLOW, CRASH]),
-    "manager": ("genomics", [ALIGN, NOTEBOOK]),
+    "manager": ("genomics", [ALIGN, NOTEBOOK, TRAIN]),
     "student1": ("genomics", [SERIAL, NOTEBOOK, CRASH, GREEDY, ALIGN]),
     "student2": ("materials", [RELAX] * 4 + [WARNED, SLOW]),
-    "postdoc1": ("materials", [RELAX, RELAX, SWEEP]),
+    "postdoc1": ("materials", [RELAX, RELAX, SWEEP, TRAIN, ONE_OF_FOUR]),
     "postdoc2": ("climate", [CLIMATE, NOTEBOOK, NOTEBOOK]),
     "guest": (None, [NOTEBOOK, CRASH]),
 }
@@ -91,6 +95,27 @@ USERS = {
 class MadeUp(NamedTuple):
     job: Job
     trace: Trace
+
+
+def _device_use(habit: Habit, seconds: float, cput: float) -> DeviceUse:
+    """Only the GPU nodes have meters."""
+    busy = seconds - 150 * math.sin(seconds / 1500) ** 2
+    gpus = tuple(
+        GpuUse(
+            f"GPU-{number}a7c51e0",
+            number,
+            "Made-up GPU",
+            measured=seconds,
+            busy=share * busy,
+            idle=seconds - share * busy,
+            usage=share,
+            **dict.fromkeys(("memory", "memory_peak"), 31 * GIB * bool(share)),
+            joules=60 * seconds + 300 * share * busy,
+        )
+        for number, share in enumerate(habit.gpus)
+    )
+    memory = sum(gpu.memory or 0 for gpu in gpus)
+    return DeviceUse(4 * cput, gpus, None, memory) if gpus else DeviceUse()
 
 
 class Generator:
@@ -105,8 +130,8 @@ class Generator:
             yield from self.job(user, chance.choice(USERS[user][1]), start)
         # So that the researcher's first page has one of each kind.
         spread = replace(CLIMATE, name="fold-proteins", ncpus=8, gib=16, hours=4)
-        recent = SLOW, spread, SERIAL, SWEEP, GREEDY, ASSEMBLE, ALIGN, ALIGN
-        for habit, ago in zip(recent, (23, 22, 15, 9, 7, 5, 8.5, 2), strict=True):
+        recent = SLOW, spread, SERIAL, SWEEP, GREEDY, ASSEMBLE, ALIGN, ALIGN, ONE_OF_FOUR
+        for habit, ago in zip(recent, (23, 22, 15, 9, 7, 5, 8.5, 2, 13), strict=True):
             yield from self.job("researcher", habit, self._now - ago * HOUR, ago == 8.5)
 
     def job(
@@ -161,9 +186,16 @@ class Generator:
             "memory_peak_bytes": max(point[2] for point in points),
             "memory_resident_peak_bytes": max(point[3] for point in points),
         }
+        times = [number * step for number in range(POINTS + 1)]
+        uses = [
+            _device_use(habit, at, point[1] / 1e6) for at, point in zip(times, points, strict=True)
+        ]
+        known |= uses[-1].figures(is_over) | {"gpus": [gpu.uuid for gpu in uses[-1].gpus]}
         if is_over:
             known |= {"state": "finished", "final": True, "exact": True, "closed_by": "removal"}
             known |= {"end": round(start) + walltime, "reported_outcome": habit.outcome}
             known |= {"exit_status": 0 if habit.outcome == "completed" else None, **habit.more}
-        trace = Trace(started=0, tick=0.004, points=b"".join(POINT.pack(*each) for each in points))
+        changes, figures = FigureChanges(), (use.figures() for use in uses)
+        packed = map(changes.add_to, itertools.starmap(POINT.pack, points), figures)
+        trace = Trace.of_mixed(0, 0.004, b"".join(packed))
         return MadeUp(Job.model_validate(known | fields), trace)

@@ -109,7 +109,7 @@ class Cgroup:
         for parent in (self.root, self.path.parent.parent, self.path.parent):
             available = set((parent / "cgroup.controllers").read_text().split())
             control = parent / "cgroup.subtree_control"
-            for name in {"cpu", "memory"} & available - set(control.read_text().split()):
+            for name in {"cpu", "io", "memory"} & available - set(control.read_text().split()):
                 attempt(f"enable {name} in {parent}", control.write_text, "+" + name)
 
     def weigh(self, ncpus: int) -> None:
@@ -186,6 +186,16 @@ class Share:
             host = str(self._vnodes[vnode].resources_assigned["host"] or "")
             names += [host, host.partition(".")[0]]
         return pbs.get_local_nodename().lower() in map(str.lower, names)
+
+
+def gpus_of(jobid: str) -> Optional[str]:
+    """The UUIDs that PBS's own cgroup hook has chosen, from the file that it writes as root."""
+    home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf.get("PBS_HOME") or ""
+    with suppress(OSError):
+        text = Path(home, "aux", jobid + ".env").read_text("ascii", "replace")
+        found = re.search(r"^CUDA_VISIBLE_DEVICES=((?:GPU|MIG)-\S+)$", text, re.MULTILINE)
+        return found.group(1) if found else None
+    return None
 
 
 def session_of(pid: int) -> Set[int]:
@@ -302,6 +312,7 @@ class Hook:
             "ncpus": share.ncpus,
             "mem": share.mem_kb and f"{share.mem_kb}kb",
             "exec-vnode": share.exec_vnode,
+            "gpus": gpus_of(job.id),
             "select": job.Resource_List["select"],
             "hosts": len(set(re.findall(r"([^+/]+)/", str(getattr(job, "exec_host", ""))))),
             "walltime": int(job.Resource_List["walltime"] or 0),

@@ -42,6 +42,32 @@ groups:
             {{ $labels.instance }}.
           description: It hangs, or its owner should ask for fewer CPUs.
 
+      # Time that is unknown or shared is not idle.
+      - alert: CputallyJobGpusIdle
+        expr: >-
+          (
+            cputally_job_gpu_usage == 0
+            unless increase(cputally_job_gpu_busy_seconds_total[5m]) > 0
+            unless increase(cputally_job_gpu_shared_seconds_total[5m]) > 0
+          )
+          * on (cluster, instance, scheduler, jobid, run) group_left (user, account, queue)
+          cputally_job_info
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: Job {{ $labels.jobid }} leaves its GPUs idle on {{ $labels.instance }}.
+          description: It hangs, or its program does not use a GPU.
+
+      - alert: CputallyDeviceUnreadable
+        expr: cputally_device_source_up == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.instance }} cannot read {{ $labels.source }}.
+          description: Jobs there lack GPU or energy figures. Run `cputally doctor` on it.
+
       # increase() would miss a job that is first scraped after its kill.
       - alert: CputallyJobOutOfMemory
         expr: >-

@@ -124,7 +124,7 @@ groups:
             run:cputally_cpu_allocated_cpus:rate5m > 0 and run:cputally_cpu_idle_cpus:rate5m
           )
 
-  # DCGM's exporter has its own port, so the two meet on the host name in `instance`. A GPU is
+  # For a site that also has DCGM's exporter. That has its own port, so the two meet on the host name in `instance`. A GPU is
   # matched by `gpu` if it was registered by index, and by `UUID` if by UUID.
   - name: cputally.gpus
     rules:

@@ -8,13 +8,14 @@ import time
 from pathlib import Path
 from urllib.parse import urlencode
 
+from cputally.util.units import parse_duration
 from tests.support.agent import fetch
 from tests.support.wait import wait_for
 
 PACKAGING = Path(__file__).parents[2] / "packaging"
 DASHBOARDS = {p.stem: json.loads(p.read_text()) for p in sorted(PACKAGING.glob("grafana/*.json"))}
 # Pressure is no controller, but a kernel may be built without it.
-FROM_CONTROLLERS = re.compile(r"cputally_job_(memory|oom|cpu_throttled|cpu_waiting)")
+FROM_CONTROLLERS = re.compile(r"cputally_job_(memory|oom|io_|cpu_throttled|cpu_waiting)")
 
 
 def targets(dashboard):
@@ -36,6 +37,12 @@ def panel_queries(needing_controllers):
     ]
 
 
+def rate_interval(target, step=2):
+    """Grafana's formula. Without a query's own min step, it assumes a scrape every 15 s."""
+    scrape = parse_duration(target.get("interval", "15s"))
+    return round(max(step + scrape, 4 * scrape))
+
+
 class Viewer:
     """Asks Prometheus as Grafana would, with one node and one PBS job chosen."""
 
@@ -47,18 +54,18 @@ class Viewer:
             "scheduler": "pbs",
             "jobid": jobid,
             "__range": "1h",
-            "__rate_interval": "4m",
         }
 
-    def fill(self, query):
-        return re.sub(r"\$(\w+)", lambda match: self.chosen[match[1]], query)
+    def fill(self, query, target=None):
+        chosen = self.chosen | {"__rate_interval": f"{rate_interval(target or {})}s"}
+        return re.sub(r"\$(\w+)", lambda match: chosen[match[1]], query)
 
     def ask(self, path, **parameters):
         with fetch(f"{self._server.url}/api/v1/{path}?{urlencode(parameters)}") as response:
             return json.load(response)["data"]
 
     def has_data(self, target):
-        query, now = self.fill(target["expr"]), time.time()
+        query, now = self.fill(target["expr"], target), time.time()
         if target["range"]:
             found = self.ask("query_range", query=query, start=now - 4, end=now, step=2)["result"]
             points = [point for series in found for point in series["values"]]

@@ -1,4 +1,4 @@
-"""The [enforce] section. Keys have PBS's names and defaults."""
+"""The [enforce] section. Keys have PBS's names and defaults, where PBS has the rule."""
 
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -25,6 +25,9 @@ class Thresholds(Section):
     mem: Flag = False
     cput: Flag = False
     walltime: Flag = False
+    gpuidle: Flag = False
+    gpuidle_warn_after: Annotated[Duration, between(1, 30 * 86400)] = 3600
+    gpuidle_kill_after: Duration = 0  # from the warning; 0 is never
     delta_percent_over: Percent = 50
     delta_cpufactor: Factor = 1.05
     average_percent_over: Percent = 50
@@ -83,6 +86,10 @@ class Enforce(Thresholds):
             queue: Thresholds(**common | thresholds)
             for queue, thresholds in [(None, {}), *own.items()]
         }
+
+    @property
+    def has_gpu_rule(self) -> bool:
+        return any(thresholds.gpuidle for thresholds in self._by_queue.values())
 
     def with_keys(self, **keys: Any) -> "Enforce":
         """A copy with other values. Unlike model_copy, it leaves the cached properties behind."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from cputally.config.cluster import Client, Cluster
+from cputally.config.devices import Devices
 from cputally.config.enforce import Enforce
 from cputally.config.fields import (
     Address,
@@ -103,6 +104,7 @@ class Advice(Section):
     overuse: Margin = 1.1
     near_limit: Share = 0.9
     idle_host: Share = 0.05
+    gpu_underuse: Share = 0.25
     throttled: Share = 0.05
     waiting: Share = 0.5
     min_idle_cpus: Annotated[float, Field(strict=True, ge=0)] = 1.5
@@ -119,6 +121,7 @@ class Config(Section):
     state_dir: FilePath = Field(default_factory=default_state_dir)
     run_dir: FilePath = Field(default_factory=default_run_dir)
     sampling: Sampling = Sampling()
+    devices: Devices = Devices()
     discovery: Discovery = Discovery()
     exporter: Exporter = Exporter()
     ledger: Ledger = Ledger()

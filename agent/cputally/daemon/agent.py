@@ -14,6 +14,7 @@ from cputally import __version__
 from cputally.config.load import Loaded
 from cputally.config.schema import Config
 from cputally.daemon.devices.node_meter import NodeMeter
+from cputally.daemon.devices.service import DeviceService
 from cputally.daemon.discovery.job_discovery import JobDiscovery
 from cputally.daemon.discovery.owner_resolver import OwnerResolver
 from cputally.daemon.enforce.journal import ActionJournal
@@ -107,6 +108,7 @@ class Agent:
             catch_up=self._catch_up,
         )
         node_meter = self._node_meter = NodeMeter(tracker, errors)
+        self._devices = DeviceService(tracker, errors)
         tracker.set_observers(
             # These three queue work in the loop, which runs it in this order. So a run has its
             # waiting registration before it is judged.
@@ -122,7 +124,14 @@ class Agent:
         )
         self._inbox = Inbox(tracker, self._visible_jobs, ledger, discovery.registrar.drain, errors)
         self._view = AgentView(
-            tracker, self._visible_jobs, discovery, self._enforcement, ledger, errors, node_meter
+            tracker,
+            self._visible_jobs,
+            discovery,
+            self._enforcement,
+            ledger,
+            errors,
+            node_meter,
+            self._devices,
         )
         self._web = Listeners(self._view, self._descriptors.for_connections, lock)
 
@@ -138,6 +147,7 @@ class Agent:
         tracker.sampler.start()
         try:
             self._find_jobs()
+            self._devices.start()
             loop.soon(self._serve_when_ready, loop.now() + WAIT_FOR_LOOKUPS)
             loop.run()
         finally:
@@ -219,6 +229,7 @@ class Agent:
             self._tracker.configure(config)
             self._discovery.reconfigure(descriptors.for_jobs)
             self._node_meter.refresh_free_space()
+            self._devices.reconfigure()
             self._loop.follow_new_periods()
             self._enforcement.reconfigure()
             log.info("reloaded the config")
@@ -229,6 +240,7 @@ class Agent:
     def _stop(self) -> None:
         self._service_manager.tell("STOPPING=1")
         self._enforcement.stop()
+        self._devices.stop()
         self._web.stop()
         self._discovery.tree.drain()
         for live in self._tracker.live.values():

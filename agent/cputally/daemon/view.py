@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cputally.config.schema import Config
 from cputally.daemon.devices.node_meter import NodeMeter
+from cputally.daemon.devices.service import DeviceService
 from cputally.daemon.discovery.job_discovery import JobDiscovery
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.exporter.source import Status, StepUsage
@@ -17,6 +18,9 @@ from cputally.model.job import Job
 from cputally.placement.view import NodeView
 from cputally.records.ledger import LedgerReader
 from cputally.util.errors import CputallyError
+
+if TYPE_CHECKING:
+    from cputally.model.device_poll import DeviceStatus
 
 UNHEALTHY_AFTER = 30.0
 
@@ -32,6 +36,7 @@ class AgentView:
     ledger: LedgerOff
     errors: ErrorCounter
     node_meter: NodeMeter
+    device_service: DeviceService
     ready: bool = False
     config_loaded: bool = True
 
@@ -71,6 +76,9 @@ class AgentView:
         if node := self.node_meter.view(jobs):
             return node
         raise CputallyError("the node's CPUs and memory cannot be read; see the agent's log")
+
+    def devices(self) -> "DeviceStatus | None":
+        return self.device_service.status()
 
     def steps(self) -> list[StepUsage]:
         return [

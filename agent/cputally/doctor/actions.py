@@ -23,7 +23,9 @@ def rules_in_force(enforce: Enforce) -> dict[Rule, set[str]]:
     actions: dict[Rule, set[str]] = {}
     for thresholds in map(enforce.thresholds, (None, *enforce.queues)):
         for rule in thresholds.rules:
-            actions.setdefault(rule, set()).add(thresholds.action if rule in CPU_RULES else "kill")
+            only_warns = rule == "gpuidle" and not thresholds.gpuidle_kill_after
+            action = thresholds.action if rule in CPU_RULES else "warn" if only_warns else "kill"
+            actions.setdefault(rule, set()).add(action)
     return actions
 
 

@@ -55,8 +55,8 @@ class AgentState:
     @property
     def is_expected(self) -> bool:
         """Whether one answers, or anything says that one should."""
-        signs = self.state_dir / SOCKET_NAME, ENABLED_UNIT
-        return self.was_named or self.jobs is not None or any(map(os.path.exists, signs))
+        signs = self.state_dir / SOCKET_NAME, Path(ENABLED_UNIT)
+        return self.was_named or self.jobs is not None or any(os.path.exists(s) for s in signs)
 
     def value(self, name: str) -> float | None:
         return next((sample.value for sample in self.samples if sample.name == name), None)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from cputally.config.schema import Config
-from cputally.doctor import kernel
+from cputally.doctor import devices, kernel
 from cputally.doctor.actions import check_actions
 from cputally.doctor.agent import NOT_NEEDED, AgentState, check_agent
 from cputally.doctor.config import CHECK as CONFIG
@@ -63,6 +63,9 @@ def examine(
     yield from kernel.check_controllers(survey, mounts)
     yield from kernel.check_pressure(survey)
     yield from kernel.check_tick(config)
+    yield from devices.check_gpus(config, agent)
+    yield from devices.check_energy(config, agent)
+    yield from devices.check_io(survey)
     yield from check_limits(config, survey, agent, cpus=len(read_machine().core_of))
     yield from check_permissions(config, state_dir, survey, privileges)
     yield from check_patterns(config, survey, mounts)

@@ -45,7 +45,16 @@ def controllers(cgroup: Path) -> list[str]:
 
 def own_cgroup() -> str:
     """This process's cgroup, as a path below the cgroup2 mount."""
-    return os.fsdecode(Path("/proc/self/cgroup").read_bytes()).partition("0::/")[2].rstrip("\n")
+    return cgroup_of("self")
+
+
+def cgroup_of(pid: int | str) -> str:
+    """As a path below the cgroup2 mount. It is empty if the process has ended."""
+    try:
+        with open(f"/proc/{pid}/cgroup", "rb") as file:
+            return os.fsdecode(b"\n" + file.read()).partition("\n0::/")[2].rstrip("\n")
+    except OSError:
+        return ""
 
 
 def read_at(directory: int, name: str, limit: int = 1 << 20) -> bytes:

@@ -31,3 +31,11 @@ def is_read_only(path: Path, mounts: list[Mount]) -> bool:
     holders = [mount for mount in reversed(mounts) if path.is_relative_to(mount.point)]
     nearest = max(holders, key=lambda mount: len(mount.point.parts), default=None)
     return nearest is not None and "ro" in nearest.options
+
+
+def device_of(path: Path) -> str:
+    """The MAJOR:MINOR of the mount that holds a file. Unlike stat, this cannot hang on NFS."""
+    table = os.fsdecode((OWN_PROCESS / "mountinfo").read_bytes())
+    lines = (line.split(" ") for line in table.split("\n") if line)
+    devices = {Path(_unescape(point)): device for _, _, device, _, point, *_ in lines}
+    return next((devices[folder] for folder in path.parents if folder in devices), "0:0")

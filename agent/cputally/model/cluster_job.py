@@ -69,6 +69,7 @@ def _added_up(runs: Sequence[Job], starts: list[list[Job]]) -> dict[str, Any]:
     sized = [run for run in runs if run.ncpus and run.walltime]
     allocated = sum((run.ncpus or 0) * (run.walltime or 0) for run in sized)
     hosts = sorted({run.host for run in runs})
+    busy, measured = fields["gpu_busy_seconds"], fields["gpu_measured_seconds"]
     is_finished = facts.state == "finished"
     return fields | {
         "host": hosts[0] + f"+{len(hosts) - 1}" * (len(hosts) > 1),
@@ -83,6 +84,9 @@ def _added_up(runs: Sequence[Job], starts: list[list[Job]]) -> dict[str, Any]:
         "walltime": walltime,
         "suspended": sum(max(run.suspended or 0 for run in start) for start in starts),
         "average_cpus": fields["cput"] / walltime if walltime and fields["cput"] else None,
+        "gpu_utilization": busy / measured if measured else None,
+        "gpu_usage": None,
+        "gpu_devices": tuple(gpu for run in latest for gpu in run.gpu_devices),
         "efficiency": sum(run.cput or 0 for run in sized) / allocated if allocated else None,
         "violations": tuple(each for run in runs for each in run.violations),
         "final": all(run.final for run in runs),

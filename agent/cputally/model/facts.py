@@ -27,7 +27,7 @@ TELLING_FIRST: tuple[Outcome, ...] = (
 class Breach(NamedTuple):
     """A limit that the job went over, by cputally's rules or the scheduler's."""
 
-    rule: str  # cpuburst, cpuaverage, ncpus (either of those), mem, vmem, cput or walltime
+    rule: str  # cpuburst, cpuaverage, ncpus (either of those), mem, vmem, cput, walltime, gpuidle
     action: str  # as in a Violation; or "logged", if the text does not prove a kill
     message: str = ""
     measured: float | None = None  # in CPUs, bytes or seconds
@@ -88,6 +88,14 @@ class JobFacts:
     memory_seen_per_task: bool = False  # of the largest task only
     memory_resident_seen: int | None = None  # likewise, without page cache
     oom_kills: int | None = None
+    gpu_measured: float | None = None  # these three are GPU-seconds
+    gpu_busy: float | None = None
+    gpu_shared: float | None = None
+    gpus_used: int | None = None
+    gpu_memory_peak: int | None = None
+    energy: int | None = None
+    disk_read: int | None = None
+    disk_written: int | None = None
     breaches: list[Breach] = field(default_factory=list)
     hosts: list[HostUse] = field(default_factory=list)
     # What the source itself cannot tell, as sentences.
@@ -96,6 +104,10 @@ class JobFacts:
     @property
     def average_cpus(self) -> float | None:
         return self.cput / self.walltime if self.walltime and self.cput is not None else None
+
+    @property
+    def gpu_utilization(self) -> float | None:
+        return (self.gpu_busy or 0) / self.gpu_measured if self.gpu_measured else None
 
     @property
     def has_several_hosts(self) -> bool:
@@ -165,6 +177,14 @@ class JobFacts:
             memory_seen=of_every_host("memory_sampled_peak_bytes"),
             memory_resident_seen=of_every_host("memory_resident_peak_bytes"),
             oom_kills=combine(sum, "oom_kills"),
+            gpu_measured=combine(sum, "gpu_measured_seconds"),
+            gpu_busy=combine(sum, "gpu_busy_seconds"),
+            gpu_shared=combine(sum, "gpu_shared_seconds"),
+            gpus_used=of_every_host("gpus_used"),
+            gpu_memory_peak=of_every_host("gpu_memory_peak_bytes"),
+            energy=of_every_host("energy_joules"),
+            disk_read=of_every_host("io_read_bytes"),
+            disk_written=of_every_host("io_write_bytes"),
             breaches=[_breach(each) for violations in known("violations") for each in violations],
             hosts=[
                 HostUse(each["host"], each["ncpus"], each["cput"] / each["walltime"])

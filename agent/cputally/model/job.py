@@ -5,18 +5,22 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from cputally.model.cpu_allocation import NcpusSource
+from cputally.model.device_use import JobGpu
 from cputally.model.outcome import Outcome, decide_outcome
 from cputally.model.resources.cpu import Cpu
 from cputally.model.resources.declaration import Gauge, Resource, figures_of
+from cputally.model.resources.energy import Energy
+from cputally.model.resources.gpu import Gpu
+from cputally.model.resources.io import Io
 from cputally.model.resources.memory import Memory
 
-Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime"]
+Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"]
 Action = Literal["warn", "throttle", "kill", "impossible"]
 State = Literal["running", "suspended", "finished"]
 LabelSource = Literal["registered", "environment"]
 Closure = Literal["removal", "downtime", "reboot"]
 
-RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage", "mem", "cput", "walltime")
+RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle")
 CPU_RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage")
 ACTIONS: tuple[Action, ...] = ("warn", "throttle", "kill", "impossible")
 
@@ -86,7 +90,7 @@ class _Description(BaseModel):
 
 
 # pydantic lists the fields of the last base first.
-class Job(Memory, Cpu, _Description):
+class Job(Io, Energy, Gpu, Memory, Cpu, _Description):
     """One run on this host. Times are seconds, dates are epoch seconds, and None is unknown.
 
     Fields from a newer version are kept, so that a record passes through an older one whole.
@@ -94,6 +98,7 @@ class Job(Memory, Cpu, _Description):
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=False)
 
+    gpu_devices: tuple[JobGpu, ...] = ()
     violations: tuple[Violation, ...] = ()
     final: bool = False
     exact: bool | None = None
@@ -126,6 +131,8 @@ class Job(Memory, Cpu, _Description):
 _ALL_FIELDS = set(Job.model_fields)
 JOB_LIST = TypeAdapter(list[Job])
 FIGURES = figures_of(base for base in reversed(Job.__bases__) if issubclass(base, Resource))
+# Many nodes have none of these, and their outputs do not mention them.
+DEVICE_FIGURES = frozenset({*Gpu.model_fields, *Energy.model_fields, *Io.model_fields})
 # Each field that is exported as a number, and its metric.
 JOB_METRICS = {
     "start": Gauge("start_time_seconds", "When the run began, in seconds since the epoch."),

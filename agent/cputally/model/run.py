@@ -7,15 +7,22 @@ from typing import Any
 
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
+from cputally.model.device_use import DeviceUse
 from cputally.model.job import FIGURES, Action, Closure, Job, LabelSource, Rule, State, Violation
 from cputally.model.outcome import Ending
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
-from cputally.model.resources.declaration import PeakOf
+from cputally.model.resources.declaration import FromFile, PeakOf
 from cputally.model.wallclock import WallClock
 
 UNREGISTERED = Registration(jobid="")
-PEAKS = tuple(figure.name for figure in FIGURES if isinstance(figure.source, PeakOf))
+# A sum over disks is among them, since a new agent does not see a disk that has been removed.
+PEAKS = tuple(
+    each.name
+    for each in FIGURES
+    if isinstance(each.source, PeakOf)
+    or (isinstance(each.source, FromFile) and each.source.by_disk)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +58,7 @@ class Run:
     ending: Ending | None = None
     # The peaks from before the agent's restart, by figure.
     earlier_peaks: dict[str, int | float] = field(default_factory=dict)
+    devices: DeviceUse | None = None
 
     def copy_with(self, **changes: Any) -> "Run":
         """A copy with other values. Every poll makes one, and `replace` is slower."""
@@ -149,6 +157,7 @@ class Run:
                 "suspended": suspended,
                 **figures,
                 **_raised_peaks(figures, average),
+                **(self.devices.figures(finished) if self.devices else {}),
                 "cpupercent": self.average.percent,
                 "usage_cpus": 0.0 if finished else reading.figures.get("usage_cpus"),
                 "average_cpus": average,
@@ -160,6 +169,11 @@ class Run:
                 **(self.ending.fields() if self.ending and finished else {}),
             }
         )
+
+    def measured_figures(self, reading: Reading) -> dict[str, Any]:
+        """The sampler's and the devices', without the cost of a whole Job."""
+        figures = reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
+        return figures | self.devices.figures() if self.devices else figures
 
     def peaks(self, reading: Reading) -> dict[str, int | float]:
         """Each peak over the run's whole life, across restarts of the agent."""

@@ -27,6 +27,8 @@ class TrustedFacts:
     cput: float | None = None
     walltime: float | None = None
     enforce_time: bool = False
+    gpus: tuple[str, ...] = ()
+    hosts: int | None = None
 
     @classmethod
     def of_run(cls, run: Run, enforceable: bool) -> "TrustedFacts":
@@ -43,6 +45,8 @@ class TrustedFacts:
             cput=given.cput,
             walltime=given.walltime,
             enforce_time=given.enforce_time,
+            gpus=given.gpus,
+            hosts=given.hosts,
         )
 
     @classmethod
@@ -89,13 +93,26 @@ class HardPolicy:
 
 
 @dataclass(frozen=True, slots=True)
+class GpuPolicy:
+    """For how long all of a job's GPUs may stand idle."""
+
+    acting: bool
+    gpus: tuple[str, ...]
+    warn_after: float
+    kill_after: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class JobPolicy:
     cpu: CpuPolicy | None = None
     hard: HardPolicy | None = None
+    gpu: GpuPolicy | None = None
 
     def killing_limit(self, rule: Rule) -> float | None:
         """The limit above which this rule kills the job, if it does."""
         cpu, hard = self.cpu, self.hard
+        if rule == "gpuidle":
+            return self.gpu.kill_after if self.gpu and self.gpu.acting else None
         if rule not in CPU_RULES:
             return getattr(hard, rule) if hard and hard.acting else None
         kills = cpu and cpu.acting and cpu.thresholds.action == "kill"
@@ -107,7 +124,7 @@ NO_POLICY = JobPolicy()
 
 def choose_policy(enforce: Enforce, facts: TrustedFacts, own_limits: bool = False) -> JobPolicy:
     """With `own_limits`, the hard limits are flags of a command, and hold whatever the config."""
-    cpu = hard = None
+    cpu = hard = gpu = None
     if enforce.mode != "off" and facts.enforceable and not _is_exempt(enforce.exempt, facts):
         rules, acting = enforce.thresholds(facts.queue), enforce.mode == "on"
         if facts.threads:
@@ -118,9 +135,14 @@ def choose_policy(enforce: Enforce, facts: TrustedFacts, own_limits: bool = Fals
             cput=facts.cput if rules.cput and facts.enforce_time else None,
             walltime=facts.walltime if rules.walltime and facts.enforce_time else None,
         )
+        if rules.gpuidle and facts.gpus:
+            # A job on several hosts may be at work on the GPUs of another.
+            kills = rules.gpuidle_kill_after and (facts.hosts or 1) == 1
+            kill_after = rules.gpuidle_warn_after + rules.gpuidle_kill_after if kills else None
+            gpu = GpuPolicy(acting, facts.gpus, rules.gpuidle_warn_after, kill_after)
     if own_limits:
         hard = HardPolicy(True, facts.mem, facts.cput, facts.walltime)
-    return JobPolicy(cpu, hard if hard and (hard.mem or hard.cput or hard.walltime) else None)
+    return JobPolicy(cpu, hard if hard and (hard.mem or hard.cput or hard.walltime) else None, gpu)
 
 
 def cpu_limits_of_record(job: Job, config: Config) -> dict[Rule, float]:

@@ -1,11 +1,11 @@
-"""PBS's rules. Live use, `policy explain` and `policy replay` all judge with this code."""
+"""The rules. Live use, `policy explain` and `policy replay` all judge with this code."""
 
 import math
 from typing import Protocol
 
 from cputally.model.cpupercent import MovingAverage, Smoothing
 from cputally.model.job import CPU_RULES, Rule, Verdict
-from cputally.util.units import format_kb, format_number
+from cputally.util.units import format_kb, format_number, format_span
 
 # Comparisons are strict, so rounding error must not tip a value that sits on its limit.
 DECIMALS = 9
@@ -112,6 +112,22 @@ def judge_time(rule: Rule, seconds: float, limit: float) -> Verdict | None:
         limit=limit,
         arithmetic=(
             f"{rule} is {seconds:.3f} s, which is above the {format_number(limit)} s requested"
+        ),
+    )
+
+
+def judge_idle_gpus(count: int, seconds: float, limit: float, then: str = "") -> Verdict | None:
+    if seconds <= limit:
+        return None
+    gpus = "GPU has" if count == 1 else f"{count} GPUs have"
+    return Verdict(
+        rule="gpuidle",
+        message=f"its {gpus} done no work for over {format_span(limit)}{then}",
+        measured=seconds,
+        limit=limit,
+        arithmetic=(
+            f"every poll for {seconds:.0f} s found no kernel running and no change of memory, "
+            f"which is longer than the {format_number(limit)} s allowed"
         ),
     )
 

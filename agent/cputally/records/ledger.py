@@ -246,7 +246,7 @@ class LedgerReader:
             )
         )
         points = b"".join(row[2] for row in rows if len(row[2]) % POINT.size == 0)
-        return Trace(started=rows[0][0], tick=rows[0][1], points=points) if points else None
+        return Trace.of_mixed(rows[0][0], rows[0][1], points) if points else None
 
     def checkpoints(self) -> list[Checkpoint]:
         found = []

@@ -5,12 +5,12 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
 from cputally.util.text import printable
-from cputally.util.units import count, format_hms, format_size
+from cputally.util.units import count, format_energy, format_hms, format_size
 
 WIDTH = 88
 Rows = Iterable[tuple[str, str | None]]  # a label and its text; one without text is left out
@@ -73,11 +73,27 @@ def figure_rows(facts: JobFacts) -> Rows:
             ("efficiency {}", share),
         ),
         "Memory": memory_peaks(facts),
+        "GPUs": listed(
+            ("busy {} of the time", _shown(facts.gpu_utilization, "{:.0%}".format)),
+            ("memory peak at least {}", _shown(facts.gpu_memory_peak, format_size)),
+        ),
+        "Energy": _shown(facts.energy, format_energy),
+        "Local disk": listed(
+            ("read {}", _shown(facts.disk_read, format_size)),
+            (
+                "written {} (NFS and Lustre are not counted)",
+                _shown(facts.disk_written, format_size),
+            ),
+        ),
     }.items()
 
 
+def _shown(value: float | None, show: Callable[..., str]) -> str | None:
+    return None if value is None else show(value)
+
+
 def _time(seconds: float | None) -> str | None:
-    return None if seconds is None else format_hms(seconds)
+    return _shown(seconds, format_hms)
 
 
 def memory_peaks(facts: JobFacts) -> str:

@@ -5,12 +5,14 @@ from decimal import Decimal
 from typing import TextIO
 
 from cputally.report import output
-from cputally.report.usage import NO_ACCOUNT, Json, hours, short_time, write_gaps
+from cputally.report.jobs import shown
+from cputally.report.usage import COLUMNS, NO_ACCOUNT, Json, short_time, write_gaps
 from cputally.util.text import printable
 
 CSV_COLUMNS = """
     bill kind month account user queue measured not_charged allocated_cpu_seconds cput
     idle_cpu_seconds memory_gib_seconds gpu_seconds cost idle_cost currency status complete
+    idle_gpu_seconds energy_joules io_read_bytes io_write_bytes
 """.split()  # noqa: SIM905
 WHY_NOT_CHARGED = {
     "no_account": "no account from root or the scheduler",
@@ -22,6 +24,8 @@ _AMOUNTS = {
     "idle_cpu_seconds": "IDLE",
     "memory_gib_seconds": "GIB HOURS",
     "gpu_seconds": "GPU HOURS",
+    "idle_gpu_seconds": "IDLE GPUS",
+    "energy_joules": "ENERGY",
 }
 
 
@@ -71,9 +75,10 @@ def _write_statements(bill: Json) -> None:
         print(f"\nAccount {printable(account['account'])}")
         late = [(line, f"adjustment for {line['month']}") for line in account["adjustments"]]
         _write_lines([*((line, "") for line in account["lines"]), *late], ["user", "queue"])
+        idle = "CPUs and GPUs" if account["idle_gpu_seconds"] else "CPUs"
         print(
             f"  Total: {account['total']} {currency}. "
-            f"CPUs that stood idle cost {account['idle_cost']} {currency} of that."
+            f"{idle} that stood idle cost {account['idle_cost']} {currency} of that."
         )
     if bill["not_charged"]:
         print("\nNot charged")
@@ -88,7 +93,7 @@ def _write_lines(lines: list[tuple[Json, str]], names: list[str]) -> None:
     rows = (
         [
             *(line[name] or NO_ACCOUNT for name in names),
-            *(hours(line[name]) for name in amounts),
+            *(shown(line[name], COLUMNS[name][1]) for name in amounts),
             line["cost"],
             line["idle_cost"],
             remark or ("" if line["measured"] else "by the scheduler's record"),

@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from cputally.config.schema import Advice
+from cputally.model.device_use import JobGpu
 from cputally.model.facts import JobFacts
 from cputally.model.job import FIGURES, Job
 from cputally.model.profile import Row, cput_at
-from cputally.model.resources.declaration import SECONDS
+from cputally.model.resources.declaration import SECONDS, SHARE
 from cputally.policy.advice.answer import answer
 from cputally.policy.advice.finding import Answer
 from cputally.report import answer as text
 from cputally.report.answer import WIDTH, labelled, listed
 from cputally.report.jobs import shown
 from cputally.report.output import format_date
-from cputally.util.units import count, format_hms, format_size
+from cputally.util.units import count, format_energy, format_hms, format_size
 
 BARS = "▁▂▃▄▅▆▇█"
 SPARKLINE_WIDTH = 48
@@ -93,7 +94,20 @@ def figures(
     rows_of_figures["Memory"].insert(0, ("{}", text.memory_peaks(facts_of(job))))
     for label, parts in rows_of_figures.items():
         yield label, listed(*parts)
+        if label == "GPUs":
+            yield from (("", _one_gpu(gpu)) for gpu in job.gpu_devices)
     yield "CPU use", sparkline(rows, job.threads or job.ncpus or 1)
+
+
+def _one_gpu(gpu: JobGpu) -> str:
+    name = listed(("{}", gpu.model), ("({})", gpu.uuid[:12])).replace(", (", " (")
+    figures = listed(
+        ("busy {}", shown(gpu.utilization, SHARE.in_sentence) or "for an unknown time"),
+        ("{}", shown(gpu.memory_peak_bytes, format_size)),
+        ("{}", shown(gpu.energy_joules, format_energy)),
+        ("{}", gpu.shared and "shared"),
+    )
+    return f"{name}: {figures}"
 
 
 def _declared_figures(job: Job) -> dict[str, list[tuple[str, str | None]]]:

@@ -53,12 +53,17 @@ def write_csv(
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, list):
-        value = "; ".join(item["message"] if isinstance(item, dict) else item for item in value)
+        value = "; ".join(map(_list_item, value))
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").rstrip(".")
     return spreadsheet_cell(value) if isinstance(value, str) else value
+
+
+def _list_item(item: str | dict[str, str]) -> str:
+    """A verdict is given by its message, and a GPU by its UUID."""
+    return item if isinstance(item, str) else item.get("message", item.get("uuid", ""))
 
 
 def write_json(value: object) -> None:

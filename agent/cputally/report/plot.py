@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
+from cputally.report import device_series
 from cputally.util.text import printable
 from cputally.util.units import format_number, format_size
 
@@ -17,8 +18,10 @@ LIMIT_COLOURS = ("#d55e00", "#e69f00")
 
 def plot(job: Job, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: Path) -> None:
     has_memory = any(row.memory_bytes is not None for row in rows)
-    figure = Figure(figsize=(10, 6.5 if has_memory else 4), layout="constrained")
-    panels = list(figure.subplots(1 + has_memory, sharex=True, squeeze=False).flat)
+    others = device_series.panels_of([job])
+    count = 1 + has_memory + len(others)
+    figure = Figure(figsize=(10, 1.5 + 2.5 * count), layout="constrained")
+    panels = list(figure.subplots(count, sharex=True, squeeze=False).flat)
     span = rows[-1].elapsed_seconds
     unit, seconds = (
         ("hours", 3600) if span > 10800 else ("minutes", 60) if span > 300 else ("seconds", 1)
@@ -27,6 +30,11 @@ def plot(job: Job, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: 
     _draw_cpu(panels[0], job, times, rows, cpu_limits)
     if has_memory:
         _draw_memory(panels[1], job, times, rows)
+    for panel, shown in zip(panels[1 + has_memory :], others, strict=True):
+        for (label, name), colour in zip(shown.curves.items(), (USED, CACHED), strict=False):
+            values = device_series.curve(shown, name, [row.figures for row in rows])
+            panel.step(times, values, where="pre", color=colour, label=label)
+        panel.set_ylabel(shown.title)
     for violation in job.violations:
         label = f"{violation.rule}: {violation.action}"
         panels[0].axvline(violation.elapsed_seconds / seconds, color=VERDICT, label=label)

@@ -38,11 +38,16 @@ def write_totals(totals: Mapping[str | None, Total], by: Grouping, form: str) ->
     elif form == "csv":
         output.write_csv([by, *COLUMNS], rows)
     else:
+        columns = {
+            name: column
+            for name, column in COLUMNS.items()
+            if name == "cput" or name not in DECLARED or any(row[name] is not None for row in rows)
+        }
         cells = (
-            [row[by], *(shown(row[name], column.unit.in_table) for name, column in COLUMNS.items())]
+            [row[by], *(shown(row[name], column.unit.in_table) for name, column in columns.items())]
             for row in rows
         )
-        output.write_table([by.upper(), *(c.title for c in COLUMNS.values())], cells, left=1)
+        output.write_table([by.upper(), *(c.title for c in columns.values())], cells, left=1)
         if any(total.unverified_runs for total in totals.values()):
             print(
                 "\nUnverified: the account came from the job's own environment, which it can forge."

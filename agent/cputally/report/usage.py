@@ -6,9 +6,11 @@ from typing import Any
 from cputally.report import output
 from cputally.report.jobs import shown
 from cputally.util.text import printable
+from cputally.util.units import format_energy, format_size
 
 Json = dict[str, Any]
 MOST_GAPS_SHOWN = 20
+MOST = 0.99
 NO_ACCOUNT = "(none)"
 
 
@@ -35,9 +37,15 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "memory_gib_seconds": ("MEMORY", hours),
     "memory_efficiency": ("MEM EFF", percent),
     "gpu_seconds": ("GPUS", hours),
+    "idle_gpu_seconds": ("IDLE GPUS", hours),
+    "gpu_efficiency": ("GPU EFF", percent),
+    "energy_joules": ("ENERGY", format_energy),
+    "io_read_bytes": ("DISK READ", format_size),
+    "io_write_bytes": ("DISK WRITTEN", format_size),
     "unmeasured_jobs": ("UNMEASURED JOBS", "{:,}".format),
     "unmeasured_cpu_seconds": ("UNMEASURED", hours),
 }
+COVERAGE = ("measured_gpu_seconds", "energy_coverage")
 
 
 def short_time(iso: str) -> str:
@@ -79,7 +87,7 @@ def write_usage(report: Json, form: str) -> None:
         return
     if form == "csv":
         rows = (row | {"complete": report["complete"]} for row in report["rows"])
-        output.write_csv([*report["by"], *COLUMNS, "complete"], rows)
+        output.write_csv([*report["by"], *COLUMNS, *COVERAGE, "complete"], rows)
     else:
         _write_table(report)
     write_gaps(report, form)
@@ -106,5 +114,12 @@ def _write_table(report: Json) -> None:
     )
     if any(row.get("account", "") is None for row in rows):
         print(f"\n{NO_ACCOUNT}: neither root nor the scheduler gave these jobs an account.")
+    if 0 < total["measured_gpu_seconds"] < MOST * total["gpu_seconds"]:
+        share = percent(total["measured_gpu_seconds"] / total["gpu_seconds"])
+        print(f"\nIdle GPUs: known for only {share} of the GPU hours.")
+    if (metered := total["energy_coverage"]) and metered < MOST:
+        print(f"\nEnergy: known only for jobs with {percent(metered)} of the CPU hours.")
+    if total["io_write_bytes"]:
+        print("\nDisk: local disks only. NFS and Lustre are not counted.")
     if total["unmeasured_jobs"]:
         print("\nUnmeasured: held by jobs that only the scheduler knows. No other column has them.")

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from rich.text import Text
 
-from cputally.model.job import FIGURES, Job
+from cputally.model.job import DEVICE_FIGURES, FIGURES, Job
 from cputally.report.jobs import shown
 from cputally.report.output import UNKNOWN
 from cputally.top import figures
@@ -37,6 +37,7 @@ class Column:
     order: str | None = None
     is_number: bool = False
     priority: int = 0  # the higher, the sooner it is dropped from a narrow terminal
+    figure: str | None = None  # if given, the column shows only while some job has that figure
 
 
 def _gauge(job: Job, *_: object) -> Text | None:
@@ -76,9 +77,10 @@ def _declared_columns() -> Iterator[Column]:
         if (column := figure.column) and column.top_priority is not None:
             order = column.title.lower() if column.title.lower() in ORDERS else None
             width, show = max(len(column.title), FIGURE_WIDTH), column.unit.in_table
-            yield _number(
+            number = _number(
                 column.title, width, attrgetter(figure.name), show, order, column.top_priority
             )
+            yield replace(number, figure=figure.name if figure.name in DEVICE_FIGURES else None)
 
 
 def _memory_asked(job: Job) -> int | None:
@@ -106,12 +108,17 @@ COLUMNS = (
 def fit_columns(width: int, jobs: Sequence[Job]) -> list[Column]:
     longest = max((len(printable(job.jobid)) for job in jobs), default=0)
     id_width = max(JOBID.width, min(longest, WIDEST_JOBID, width // 7))
-    widths = {column: column.width for column in COLUMNS} | {JOBID: id_width}
+    known = [
+        column
+        for column in COLUMNS
+        if not column.figure or any(getattr(job, column.figure) is not None for job in jobs)
+    ]
+    widths = {column: column.width for column in known} | {JOBID: id_width}
 
     def spare() -> int:
         return width - sum(widths.values()) - len(widths) + 1
 
-    for column in sorted(COLUMNS, key=lambda column: -column.priority):
+    for column in sorted(known, key=lambda column: -column.priority):
         if column.priority and spare() < (BREATHING_ROOM if column.priority >= EXTRA else 0):
             del widths[column]
     extra = max(spare(), 0)

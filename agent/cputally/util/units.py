@@ -110,3 +110,11 @@ def format_size(size: int) -> str:
 def format_kb(size: int) -> str:
     """PBS's form of a size."""
     return f"{-(-size // 1024)}kb"
+
+
+def format_energy(joules: float) -> str:
+    """In the units of an electricity bill."""
+    watt_hours = joules / 3600
+    if abs(watt_hours) >= 1000:
+        return f"{watt_hours / 1000:,.1f} kWh"
+    return f"{watt_hours:.{0 if watt_hours >= 100 else 1 if watt_hours >= 1 else 3}f} Wh"

@@ -6,6 +6,10 @@ IN = 'cluster=~"$cluster"'
 USED = f"run:cputally_cpu_used_cpus:rate5m{{{IN}}}"
 HELD = f"run:cputally_cpu_allocated_cpus:rate5m{{{IN}}}"
 IDLE = f"run:cputally_cpu_idle_cpus:rate5m{{{IN}}}"
+IDLE_GPUS = (
+    f"rate(cputally_job_gpu_idle_seconds_total{{{IN}}}[5m]) * on (cluster, instance, scheduler, "
+    "jobid, run) group_left (user, account) cputally_job_info"
+)
 NO_GPU_JOBS = "Jobs that hold GPUs are left out: their CPUs often wait for the GPUs."
 
 
@@ -77,6 +81,21 @@ DASHBOARD = dashboard(
                 "Jobs furthest above their request",
                 _top_jobs("Excess", f"{USED} - {HELD} > 0"),
                 "CPUs used less ncpus. Where ncpus are cores, a job's other threads show here.",
+            ),
+        ],
+        [
+            table(
+                "Jobs with the most idle GPUs",
+                _top_jobs("Idle", f"{IDLE_GPUS} > 0"),
+                "Averaged over 5 minutes. What a GPU cannot tell is not counted.",
+            ),
+            graph(
+                "Power",
+                {
+                    "{{part}}": f"sum by (part) (rate(cputally_node_energy_joules_total{{{IN}}}[5m]))"
+                },
+                "Of the nodes that have a meter.",
+                "watt",
             ),
         ],
         [

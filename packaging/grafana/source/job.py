@@ -107,6 +107,40 @@ DASHBOARD = dashboard(
             ),
         ],
         [
+            graph(
+                "GPUs busy",
+                {"{{instance}} {{UUID}}": _own("gpu_device_usage")},
+                "The share of the time with a kernel running. MIG does not tell.",
+                "percentunit",
+            ),
+            graph(
+                "GPU memory",
+                {"{{instance}} {{UUID}}": _own("gpu_device_memory_bytes")},
+                "The job's own, on each GPU.",
+                "bytes",
+            ),
+        ],
+        [
+            graph(
+                "Power",
+                {
+                    "in all": f"sum({_rate('energy_joules_total')})",
+                    "its GPUs": f"sum({_rate('gpu_energy_joules_total')})",
+                },
+                "Its share of its hosts', and its GPUs'.",
+                "watt",
+            ),
+            graph(
+                "Local disks",
+                {
+                    "read": f"sum({_rate('io_read_bytes_total')})",
+                    "written": f"sum({_rate('io_write_bytes_total')})",
+                },
+                "NFS and Lustre are not counted.",
+                "Bps",
+            ),
+        ],
+        [
             table(
                 "Runs",
                 [

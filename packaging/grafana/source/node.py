@@ -99,6 +99,23 @@ DASHBOARD = dashboard(
         ],
         [
             graph(
+                "GPUs busy, by job",
+                {"{{jobid}} {{UUID}}": _own("job_gpu_device_usage")},
+                "The share of the time with a kernel running.",
+                "percentunit",
+            ),
+            graph(
+                "Power",
+                {
+                    "{{part}}": _rate("node_energy_joules_total"),
+                    "{{part}}, of no job": _rate("unattributed_energy_joules_total"),
+                },
+                "Idle cores and GPUs that no job holds are the node's.",
+                "watt",
+            ),
+        ],
+        [
+            graph(
                 "Time booked to no job",
                 {"{{scheduler}}": _rate("unattributed_cpu_seconds_total")},
                 "CPUs used in a scheduler's parent cgroup, outside its jobs.",

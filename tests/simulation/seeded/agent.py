@@ -78,6 +78,7 @@ class Agent:
         self._open, self._seen = {}, []
         self._drained_at = 0.0
         errors, ledger = Errors(), host.ledger
+        self.errors = errors
         self.sampler = Sampler(self.loop, host.cgroups)
         tracker = self.tracker = Tracker(
             config,

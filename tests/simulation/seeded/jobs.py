@@ -12,6 +12,8 @@ WALLTIME_MARGIN = 3.0
 class Run:
     """An innocent run uses all that it is entitled to. A guilty one uses three times that."""
 
+    is_idle = False  # see GpuRun
+
     def __init__(self, scenario, jobid, guilty=False, earlier=None):
         self.scenario, self.host, self.chance = scenario, scenario.host, scenario.chance
         self.jobid, self.guilty, self.earlier = jobid, guilty, earlier
@@ -23,17 +25,13 @@ class Run:
         self.cgroup = None
         self.steady_since = 0.0
 
+    def registration(self):
+        limits = {"ncpus": self.ncpus, "mem": self.mem, "walltime": self.walltime}
+        return Registration(self.jobid, enforce_time=True, **limits)
+
     def register(self):
         self.is_registered = True
-        self.host.registry.register(
-            Registration(
-                self.jobid,
-                ncpus=self.ncpus,
-                mem=self.mem,
-                walltime=self.walltime,
-                enforce_time=True,
-            )
-        )
+        self.host.registry.register(self.registration())
         self.scenario.tell(f"job {self.jobid} is registered: {self.ncpus} CPUs, mem {self.mem}")
         if agent := self.scenario.agent:
             agent.registration_written()

@@ -18,6 +18,7 @@ from cputally.daemon.enforce.decisions import quota_for
 from cputally.daemon.enforce.executor import restore_quota
 from cputally.model.job import Job
 from tests.simulation.loop import SimulatedLoop
+from tests.simulation.seeded import gpus
 from tests.simulation.seeded.agent import Agent
 from tests.simulation.seeded.host import CORES, Crash, Host
 from tests.simulation.seeded.jobs import SHORTEST_CHANGE, Run
@@ -37,7 +38,10 @@ def config_of(mode, action, factor, confine, with_command, ncpus_are_cores):
     enforce |= {"delta_cpufactor": factor, "delta_percent_over": 0}
     enforce |= {"average_cpufactor": factor, "average_percent_over": 0, "average_trialperiod": 1}
     enforce |= {"min_check_poll": 2, "max_check_poll": 4, "verdict_command": ["x"] * with_command}
-    return Config(enforce=enforce, node={"ncpus_are_cores": ncpus_are_cores})
+    enforce |= {"gpuidle": True, "gpuidle_warn_after": gpus.WARN_AFTER}
+    enforce |= {"gpuidle_kill_after": gpus.KILL_AFTER * (action == "kill")}
+    node, devices = {"ncpus_are_cores": ncpus_are_cores}, {"interval": gpus.INTERVAL}
+    return Config(enforce=enforce, node=node, devices=devices)
 
 
 def run_seeds(seeds):
@@ -60,6 +64,7 @@ class Scenario:
         self.tell = (lambda text: tell(f"{self.loop.now():10.3f} {text}")) if tell else len
         self.ncpus_are_cores = self.chance.random() < 0.5
         self.config = self._some_config()
+        self.devices = gpus.host_gpus(self.chance) if self.chance.random() < 0.3 else None
         self.agent = None
         self.is_stalled = False
         self.runs = {}  # by cgroup
@@ -68,6 +73,7 @@ class Scenario:
         self._events, self._order = [], itertools.count()
         self._disturbed_at = self.loop.now()
         self._time_before_first_sight = None
+        self._has_gpu_fault = False
 
     def run(self):
         chance = self.chance
@@ -76,6 +82,10 @@ class Scenario:
         for number in range(JOBS):
             run = Run(self, str(number), guilty=chance.random() < 0.06)
             self._spawn(run.life(), after=chance.uniform(0, DURATION))
+        for gpu in self.devices.gpus if self.devices else ():
+            self._spawn(self._jobs_on(gpu))
+        if self.devices:
+            self._spawn(self._gpu_driver())
         while self._events:
             due, _, life = heapq.heappop(self._events)
             self._let_agent_run(due)
@@ -152,6 +162,27 @@ class Scenario:
                 for run in self.runs.values():
                     run.use_entitlement()
 
+    def _jobs_on(self, gpu):
+        while self._is_busy():
+            jobid = f"{gpu.uuid}-{next(self._order)}"
+            yield from gpus.GpuRun(self, jobid, gpu, is_idle=self.chance.random() < 0.3).life()
+            yield self.chance.uniform(0.1, 10)
+
+    def _gpu_driver(self):
+        devices, chance = self.devices, self.chance
+        while self._is_busy():
+            yield chance.uniform(5, 80)
+            self._disturb("GPU faults")
+            owner, fault = chance.choice(
+                [(devices, "hangs"), (chance.choice(devices.gpus), "is_lost")]
+            )
+            setattr(owner, fault, True)
+            self._has_gpu_fault = True
+            yield chance.uniform(1, 30)
+            setattr(owner, fault, False)
+            self._has_gpu_fault = False
+            self._disturb("GPU repairs")
+
     def _agents_life(self):
         chance = self.chance
         while self._is_busy() or not self.agent:
@@ -192,6 +223,8 @@ class Scenario:
             self._in_agent(self.agent.end_first_scan)
         if self._time_before_first_sight is None and (self.agent or host.ledger.unattributed):
             self._note_first_sight()
+        if self.agent and self.devices:
+            self._in_agent(self.devices.attach, self.agent.tracker, self.agent.errors)
         host.writes_until_crash = None
         self._disturbed_at = self.loop.now()
 
@@ -261,7 +294,8 @@ class Scenario:
     def _on_verdict(self, live, violation):
         self.tell(f"{live.label}: {violation.action}: {violation.arithmetic}")
         run = self.runs[live.cgroup]
-        assert run.guilty, f"innocent job {run.jobid} got a verdict: {violation.arithmetic}"
+        is_guilty = run.is_idle if violation.rule == "gpuidle" else run.guilty
+        assert is_guilty, f"innocent job {run.jobid} got a verdict: {violation.arithmetic}"
         run.has_verdict = True
         self.count["verdicts"] += 1
 
@@ -278,6 +312,7 @@ class Scenario:
         if enforce.mode != "on":
             return False
         is_over = run.guilty and enforce.delta_cpufactor != LENIENT
+        is_over = is_over or (run.is_idle and run.has_verdict and action == "kill")
         return (is_over and enforce.action == action) or (action == "throttle" and enforce.confine)
 
     def _check_verdicts_and_caps(self):
@@ -289,6 +324,8 @@ class Scenario:
         for cgroup, run in self.runs.items():
             if cgroup.quota:
                 assert self._is_due(run, "throttle"), f"job {run.jobid}'s cap outlived its reason"
+            if run.is_idle and cgroup.populated and enforce.mode != "off":
+                self._check_idle_gpu(run)
             if not (run.guilty and cgroup.populated):
                 continue
             assert cgroup.quota in (None, quota_for(run.threads)), f"job {run.jobid}'s cap is stale"
@@ -297,6 +334,15 @@ class Scenario:
                 self.count["checks of a guilty job"] += 1
                 is_held = cgroup.quota if enforce.mode == "on" else run.has_verdict
                 assert is_held, f"guilty job {run.jobid} got away with it"
+
+    def _check_idle_gpu(self, run):
+        """Another job's number may be read as this GPU, which then counts as shared."""
+        others = (each for each in self.runs.values() if isinstance(each, gpus.GpuRun))
+        if self._has_gpu_fault or any(each.name.isdecimal() for each in others):
+            run.steady_since = self.loop.now()
+        elif self.loop.now() - max(self._disturbed_at, run.steady_since) > TIME_TO_JUDGE:
+            self.count["checks of an idle GPU"] += 1
+            assert run.has_verdict, f"job {run.jobid} got away with an idle GPU"
 
     def _check_no_cap_is_left(self):
         assert not any(cgroup.quota for cgroup in self.host.cgroups), "a cap outlived the agent"

@@ -24,7 +24,6 @@ def ended(cluster, scraper):
     jobs = {"timeout": slurm.submit("exec sleep 1000", "--time=1")}
     jobs["requeued"] = slurm.submit("exec sleep 1000")
     jobs["cancelled"] = slurm.submit("exec sleep 1000")
-    jobs["completed"] = slurm.submit("true", "--mail-type=END")
     for name, command in ("requeued", ["scontrol", "requeuehold"]), ("cancelled", ["scancel"]):
         wait_for(Path(f"/tmp/slurm-{jobs[name]}.out").exists)
         output_of(*command, jobs[name])
@@ -33,6 +32,10 @@ def ended(cluster, scraper):
     three_threads = f"for n in 1 2 3; do sh -c '{SPIN}' & done; wait"
     jobs["killed_by_policy"] = slurm.submit(three_threads, "-c1")
     jobs["wasteful"] = slurm.submit(SERIAL, "--cpus-per-task=3", "--mem=3G", "--time=4:00:00")
+    for name in "killed_by_policy", "wasteful":
+        told(agent, jobs[name])
+    # Not beside those two, since slurmctld kills a MailProg that takes two minutes.
+    jobs["completed"] = slurm.submit("true", "--mail-type=END")
     for jobid in jobs.values():
         told(agent, jobid)
     return jobs

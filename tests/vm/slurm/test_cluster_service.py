@@ -19,7 +19,8 @@ from cputally.cluster.reports.catalog import REPORTS
 from cputally.web import munge
 from tests.support.agent import cputally
 from tests.support.cgroups import Cgroup
-from tests.support.cluster import Cluster, ServiceProcess
+from tests.support.cluster import Cluster
+from tests.support.cluster_service import ServiceProcess
 from tests.support.paths import REPOSITORY
 from tests.support.slurm import PROGRAM, output_of
 from tests.support.wait import wait_for

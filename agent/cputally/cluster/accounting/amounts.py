@@ -2,7 +2,7 @@
 
 Every amount is the difference of a whole number that depends only on the moment. So adjoining
 periods add up exactly. That number is known at the run's start, at each midnight and at its end.
-Between those, walltime is spread evenly, and CPU time follows the profile.
+Between those, CPU time follows the profile, and all else is spread evenly.
 """
 
 import bisect
@@ -13,10 +13,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from cputally.cluster.accounting.calendar import SECOND, Calendar, Period, microseconds
-from cputally.cluster.accounting.run import MILLI, Run
+from cputally.cluster.accounting.run import COUNTERS, MILLI, Run, counters_of
 from cputally.model.profile import POINT, Trace
 
-MIDNIGHT = struct.Struct("<qqq")  # a Progress
+MIDNIGHT = struct.Struct(f"<{3 + len(COUNTERS)}q")  # a Progress
 MIB = 1 << 20
 
 
@@ -31,15 +31,24 @@ class Amounts(NamedTuple):
     memory_judged: int = 0  # held by runs whose peak is known
     memory_needed: int = 0  # their peak, for as long as they ran
     gpus_held: int = 0
+    metered_cput: int = 0  # that of runs whose energy is known
+    # The run's COUNTERS, in their order.
+    gpus_measured: int = 0
+    gpus_busy: int = 0
+    gpus_idle: int = 0
+    energy: int = 0
+    io_read: int = 0
+    io_written: int = 0
 
 
 class Progress(NamedTuple):
     moment: int
     walltime: int
     cput: int
+    counters: tuple[int, ...] = (0,) * len(COUNTERS)
 
 
-def amounts_of(run: Any, walltime: Any, cput: Any, choose: Any = None) -> Amounts:
+def amounts_of(run: Any, walltime: Any, cput: Any, counters: Any, choose: Any = None) -> Amounts:
     """Those of a run that has come this far.
 
     The same arithmetic makes the SQL: `run` is then the table's columns, and `choose` is CASE.
@@ -60,6 +69,8 @@ def amounts_of(run: Any, walltime: Any, cput: Any, choose: Any = None) -> Amount
         choose(peak > 0, held, 0),
         _times(needed // MIB, walltime, SECOND),
         _times(run.held_gpus, walltime, MILLI),
+        choose(run.energy > 0, cput, 0),
+        *counters,
     )
 
 
@@ -73,12 +84,18 @@ def _times(amount: Any, time: Any, unit: int) -> Any:
 
 
 def whole(run: Run) -> Amounts:
-    return amounts_of(run, run.walltime, run.cput)
+    return amounts_of(run, run.walltime, run.cput, counters_of(run))
 
 
 def _known(run: Run) -> list[Progress]:
-    midnights = map(Progress._make, MIDNIGHT.iter_unpack(run.midnights))
-    return [Progress(run.start, 0, 0), *midnights, Progress(run.end, run.walltime, run.cput)]
+    midnights = (
+        Progress._make((*each[:3], each[3:])) for each in MIDNIGHT.iter_unpack(run.midnights)
+    )
+    return [Progress(run.start, 0, 0), *midnights, _end_of(run)]
+
+
+def _end_of(run: Run) -> Progress:
+    return Progress(run.end, run.walltime, run.cput, counters_of(run))
 
 
 def _between(moment: int, points: Sequence[tuple[int, int]]) -> int:
@@ -118,7 +135,11 @@ def _progress(moment: int, known: list[Progress], profile: list[tuple[int, int]]
         return known[-bool(after)]._replace(moment=moment)
     early, late = known[after - 1 : after + 1]
     walltime = _between(moment, [early[:2], late[:2]])
-    return Progress(moment, walltime, _cput_at(moment, early, late, profile))
+    counters = tuple(
+        _between(moment, [(early.moment, low), (late.moment, high)]) if high else 0
+        for low, high in zip(early.counters, late.counters, strict=True)
+    )
+    return Progress(moment, walltime, _cput_at(moment, early, late, profile), counters)
 
 
 def with_midnights(run: Run, earlier: Run | None, trace: Trace | None, calendar: Calendar) -> Run:
@@ -126,13 +147,18 @@ def with_midnights(run: Run, earlier: Run | None, trace: Trace | None, calendar:
     days = range(calendar.day_of(run.start) + 1, calendar.day_of(run.end - 1) + 1)
     if not days:
         return run
-    first, last = Progress(run.start, 0, 0), Progress(run.end, run.walltime, run.cput)
+    first, last = Progress(run.start, 0, 0), _end_of(run)
     seen = _known(earlier)[1:] if earlier and earlier.start == run.start else []
     if earlier and not earlier.measured:  # nothing was seen
         seen = []
     kept = [
-        Progress(at, min(walltime, run.walltime), min(cput, run.cput))
-        for at, walltime, cput in seen
+        Progress(
+            at,
+            min(walltime, run.walltime),
+            min(cput, run.cput),
+            tuple(map(min, counters, last.counters)),
+        )
+        for at, walltime, cput, counters in seen
         if at < run.end
     ]
     profile, packed = profile_points(run, trace), []
@@ -140,7 +166,7 @@ def with_midnights(run: Run, earlier: Run | None, trace: Trace | None, calendar:
         point = _progress(calendar.start_of(day), [first, *kept, last], [])
         if profile:
             point = point._replace(cput=_cput_at(point.moment, first, last, profile))
-        packed.append(MIDNIGHT.pack(*point))
+        packed.append(MIDNIGHT.pack(*point[:3], *point.counters))
     return run._replace(midnights=b"".join(packed))
 
 

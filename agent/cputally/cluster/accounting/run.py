@@ -4,6 +4,7 @@ Times are whole microseconds, and CPUs and GPUs whole thousandths, so that every
 """
 
 import hashlib
+from operator import attrgetter
 from typing import NamedTuple
 
 from cputally.cluster.accounting.calendar import DAY, microseconds
@@ -19,6 +20,9 @@ EARLIEST, LATEST = -60 * 365 * DAY, 220 * 365 * DAY
 MAX_AMOUNT = 1 << 60
 MAX_TEXT_BYTES = 700
 MILLI = 1000
+# What a run adds up besides its cput: GPU-microseconds, joules and bytes.
+COUNTERS = ("gpus_measured", "gpus_busy", "gpus_idle", "energy", "io_read", "io_written")
+counters_of = attrgetter(*COUNTERS)
 
 
 class Run(NamedTuple):
@@ -56,6 +60,13 @@ class Run(NamedTuple):
     memory_peak: int | None
     gpus: int
     host_count: int
+    # COUNTERS. Each is 0 if it was not measured.
+    gpus_measured: int = 0
+    gpus_busy: int = 0
+    gpus_idle: int = 0
+    energy: int = 0
+    io_read: int = 0
+    io_written: int = 0
     midnights: bytes = b""  # see amounts.MIDNIGHT
 
     # The rest follows from the job's other runs, and is set by `grouping`.
@@ -145,6 +156,12 @@ def measured_run(job: Job, record: bytes, cluster: str, node_id: int | None) -> 
         memory_peak=job.memory_peak_bytes or job.memory_sampled_peak_bytes,
         gpus=count_gpus(job.gpus, job.exec_vnode) * MILLI if job.gpus or job.exec_vnode else 0,
         host_count=job.host_count or 1,
+        gpus_measured=microseconds(job.gpu_measured_seconds or 0),
+        gpus_busy=microseconds(job.gpu_busy_seconds or 0),
+        gpus_idle=microseconds(job.gpu_idle_seconds or 0),
+        energy=job.energy_joules or 0,
+        io_read=job.io_read_bytes or 0,
+        io_written=job.io_write_bytes or 0,
     )
     return _checked(run)
 
@@ -207,7 +224,7 @@ def _checked(run: Run) -> Run:
     cpus = run.cpus or run.claimed_cpus or 0
     sizes = run.memory or 0, run.memory_peak or 0, run.oom_kills or 0, run.host_count
     largest = max(cpus // MILLI, run.gpus // MILLI, sizes[0] >> 40, 1) * run.walltime
-    amounts = run.cput, run.walltime, cpus, run.gpus, largest, *sizes
+    amounts = run.cput, run.walltime, cpus, run.gpus, largest, *sizes, *counters_of(run)
     if min(amounts) < 0 or max(amounts) > MAX_AMOUNT:
         raise ValueError("one of its figures is negative, or too large to be real")
     return run

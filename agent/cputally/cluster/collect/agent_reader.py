@@ -124,7 +124,8 @@ class AgentReader:
         except (TooLarge, ValueError):
             return None
         is_sound = abs(trace.started) < 1e11 and 0 <= trace.tick < 100
-        return trace if is_sound and len(trace.points) % POINT.size == 0 else None
+        is_cut = len(trace.points) % POINT.size or len(trace.figure_points) % POINT.size
+        return trace if is_sound and not is_cut else None
 
 
 def _json(body: bytes) -> Any:

@@ -18,7 +18,7 @@ from cputally.cluster.reports.context import Context, Json, Owned, Text, month_i
 from cputally.cluster.reports.pricing import OWNER, Charge, Line, price
 from cputally.cluster.reports.rates import Rates
 from cputally.cluster.reports.sums import add_up
-from cputally.cluster.reports.usage import MIB_IN_GIB
+from cputally.cluster.reports.usage import MIB_IN_GIB, device_figures
 from cputally.cluster.store import database as db
 from cputally.cluster.store.tables import bill_lines, closed_months
 from cputally.util.errors import CputallyError, UsageError
@@ -175,6 +175,7 @@ def _statements(lines: list[Line], month: int, rates: Rates) -> Json:
             "idle_cpu_seconds": seconds(charge.idle),
             "memory_gib_seconds": charge.memory_held / MIB_IN_GIB,
             "gpu_seconds": seconds(charge.gpus_held),
+            **device_figures(charge),
             "cost": money(charge.cost),
             "idle_cost": money(charge.idle_cost),
         }

@@ -153,13 +153,13 @@ def list_runs(context: Context, asked: RunsQuestion) -> Json:
 
 def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
     query = (
-        sql.select(profiles.c.key, profiles.c.started, profiles.c.tick, profiles.c.points)
+        sql.select(profiles.c.key, *(profiles.c[name] for name in Trace.model_fields))
         .select_from(RUNS_AND_JOBS.join(profiles, profiles.c.key == runs.c.key))
         .where(db.among(context.connection, runs.c.key, keys), context.viewer.sees(jobs))
     )
     with context.connection.execute(query.execution_options(yield_per=20)) as rows:
-        for key, started, tick, points in rows:
-            yield key, Trace(started=started, tick=tick, points=points)
+        for key, *fields in rows:
+            yield key, Trace(**dict(zip(Trace.model_fields, fields, strict=True)))
 
 
 def with_profiles(context: Context, keys: list[str]) -> set[str]:
@@ -172,7 +172,7 @@ def _some_profiles(context: Context, keys: list[str]) -> Json:
     """As many as fit. The client asks for each of the rest."""
     found, size = {}, 0
     for key, trace in traces(context, keys):
-        if (size := size + len(trace.points)) <= PROFILE_BYTES_IN_A_PAGE:
+        if (size := size + len(trace.points) + len(trace.figure_points)) <= PROFILE_BYTES_IN_A_PAGE:
             found[key] = trace.model_dump(mode="json")
     return found
 

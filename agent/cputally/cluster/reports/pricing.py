@@ -36,11 +36,19 @@ class Charge(NamedTuple):
     idle: int = 0
     memory_held: int = 0
     gpus_held: int = 0
+    gpus_measured: int = 0
+    gpus_idle: int = 0
+    energy: int = 0
+    io_read: int = 0
+    io_written: int = 0
     cost: Decimal = Decimal(0)
     idle_cost: Decimal = Decimal(0)
 
     def plus(self, other: "Charge", sign: int = 1) -> "Charge":
         return Charge._make(map(operator.add if sign > 0 else operator.sub, self, other))
+
+
+_charged_amounts = operator.attrgetter(*Charge._fields[:-2])
 
 
 class Line(BaseModel):
@@ -105,7 +113,7 @@ def price(context: Context, month: int, rates: Rates, wanted: Owned) -> list[Lin
             why = "unmeasured"
         elif not rate:
             why = "no_rate"
-        numbers = held.allocated, held.cput, held.idle, held.memory_held, held.gpus_held
+        numbers = _charged_amounts(held)
         days = sums[account, user, queue, measured, why]
         days[day] = rollup.add(days.get(day), (*numbers, *(rate.cost(held) if rate else (0, 0))))
     lines = [

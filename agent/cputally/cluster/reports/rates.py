@@ -37,11 +37,12 @@ class Rate(BaseModel):
         return tuple(int(Fraction(price) * 10**PLACES) * scale for price, scale in prices)
 
     def cost(self, held: Amounts) -> tuple[int, int]:
-        """In PARTS: the cost, and how much less it would have been without the idle CPUs."""
+        """In PARTS: the cost, and how much less it would have been without idle CPUs and GPUs."""
         cpu, memory, gpu = self._weights
-        others = memory * held.memory_held, gpu * held.gpus_held
-        cost = self._combined(cpu * held.allocated, *others)
-        return cost, cost - self._combined(cpu * (held.allocated - held.idle), *others)
+        of_memory = memory * held.memory_held
+        cost = self._combined(cpu * held.allocated, of_memory, gpu * held.gpus_held)
+        cpus_used, gpus_used = held.allocated - held.idle, max(held.gpus_held - held.gpus_idle, 0)
+        return cost, cost - self._combined(cpu * cpus_used, of_memory, gpu * gpus_used)
 
     def _combined(self, cpus: int, memory: int, gpus: int) -> int:
         if self.combine == "sum":

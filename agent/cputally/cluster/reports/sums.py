@@ -9,7 +9,7 @@ from cputally.cluster.accounting import rollup
 from cputally.cluster.accounting.amounts import Amounts, amounts_of, within
 from cputally.cluster.accounting.calendar import DAY, Period, month_of
 from cputally.cluster.accounting.rollup import COUNTS, View
-from cputally.cluster.accounting.run import Run
+from cputally.cluster.accounting.run import Run, counters_of
 from cputally.cluster.reports.context import Context, Owned
 from cputally.cluster.store.tables import IS_LONG, RUN_COLUMNS, jobs, profiles, runs, totals
 from cputally.model.profile import Trace
@@ -107,7 +107,7 @@ def from_runs(context: Context, period: Period, by: Sequence[str], wanted: Owned
     is_inside = (runs.c.start >= period.since) & (runs.c.end <= period.until)
     flags = sql.true(), jobs.c.is_lower_bound, jobs.c.is_unregistered, jobs.c.lacks_hosts
     counts = (sql.func.count(jobs.c.id.distinct()).filter(flag) for flag in flags)
-    amounts = amounts_of(runs.c, runs.c.walltime, runs.c.cput, _case)
+    amounts = amounts_of(runs.c, runs.c.walltime, runs.c.cput, counters_of(runs.c), _case)
     query = sql.select(*keys, *counts, *(sql.func.sum(a).filter(is_inside) for a in amounts))
     found = _grouped(context, query.select_from(RUNS_AND_JOBS).where(chosen), keys)
     for key, run, trace in _with_profiles(context, keys, chosen & ~is_inside):

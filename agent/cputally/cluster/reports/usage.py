@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import Field
 
@@ -21,6 +22,17 @@ class UsageQuestion(InPeriod, Owned):
     top: int | None = Field(default=None, ge=1)
 
 
+def device_figures(total: Any) -> Json:
+    """Of Amounts or a Charge. None if no run had the figure."""
+    return {
+        "measured_gpu_seconds": seconds(total.gpus_measured),
+        "idle_gpu_seconds": seconds(total.gpus_idle) if total.gpus_measured else None,
+        "energy_joules": total.energy or None,
+        "io_read_bytes": total.io_read or None,
+        "io_write_bytes": total.io_written or None,
+    }
+
+
 def _figures(sums: Sequence[Sum]) -> Json:
     measured, told = ([each for each in sums if each.measured == wanted] for wanted in (1, 0))
     total = Amounts(*map(sum, zip(*(each.amounts for each in measured), strict=True)))
@@ -34,6 +46,9 @@ def _figures(sums: Sequence[Sum]) -> Json:
         "memory_gib_seconds": total.memory_held / MIB_IN_GIB,
         "memory_efficiency": total.memory_needed / judged if judged else None,
         "gpu_seconds": seconds(total.gpus_held),
+        **device_figures(total),
+        "gpu_efficiency": total.gpus_busy / total.gpus_measured if total.gpus_measured else None,
+        "energy_coverage": total.metered_cput / total.cput if total.energy and total.cput else None,
         "unmeasured_jobs": sum(each.jobs for each in told),
         "unmeasured_cpu_seconds": seconds(sum(each.amounts.allocated for each in told)),
     }

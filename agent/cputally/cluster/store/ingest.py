@@ -104,7 +104,14 @@ def ingest(
             if run.digest == arrival.run.digest:
                 records[key] = arrival.record
                 if trace:
-                    traces[key] = key, run.end, trace.started, trace.tick, trace.points
+                    traces[key] = (
+                        key,
+                        run.end,
+                        trace.started,
+                        trace.tick,
+                        trace.points,
+                        trace.figure_points,
+                    )
     for run in lost:
         known[run.key] = run
         updates.setdefault(run.key, as_lost(run))
@@ -119,7 +126,7 @@ def ingest(
 
 def _write_profiles(
     connection: Connection,
-    rows: dict[str, tuple[str, int, float, float, bytes]],
+    rows: dict[str, tuple[str, int, float, float, bytes, bytes]],
     known: dict[str, Run],
 ) -> None:
     if replaced := rows.keys() & known.keys():

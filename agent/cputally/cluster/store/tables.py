@@ -78,9 +78,18 @@ _index(jobs, "end", "id")
 _index(jobs, "user", "end")
 _index(jobs, "account", "end")
 
-# `points` are model.profile.POINT, repeated, and `end` is the run's.
+# A model.profile.Trace. `end` is the run's.
 profiles = _table(
-    "profiles", {"key": str, "end": int, "started": float, "tick": float, "points": bytes}, "key"
+    "profiles",
+    {
+        "key": str,
+        "end": int,
+        "started": float,
+        "tick": float,
+        "points": bytes,
+        "figure_points": bytes,
+    },
+    "key",
 )
 _index(profiles, "end")
 

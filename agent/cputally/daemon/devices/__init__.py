@@ -1,1 +1,1 @@
-"""Measures what is not in a job's cgroup: the host's CPUs, memory and file systems."""
+"""Measures what is not in a job's cgroup: the host's CPUs, memory, GPUs and energy."""

@@ -55,7 +55,7 @@ class Actions:
 @dataclass(frozen=True, slots=True)
 class ApplyVerdict:
     verdict: Verdict
-    action: Literal["throttle", "kill"]
+    action: Literal["warn", "throttle", "kill"]
     acting: bool  # False in mode "warn"
     quota: Quota | None = None  # for "throttle"
 

@@ -29,14 +29,15 @@ from cputally.daemon.enforce.decisions import (
     quota_for,
 )
 from cputally.daemon.sampling.sampler import Read
-from cputally.daemon.tracking.live import LiveRun
+from cputally.daemon.tracking.live import GpuActivity, LiveRun
 from cputally.host.cgroup import Cap
 from cputally.model.job import Verdict
 from cputally.model.machine import Machine
 from cputally.model.reading import Limits
 from cputally.model.wallclock import WallClock
 from cputally.policy import rules
-from cputally.policy.job_policy import NO_POLICY, CpuPolicy, JobPolicy
+from cputally.policy.job_policy import NO_POLICY, CpuPolicy, GpuPolicy, JobPolicy
+from cputally.util.units import format_span
 
 SHORTEST_WAIT = 0.05
 RETRY_AFTER = 2.0
@@ -63,6 +64,8 @@ class EnforcementState:
     throttled: bool = False
     confined: bool = False
     check_planned: bool = False  # of the hard limits
+    gpus_idle: GpuActivity | None = None  # the unbroken stretch, up to the latest poll
+    gpus_warned_at: float | None = None  # in that stretch
 
 
 class Enforcer:
@@ -91,6 +94,8 @@ class Enforcer:
         if was_replaced or policy.cpu != state.policy.cpu:
             state.judge, state.throttled, state.confined = None, False, False
         if policy != state.policy:
+            if policy.gpu != state.policy.gpu:
+                state.gpus_idle = None
             state.policy, state.unconfirmed, state.check_planned = policy, None, False
         if policy == NO_POLICY:
             self.forget(live)
@@ -121,6 +126,26 @@ class Enforcer:
             quota = quota_for(cpu.threads)
             state.unconfirmed = ApplyVerdict(verdict, cpu.thresholds.action, cpu.acting, quota)
         return bool(state.unconfirmed or _due_throttle(state, actions))
+
+    def judge_gpus(self, live: LiveRun, latest: GpuActivity, actions: Actions) -> bool:
+        """Judges by the idle-GPU rule, and returns whether a review would now decide something.
+
+        The run must have been reviewed since its last change.
+        """
+        state = self._states.get(live)
+        if not state or not (policy := state.policy.gpu):
+            return False
+        self._observe(live, state, actions)
+        earlier, state.gpus_idle = state.gpus_idle, None
+        if not latest.is_idle or actions.kill or not live.payloads:
+            return False
+        if not earlier or earlier.until != latest.since:
+            # The stretch starts at this poll, since the one before may be older than the policy.
+            state.gpus_idle, state.gpus_warned_at = latest._replace(since=latest.until), None
+            return False
+        state.gpus_idle = latest._replace(since=earlier.since)
+        state.unconfirmed = state.unconfirmed or _judge_idle_gpus(policy, state)
+        return bool(state.unconfirmed)
 
     def check_limits(
         self, live: LiveRun, actions: Actions, config: Config, now: float
@@ -172,6 +197,8 @@ class Enforcer:
             state.confined = True
         elif decision.action == "throttle":
             state.throttled = True
+        elif decision.action == "warn" and state.gpus_idle:
+            state.gpus_warned_at = state.gpus_idle.until
 
     def _observe(
         self, live: LiveRun, state: EnforcementState, actions: Actions
@@ -181,6 +208,7 @@ class Enforcer:
         circumstances = Circumstances(run.clock, run.unwatched, live.limits, machine)
         if circumstances != state.circumstances:
             state.circumstances, state.judge, state.unconfirmed = circumstances, None, None
+            state.gpus_idle = None
         is_settled = actions.kill or actions.cap or actions.lifted_cap or state.throttled
         if not cpu or is_settled or not run.clock.running:
             state.judge = None
@@ -238,3 +266,18 @@ def _judge_memory(live: LiveRun, limit: int, sample_is_fresh: bool) -> Verdict |
     if not live.probe.read(slow_files=True):
         return None
     return rules.judge_memory(int(live.probe.reading().figures.get(RESIDENT, 0)), limit)
+
+
+def _judge_idle_gpus(policy: GpuPolicy, state: EnforcementState) -> ApplyVerdict | None:
+    """A kill always comes a whole notice after a warning, however late that warning was."""
+    assert state.gpus_idle
+    count, (since, until, _) = len(policy.gpus), state.gpus_idle
+    notice = policy.kill_after and policy.kill_after - policy.warn_after
+    if state.gpus_warned_at is None:
+        then = f"; it will be killed in {format_span(notice)}" if notice and policy.acting else ""
+        verdict = rules.judge_idle_gpus(count, until - since, policy.warn_after, then)
+        return ApplyVerdict(verdict, "warn", policy.acting) if verdict else None
+    if not notice or not policy.kill_after or until - state.gpus_warned_at < notice:
+        return None
+    verdict = rules.judge_idle_gpus(count, until - since, policy.kill_after)
+    return ApplyVerdict(verdict, "kill", policy.acting) if verdict else None

@@ -29,7 +29,7 @@ from cputally.daemon.enforce.verdict_command import PendingCommand, VerdictComma
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Timer
 from cputally.daemon.sampling.sampler import Read
-from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.live import GpuActivity, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.job import ACTIONS, RULES, Action, Job, Violation
 from cputally.policy.job_policy import TrustedFacts, choose_policy
@@ -92,6 +92,12 @@ class EnforcementService(Observer):
                 "enforce.exempt.users. Check the name service, or register jobs with --user",
             )
         if self._enforcer.judge_poll(live, read, self.executor.actions_on(live)):
+            self.changed(live)
+
+    def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
+        if not gpus or live in self._unreviewed:
+            return
+        if self._enforcer.judge_gpus(live, gpus, self.executor.actions_on(live)):
             self.changed(live)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
@@ -235,14 +241,20 @@ class EnforcementService(Observer):
             if any(each.detail == detail for each in live.run.violations):
                 return
         self._plan_kill_step(live)
-        if not live.run.has_violation(decision.verdict.rule, action):
-            self._record(live, decision, action, detail)
+        violation = self._violation(live, decision, action, detail)
+        if not live.run.has_violation(violation.rule, action):
+            self._tracker.set_violations(live, (*live.run.violations, violation))
+            self._announce(live, violation)
+        elif decision.action == "warn":  # each stretch that may end in a kill has its warning
+            self._announce(live, violation)
         elif action in ("throttle", "kill"):
             log.info("%s: %s", live.label, detail)
 
     def _act(self, live: LiveRun, decision: ApplyVerdict) -> str:
         """Returns what was done, or raises Impossible."""
         enforce, verdict = self._tracker.config.enforce, decision.verdict
+        if decision.action == "warn":
+            return "a warning only"
         if not decision.acting:
             if decision.action == "kill":
                 self.executor.note_warned_kill(live, verdict)
@@ -263,21 +275,24 @@ class EnforcementService(Observer):
         )
         return self.executor.start_kill(live, verdict, sigterm_delay, enforce.kill_delay)
 
-    def _record(self, live: LiveRun, decision: ApplyVerdict, action: Action, detail: str) -> None:
-        violation = Violation(
+    def _violation(
+        self, live: LiveRun, decision: ApplyVerdict, action: Action, detail: str
+    ) -> Violation:
+        return Violation(
             **decision.verdict.model_dump(),
             action=action,
             detail=detail,
             elapsed_seconds=round(self._loop.now() - live.run.clock.started, 3),
         )
-        self.counts[violation.rule, action] += 1
+
+    def _announce(self, live: LiveRun, violation: Violation) -> None:
+        self.counts[violation.rule, violation.action] += 1
         self._log_violation(live, violation)
-        self._tracker.set_violations(live, (*live.run.violations, violation))
         enforce = self._tracker.config.enforce
         if self._commands and enforce.verdict_command:
             when_done = partial(self._loop.post, self._send_sigterm_now, live)
             command = self._commands.send(enforce, self._tracker.job(live), violation, when_done)
-            if action == "kill":
+            if violation.action == "kill":
                 self._kill_commands[live] = command
 
     def _cancel_kill(self, live: LiveRun) -> None:

@@ -42,7 +42,11 @@ def agent_metrics(status: Status, config: Config) -> Iterator[Metric]:
     yield family(
         "cputally_violations_total",
         "Verdicts, by rule and by what was done.",
-        (({"rule": rule, "action": action}, n) for (rule, action), n in status.violations.items()),
+        (
+            ({"rule": rule, "action": action}, n)
+            for (rule, action), n in status.violations.items()
+            if rule != "gpuidle" or n or config.enforce.has_gpu_rule
+        ),
     )
     if status.ledger:
         yield from _ledger_metrics(status.ledger)

@@ -13,6 +13,14 @@ from cputally.util.text import label_value
 
 def _gpus(job: Job) -> list[Labels]:
     """Spelt as DCGM's exporter spells them. GPUs that are not named share one bare series."""
+    if job.gpu_devices:
+        return [
+            {"UUID": label_value(gpu.uuid)} | ({} if gpu.index is None else {"gpu": str(gpu.index)})
+            for gpu in job.gpu_devices
+        ] + [{}] * (len(job.gpu_devices) < len(job.gpus))
+    # A number that the agent could not match to a GPU would join with the wrong one.
+    if job.gpu_measured_seconds is not None:
+        return [{}]
     named = [{"gpu" if gpu.isdecimal() else "UUID": label_value(gpu)} for gpu in job.gpus]
     return named or ([{}] if has_gpus(job.exec_vnode) else [])
 

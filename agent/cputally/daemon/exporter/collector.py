@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 
 from cputally.daemon.exporter.agent_metrics import agent_metrics
 from cputally.daemon.exporter.cluster_metrics import cluster_metrics
+from cputally.daemon.exporter.device_metrics import device_metrics
 from cputally.daemon.exporter.family import family
 from cputally.daemon.exporter.job_metrics import job_metrics, step_metrics
 from cputally.daemon.exporter.jobstats import jobstats_metrics
@@ -60,13 +61,15 @@ class Renderer:
 
     def _sources(self) -> dict[str, Series]:
         agent, config = self._source, self._source.config
-        jobs = functools.cache(agent.jobs)
+        jobs, devices = functools.cache(agent.jobs), agent.devices()
         sources: dict[str, Series] = {
             "agent": lambda: agent_metrics(agent.status(), config),
             "process": self._process.collect,
             "node": lambda: node_metrics(agent.node(jobs())),
             "jobs": lambda: chain(job_metrics(jobs()), cluster_metrics(jobs())),
         }
+        if devices:
+            sources["devices"] = lambda: device_metrics(devices, jobs())
         if config.exporter.compat == "jobstats":
             sources["jobstats"] = lambda: jobstats_metrics(jobs())
         if config.exporter.steps:

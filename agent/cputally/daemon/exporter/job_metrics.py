@@ -7,7 +7,7 @@ from prometheus_client import Metric
 
 from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.source import StepUsage
-from cputally.model.job import JOB_METRICS, Job
+from cputally.model.job import DEVICE_FIGURES, JOB_METRICS, Job
 from cputally.util.text import label_value
 
 
@@ -40,7 +40,9 @@ def job_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
         ((own, int(job.state == "running")) for own, job in pairs),
     )
     for field, metric in JOB_METRICS.items():
-        values = map(attrgetter(field), jobs)
+        values = list(map(attrgetter(field), jobs))
+        if field in DEVICE_FIGURES and values.count(None) == len(values):
+            continue  # a node without the device has not even the metric's name
         yield family(f"cputally_job_{metric.name}", metric.help, zip(labels, values, strict=True))
     yield family(
         "cputally_job_violation",

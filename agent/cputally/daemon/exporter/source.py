@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from cputally.config.schema import Config
 from cputally.daemon.recorder.ledger_service import LedgerStatus
@@ -11,6 +11,9 @@ from cputally.model.job import Action, Job, Rule
 from cputally.model.machine import Machine
 from cputally.placement.view import NodeView
 from cputally.records.ledger import LedgerReader
+
+if TYPE_CHECKING:
+    from cputally.model.device_poll import DeviceStatus
 
 Answer = TypeVar("Answer")
 
@@ -53,6 +56,9 @@ class Source(Protocol):
 
     def node(self, jobs: Sequence[Job]) -> NodeView:
         """The node with these jobs on it. Raises CputallyError if its hardware was never read."""
+
+    def devices(self) -> "DeviceStatus | None":
+        """None if the host has no GPU and no energy meter."""
 
     def steps(self) -> list[StepUsage]: ...
 

@@ -15,6 +15,7 @@ from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.job import Job
 from cputally.model.outcome import Ending
+from cputally.model.profile import PROFILE_NAMES, FigureChanges
 from cputally.model.unattributed import UnattributedCpu
 
 FLUSH_AFTER = 0.2
@@ -33,6 +34,7 @@ class Recorder(Observer):
         self._batch = Batch()
         self._dirty: dict[int, bool] = {}  # by token: whether more than its counters changed
         self._by_checkpoint_age: OrderedDict[int, None] = OrderedDict()
+        self._figure_changes: dict[int, FigureChanges] = {}  # by token
         self._flush_planned = False
         tracker.loop.every(lambda: tracker.config.ledger.checkpoint_interval, self._round)
 
@@ -52,6 +54,7 @@ class Recorder(Observer):
             self._dirty.pop(live.token, None)
             self._by_checkpoint_age.pop(live.token, None)
             self._take_trace(live)
+            self._figure_changes.pop(live.token, None)
         self._add_entry(job, live, None)
         self._plan_flush()
 
@@ -116,4 +119,8 @@ class Recorder(Observer):
 
     def _take_trace(self, live: LiveRun) -> None:
         if points := live.probe.take_trace():
+            figures = live.run.measured_figures(live.probe.reading())
+            if not PROFILE_NAMES.isdisjoint(figures):
+                changes = self._figure_changes.setdefault(live.token, FigureChanges())
+                points = changes.add_to(points, figures)
             self._batch.profiles.append((live.run.key, points))

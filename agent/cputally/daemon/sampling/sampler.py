@@ -6,10 +6,12 @@ replace these two classes to run in simulated time.
 """
 
 import os
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from cputally import _fastpath
 from cputally.daemon.sampling.figure_table import figure_table
+from cputally.host.block_devices import devices_above
 from cputally.host.cgroup import Quota
 from cputally.host.cgroup_files import EVENTS
 from cputally.model.job import FIGURES
@@ -28,10 +30,10 @@ class Pace(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A job's cgroup.events or limits have changed, or its profile's points should be taken."""
+    """A job's cgroup.events, limits or disks have changed, or its profile should be taken."""
 
     token: int
-    subject: Literal["events", "limits", "trace"]
+    subject: Literal["events", "limits", "disks", "trace"]
     # The rest is only for "events".
     at: float = 0.0
     watch: int = OWN_EVENTS
@@ -104,6 +106,10 @@ class Probe:
             effective_cpuset=parse_cpu_list(limits["effective_cpuset"].decode("latin-1")),
             quota=limits["quota"] and Quota(**limits["quota"]),
         )
+
+    def place_disks(self, sysfs: Path) -> None:
+        """Call on a notice of new disks. Until then, the job's I/O figures hold still."""
+        self._native.set_disk_layers(devices_above(self._native.disks(), sysfs))
 
     def follow_pace(self) -> None:
         """Call after the sampler's pace has changed."""

@@ -68,7 +68,7 @@ def _make_room_for_controllers(scope: Path) -> None:
     with suppress(OSError):
         (scope / "supervisor").mkdir()
         (scope / "supervisor" / cgroup_files.PROCS).write_text("0")
-        for name in {"cpu", "memory"}.intersection(cgroupfs.controllers(scope)):
+        for name in {"cpu", "io", "memory"}.intersection(cgroupfs.controllers(scope)):
             (scope / cgroup_files.SUBTREE_CONTROL).write_text(f"+{name}")
 
 

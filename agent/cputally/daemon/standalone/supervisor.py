@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cputally.config.schema import Config
+from cputally.daemon.devices.service import DeviceService
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
@@ -20,14 +21,14 @@ from cputally.daemon.sampling.sampler import Sampler
 from cputally.daemon.standalone.cap_guard import CapGuard
 from cputally.daemon.standalone.child import Child, hold_signals
 from cputally.daemon.standalone.run_cgroup import RunCgroup
-from cputally.daemon.tracking.live import FoundJob, LiveRun, Observer
+from cputally.daemon.tracking.live import FoundJob, GpuActivity, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.facts import MachineReader
 from cputally.host.registry import Registry
 from cputally.host.user_names import owner_names
 from cputally.model.job import Job, Violation
 from cputally.model.outcome import Ending, Outcome
-from cputally.model.profile import Trace
+from cputally.model.profile import FigureChanges, Trace
 from cputally.model.registration import Registration
 from cputally.model.schedulers import SCHEDULERS
 
@@ -52,8 +53,10 @@ SLOW_INTERVAL = 0.25  # one job is cheap to read, and --mem should not wait 10 s
 def for_one_job(config: Config, profiled: bool) -> Config:
     slow_interval = min(config.sampling.slow_interval, SLOW_INTERVAL)
     every_sample = config.sampling.interval if profiled else 0
+    energy = config.devices.energy if os.geteuid() == 0 else "off"  # RAPL is closed to users
     return config.model_copy(
         update={
+            "devices": config.devices.model_copy(update={"energy": energy}),
             "sampling": config.sampling.model_copy(update={"slow_interval": slow_interval}),
             "ledger": config.ledger.model_copy(
                 update={"enabled": True, "profile_interval": every_sample}
@@ -66,18 +69,24 @@ class Supervisor(Observer):
     def __init__(self, config: Config, request: Registration) -> None:
         self._config = config
         self._request = request
-        self._points = bytearray()
+        self._points, self._figure_changes = bytearray(), FigureChanges()
         errors, self._cap_guard = ErrorCounter(), CapGuard()
         self._loop = Loop(errors)
         self._tracker = Tracker(config, MachineReader(), self._loop, Sampler(), errors)
         self._enforcement = EnforcementService(
             self._tracker, self._cap_guard, errors, _log_violation, own_limits=True
         )
+        self._devices = DeviceService(self._tracker, errors)
         self._tracker.set_observers(self, self._enforcement)
         self._loop.on_readable(self._tracker.sampler.notice_fd, self._tracker.handle_notices)
 
     def trace_ready(self, live: LiveRun) -> None:
-        self._points += live.probe.take_trace()
+        if points := live.probe.take_trace():
+            figures = live.run.measured_figures(live.probe.reading())
+            self._points += self._figure_changes.add_to(points, figures)
+
+    def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
+        self.trace_ready(live)
 
     def run(self, parent: Path, command: Sequence[str]) -> tuple[Job, Trace]:
         names = owner_names(os.getuid(), os.getgid())
@@ -108,11 +117,12 @@ class Supervisor(Observer):
             self._clean_up(cgroup, registered)
             self._cap_guard.stop()
         tick = self._tracker.machine.tick
-        return job, Trace(started=live.run.clock.started, tick=tick, points=bytes(self._points))
+        return job, Trace.of_mixed(live.run.clock.started, tick, bytes(self._points))
 
     def _supervise(self, live: LiveRun, cgroup: RunCgroup, child: Child) -> int:
         self._tracker.mark_started(live)
         self._tracker.sampler.start()
+        self._devices.start()
         self._loop.on_readable(child.exit_fd, self._loop.stop)
         self._loop.run()
         status = child.wait()
@@ -122,6 +132,7 @@ class Supervisor(Observer):
         while self._enforcement.is_killing(live) and live.populated:
             self._loop.run()
         self._enforcement.stop()
+        self._devices.stop()
         cgroup.empty()
         ended = time.monotonic()
         time.sleep(SETTLE)

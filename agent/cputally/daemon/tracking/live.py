@@ -30,6 +30,14 @@ class EventsWatch(NamedTuple):
     state: EventsState
 
 
+class GpuActivity(NamedTuple):
+    """What a run's GPUs did between two polls."""
+
+    since: float
+    until: float
+    is_idle: bool  # beyond doubt
+
+
 @dataclass(slots=True, eq=False)
 class LiveRun:
     """Only the tracker changes these fields, and only the main thread reads them."""
@@ -108,6 +116,9 @@ class Observer:
 
     def polled(self, live: LiveRun, read: Read) -> None:
         """Called when its cpupercent has been stepped with this read."""
+
+    def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
+        """Called when its energy or its GPU figures have been added to."""
 
     def trace_ready(self, live: LiveRun) -> None:
         """Called when its profile's points should be taken from the probe."""

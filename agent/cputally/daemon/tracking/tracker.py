@@ -14,7 +14,14 @@ from cputally.config.schema import Config
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import STALLED_AFTER, Loop
 from cputally.daemon.sampling.sampler import OWN_EVENTS, Notice, Pace, Sampler
-from cputally.daemon.tracking.live import Awaited, EventsWatch, FoundJob, LiveRun, Observer
+from cputally.daemon.tracking.live import (
+    Awaited,
+    EventsWatch,
+    FoundJob,
+    GpuActivity,
+    LiveRun,
+    Observer,
+)
 from cputally.daemon.tracking.poller import Poller
 from cputally.daemon.tracking.run_numbers import RunNumbers
 from cputally.daemon.tracking.saved_runs import SavedRuns, resumed
@@ -23,6 +30,7 @@ from cputally.host.user_names import Names
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.cpu_allocation import find_allocation
 from cputally.model.cpupercent import MovingAverage
+from cputally.model.device_use import DeviceUse
 from cputally.model.job import Job, Violation
 from cputally.model.machine import Machine
 from cputally.model.outcome import Ending
@@ -69,6 +77,9 @@ class Tracker:
         self._observers = observers
         # Polls are the most frequent change, and most observers ignore them.
         self._poll_observers = tuple(o for o in observers if type(o).polled is not Observer.polled)
+        self._device_observers = tuple(
+            o for o in observers if type(o).devices_polled is not Observer.devices_polled
+        )
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -235,6 +246,8 @@ class Tracker:
     def _handle_notice(self, live: LiveRun, notice: Notice) -> None:
         if notice.subject == "trace":
             self._tell(lambda observer: observer.trace_ready(live))
+        elif notice.subject == "disks":
+            live.probe.place_disks(self.config.devices.sysfs)
         elif notice.subject == "limits":
             if live.cap or _limits_without_cap(live) != live.limits:
                 self._update(live)
@@ -351,6 +364,10 @@ class Tracker:
     def set_ending(self, live: LiveRun, ending: Ending) -> None:
         live.run = replace(live.run, ending=live.run.ending or ending)
         self._update(live)
+
+    def set_devices(self, live: LiveRun, use: DeviceUse, gpus: GpuActivity | None = None) -> None:
+        live.run = live.run.copy_with(devices=use)
+        self._tell(lambda observer: observer.devices_polled(live, gpus), self._device_observers)
 
     def set_cap(self, live: LiveRun, cap: Cap | None) -> None:
         """Call just after cpu.max is written, so that the agent's cap is not taken for ncpus."""

@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.sampling.sampler import Probe, Read
-from cputally.daemon.tracking.live import LiveRun, Observer
+from cputally.daemon.tracking.live import GpuActivity, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.job import Job
 from cputally.model.outcome import Ending
@@ -47,6 +47,9 @@ class VisibleJobs(Observer):
         self._entries[live.run.key] = Snapshot(live.run, live.probe, not live.awaiting)
 
     def polled(self, live: LiveRun, read: Read) -> None:
+        self.changed(live)
+
+    def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
         self.changed(live)
 
     def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:

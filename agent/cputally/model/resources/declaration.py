@@ -1,8 +1,8 @@
 """The vocabulary in which a resource declares its figures.
 
 A figure is a field of a Resource, annotated with where it comes from, its metric and its column.
-The sampler's table, the metrics, JSON, CSV, totals, the summary and `top` are all built from those
-annotations. docs/architecture.md walks through adding one.
+The sampler's table, the metrics, JSON, CSV, totals, profiles, the summary and `top` are all built
+from those annotations. docs/architecture.md walks through adding one.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from cputally.util.units import format_hms, format_size
+from cputally.util.units import format_energy, format_hms, format_size
 
 MICROSECONDS = 1e6
 Annotation = TypeVar("Annotation")
@@ -32,11 +32,13 @@ class FromFile:
     """Read from a file of the job's cgroup, in one of the kernel's three formats:
 
     a single value (no `key`), lines of `key value`, or lines of `line key=value key=value`.
+    With `by_disk` it has such a line for each block device, and one layer of them is added up.
     """
 
     file: str
     key: str = ""
     line: str = ""
+    by_disk: bool = False
     divisor: float | None = None  # turns the file's unit into the figure's
 
 
@@ -51,6 +53,13 @@ class PeakOf:
     """The highest value that another figure had when sampled. It outlives agent restarts."""
 
     figure: str
+
+
+@dataclass(frozen=True)
+class InProfile:
+    """Profiles keep its value over time. They store it by this number, which must never change."""
+
+    number: int
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,7 @@ def _whole(number: float) -> str:
 
 
 SECONDS = Unit(format_hms, _short_time)
+JOULES = Unit(format_energy, format_energy)
 BYTES = Unit(format_size, format_size)
 CPUS = Unit("{:.2f}".format, "{:.2f}".format)
 SHARE = Unit("{:.0%}".format, "{:.0%}".format)
@@ -109,6 +119,7 @@ class Figure:
     source: FromFile | SumOf | PeakOf | None  # None: the model works it out
     metric: Gauge | None
     column: Column | None
+    in_profile: InProfile | None
 
 
 def figures_of(resources: Iterable[type[Resource]]) -> tuple[Figure, ...]:
@@ -121,6 +132,7 @@ def figures_of(resources: Iterable[type[Resource]]) -> tuple[Figure, ...]:
             or _first(field.metadata, PeakOf),
             _first(field.metadata, Gauge),
             _first(field.metadata, Column),
+            _first(field.metadata, InProfile),
         )
         for resource in resources
         for name, field in resource.model_fields.items()

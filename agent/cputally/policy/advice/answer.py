@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from cputally.model.facts import Breach, JobFacts
 from cputally.policy.advice.cpus import advise_on_cpus
 from cputally.policy.advice.finding import Answer
+from cputally.policy.advice.gpus import advise_on_gpus
 from cputally.policy.advice.headline import headline
 from cputally.policy.advice.memory import advise_on_memory
 from cputally.policy.advice.request_lines import request_lines
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from cputally.config.schema import Advice
 
 # The finding that explains an outcome comes first.
-CAUSES: dict[str | None, str] = {
-    "failed": "failed",
-    "timeout": "out_of_time",
-    "out_of_memory": "out_of_memory",
-    "killed_by_policy": "more_threads_than_cpus",
+CAUSES: dict[str | None, tuple[str, ...]] = {
+    "failed": ("failed",),
+    "timeout": ("out_of_time",),
+    "out_of_memory": ("out_of_memory",),
+    "killed_by_policy": ("more_threads_than_cpus", "gpu_unused"),
 }
 WHAT_WAS_DONE = {
     "warn": "It was only warned about",
@@ -44,9 +45,10 @@ def answer(facts: JobFacts, limits: "Advice") -> Answer:
     if facts.outcome == "failed" and facts.exit_status:
         given.add("failed", "The last lines of its output usually say why.")
     advise_on_cpus(facts, limits, given, is_long_enough and shows_its_cpus)
+    advise_on_gpus(facts, limits, given, is_whole)
     advise_on_memory(facts, limits, given, is_whole)
     advise_on_time(facts, limits, given, is_whole and not facts.walltime_is_lower_bound)
-    given.findings.sort(key=lambda finding: finding.code != CAUSES.get(facts.outcome))
+    given.findings.sort(key=lambda finding: finding.code not in CAUSES.get(facts.outcome, ()))
     _keep_the_memory(facts, given)
     given.request_lines = request_lines(facts, given.suggestion)
 

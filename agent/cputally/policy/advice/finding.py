@@ -17,6 +17,7 @@ class Suggestion:
     mem_bytes: int | None = None
     walltime: int | None = None
     cput: int | None = None
+    gpus: int | None = None
 
 
 @dataclass

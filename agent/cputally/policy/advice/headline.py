@@ -41,6 +41,8 @@ def _what_happened(facts: JobFacts) -> str:
             is_virtual = facts.kill and facts.kill.rule == "vmem"
             limit = not is_virtual and facts.memory_limit and format_size(facts.memory_limit)
             return f"ran out of memory{_limit(limit)}"
+        case "killed_by_policy" if facts.kill and facts.kill.rule == "gpuidle":
+            return "was killed for leaving its GPUs idle"
         case "killed_by_policy":
             return f"was killed for using more CPUs than {asked}it asked for"
         case None if facts.state:

@@ -32,6 +32,7 @@ def _pbs_size(size: float) -> str:
 def _in_words(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     parts = (
         suggestion.ncpus and count(suggestion.ncpus, "CPU"),
+        suggestion.gpus and count(suggestion.gpus, "GPU"),
         suggestion.mem_bytes and f"{format_size(suggestion.mem_bytes)} of memory",
         suggestion.walltime and format_span(suggestion.walltime),
         suggestion.cput and f"{format_span(suggestion.cput)} of CPU time",
@@ -46,6 +47,8 @@ def _slurm(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     is_one_task = facts.task_count is None or tasks > (suggestion.ncpus or tasks)
     if suggestion.ncpus:
         flags.append(f"--cpus-per-task={math.ceil(suggestion.ncpus / tasks)}")
+    if suggestion.gpus:
+        flags.append(f"--gres=gpu:{suggestion.gpus}")
     if suggestion.mem_bytes:
         hosts = len(facts.hosts) or facts.host_count or 1  # --mem is for each node
         flags.append(f"--mem={_size(suggestion.mem_bytes / hosts, ('M', 'G'))}")
@@ -65,9 +68,9 @@ def _time_lines(suggestion: Suggestion) -> list[str]:
 
 def _pbs(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     lines = []
-    if suggestion.ncpus or suggestion.mem_bytes:
+    if suggestion.ncpus or suggestion.mem_bytes or suggestion.gpus:
         select = _select(facts, suggestion)
-        size = Suggestion(suggestion.ncpus, suggestion.mem_bytes)
+        size = Suggestion(suggestion.ncpus, suggestion.mem_bytes, gpus=suggestion.gpus)
         lines = [f"#PBS -l select={select}"] if select else _in_words(facts, size)
     return lines + _time_lines(suggestion)
 
@@ -93,6 +96,8 @@ def _select(facts: JobFacts, suggestion: Suggestion) -> str | None:
         for name in ("mpiprocs", "ompthreads"):
             if chunk.get(name, "").isdecimal() and len(chunk[name]) < 10:
                 chunk[name] = str(min(int(chunk[name]), ncpus))
+    if suggestion.gpus:
+        chunk["ngpus"] = str(math.ceil(suggestion.gpus / chunks))
     if memory := suggestion.mem_bytes or facts.memory_limit:
         chunk["mem"] = _pbs_size(memory / chunks)
     return ":".join([str(chunks), *(f"{name}={value}" for name, value in chunk.items())])
@@ -108,6 +113,7 @@ def _torque(facts: JobFacts, suggestion: Suggestion) -> list[str]:
         lines.append(f"#PBS -l mem={_pbs_size(suggestion.mem_bytes)}")
     elif suggestion.mem_bytes:
         lines += _in_words(facts, Suggestion(mem_bytes=suggestion.mem_bytes))
+    lines += _in_words(facts, Suggestion(gpus=suggestion.gpus))
     return lines + _time_lines(suggestion)
 
 

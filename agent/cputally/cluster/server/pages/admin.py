@@ -11,7 +11,8 @@ MOST_ROWS = 50
 def waste(visit: Visit) -> Response:
     visit.reports.viewer.must_be_admin("see this page")
     by, month = visit.query.get("by", "user"), visit.months["this"]
-    usage = visit.ask("usage", month=month, by=by, sort="idle_cpu_seconds", top=MOST_ROWS)
+    sort = "idle_gpu_seconds" if visit.query.get("sort") == "gpus" else "idle_cpu_seconds"
+    usage = visit.ask("usage", month=month, by=by, sort=sort, top=MOST_ROWS)
     return visit.render("waste", usage=usage, by=usage["by"][0])
 
 

@@ -1,4 +1,4 @@
-"""A job's CPU and memory over time: of one host, or the average and the range of many."""
+"""What a job used over time: of one host, or the average and the range of many."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from cputally.cluster.server.pages.canvas import Canvas
 from cputally.model.job import Job, Rule
 from cputally.model.multi_host import attempts
 from cputally.model.profile import Trace
+from cputally.report import device_series
 from cputally.util.units import format_number, format_size
 
 STEPS = 240
@@ -39,6 +40,12 @@ class Timeline:
         self._rows = {host: row for row, host in enumerate({r.host for r in self.runs.values()})}
         # A row for each host, and NaN where it has no figure.
         self.cpus, self.memory, self.resident = np.full((3, len(self._rows), STEPS), np.nan)
+        self.panels = device_series.panels_of(every_run)
+        self.curves = {
+            name: np.full_like(self.cpus, np.nan)
+            for panel in self.panels
+            for name in panel.curves.values()
+        }
 
     def add(self, key: str, trace: Trace) -> None:
         run, edges = self.runs[key], self.edges
@@ -60,6 +67,17 @@ class Timeline:
             values = np.where(points[:, column] < 0, np.nan, points[:, column])
             highest = np.fmax(np.fmax.reduceat(values, firsts)[:-1], values[firsts[1:]])
             table[row, steps] = highest[steps]
+        if self.panels and trace.figure_points:
+            self._add_curves(run, trace, steps)
+
+    def _add_curves(self, run: Job, trace: Trace, steps: Any) -> None:
+        ends = self.edges[1:][steps] - self.offsets[run.key]
+        moments = [round((trace.started + end) * 1e9) for end in ends]
+        figures = list(trace.figures_at(moments, run))
+        for panel in self.panels:
+            for name in panel.curves.values():
+                values = device_series.curve(panel, name, figures)
+                self.curves[name][self._rows[run.host], steps] = values
 
     def verdicts(self) -> Iterator[tuple[str, float]]:
         for key, run in self.runs.items():
@@ -80,7 +98,9 @@ class Timeline:
 
 
 def draw(canvas: Canvas, timeline: Timeline, cpu_limits: Mapping[Rule, float]) -> None:
-    colours, (cpu, *others), runs = canvas.colours, canvas.panels(), timeline.runs.values()
+    colours, panels, runs = canvas.colours, canvas.panels(), timeline.runs.values()
+    first_of_devices = len(panels) - len(timeline.panels)
+    cpu, *others = panels[:first_of_devices]
     length = timeline.edges[-1]
     unit = next((name for name, each in UNITS.items() if length > 3 * each), "Seconds")
     seconds = UNITS[unit]
@@ -125,13 +145,20 @@ def draw(canvas: Canvas, timeline: Timeline, cpu_limits: Mapping[Rule, float]) -
             panel.axhline(peak / size, color=colours.used, linestyle="-.", linewidth=1, label=label)
         mark(panel, ((None, moment) for moment in timeline.requeues), colours.limit)
         panel.set_ylabel(f"Memory, {name}")
-    last = [cpu, *others][-1]
-    mark(last, timeline.oom_kills(), colours.event)
-    last.set(xlim=(0, edges[-1]), xlabel=f"{unit} of running")
+    mark([cpu, *others][-1], timeline.oom_kills(), colours.event)
+    for panel, shown in zip(panels[first_of_devices:], timeline.panels, strict=True):
+        for (label, name), colour in zip(
+            shown.curves.items(), (colours.used, colours.limit), strict=False
+        ):
+            _draw_use(canvas, panel, edges, timeline.curves[name], label, colour)
+        panel.set_ylabel(shown.title)
+    panels[-1].set(xlim=(0, edges[-1]), xlabel=f"{unit} of running")
 
 
-def _draw_use(canvas: Canvas, panel: Axes, edges: Any, hosts: Any, label: str) -> None:
-    colour = canvas.colours.used
+def _draw_use(
+    canvas: Canvas, panel: Axes, edges: Any, hosts: Any, label: str, colour: str = ""
+) -> None:
+    colour = colour or canvas.colours.used
     with warnings.catch_warnings(action="ignore"):  # of a step in which no host has a figure
         mean, low, high = (each(hosts, axis=0) for each in (np.nanmean, np.nanmin, np.nanmax))
     band = None

@@ -14,7 +14,7 @@ from cputally.model.job_id import is_array_of, number_of
 from cputally.model.multi_host import facts_of_each_start
 from cputally.model.outcome import Outcome
 from cputally.policy.job_policy import cpu_limits_of_record
-from cputally.report import answer, cluster_job, job_summary, multi_host
+from cputally.report import answer, cluster_job, device_series, job_summary, multi_host
 from cputally.util.errors import NotFound
 
 PERIODS = {"1d": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "365d": "Last year"}
@@ -89,12 +89,17 @@ def one_job(visit: Visit) -> Response:
         hosts=hosts,
         charted=[chosen] if chosen in hosts else charted,
         has_memory=_has_memory(job),
+        panels=_panel_count(job),
         earlier=earlier,
     )
 
 
 def _has_memory(job: ClusterJob) -> bool:
     return any(run.memory_peak_bytes or run.memory_sampled_peak_bytes for run in job.runs)
+
+
+def _panel_count(job: ClusterJob) -> int:
+    return 1 + _has_memory(job) + len(device_series.panels_of(job.runs))
 
 
 def chart(visit: Visit) -> Response:
@@ -109,6 +114,6 @@ def chart(visit: Visit) -> Response:
         for key, trace in reports.traces(context, list(timeline.runs)):
             timeline.add(key, trace)
     limits = cpu_limits_of_record(list(timeline.runs.values())[-1], visit.state.config)
-    with Canvas(visit.query, 2 if _has_memory(job) else 1) as canvas:
+    with Canvas(visit.query, _panel_count(job)) as canvas:
         job_chart.draw(canvas, timeline, limits)
         return canvas.response()

@@ -62,6 +62,7 @@ TEMPLATES.filters.update(
     percent=_unless_none(usage.percent),
     short_time=_unless_none(usage.short_time),
     hms=_unless_none(units.format_hms),
+    energy=_unless_none(units.format_energy),
     size=_unless_none(units.format_size),
     number=_unless_none("{:,}".format),
     money=lambda text: f"{Decimal(text):,f}",

@@ -126,6 +126,7 @@ def upgrade() -> None:
         sa.Column("started", sa.Double, nullable=False),
         sa.Column("tick", sa.Double, nullable=False),
         sa.Column("points", sa.LargeBinary, nullable=False),
+        sa.Column("figure_points", sa.LargeBinary, nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("profiles_by_end", "profiles", ["end"])
@@ -165,6 +166,12 @@ def upgrade() -> None:
         sa.Column("memory_peak", sa.BigInteger, nullable=True),
         sa.Column("gpus", sa.BigInteger, nullable=False),
         sa.Column("host_count", sa.BigInteger, nullable=False),
+        sa.Column("gpus_measured", sa.BigInteger, nullable=False),
+        sa.Column("gpus_busy", sa.BigInteger, nullable=False),
+        sa.Column("gpus_idle", sa.BigInteger, nullable=False),
+        sa.Column("energy", sa.BigInteger, nullable=False),
+        sa.Column("io_read", sa.BigInteger, nullable=False),
+        sa.Column("io_written", sa.BigInteger, nullable=False),
         sa.Column("midnights", sa.LargeBinary, nullable=False),
         sa.Column("job_id", sa.BigInteger, nullable=False),
         sa.Column("told_key", sa.Text, nullable=True),
@@ -231,6 +238,13 @@ def upgrade() -> None:
         sa.Column("memory_judged", sa.BigInteger, nullable=False),
         sa.Column("memory_needed", sa.BigInteger, nullable=False),
         sa.Column("gpus_held", sa.BigInteger, nullable=False),
+        sa.Column("metered_cput", sa.BigInteger, nullable=False),
+        sa.Column("gpus_measured", sa.BigInteger, nullable=False),
+        sa.Column("gpus_busy", sa.BigInteger, nullable=False),
+        sa.Column("gpus_idle", sa.BigInteger, nullable=False),
+        sa.Column("energy", sa.BigInteger, nullable=False),
+        sa.Column("io_read", sa.BigInteger, nullable=False),
+        sa.Column("io_written", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint(
             "view", "bucket", "previous", "measured", "account", "user", "queue", "host"
         ),

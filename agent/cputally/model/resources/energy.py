@@ -1,0 +1,14 @@
+"""Energy, in whole joules. model.device_use works it out."""
+
+from typing import Annotated
+
+from cputally.model.resources.declaration import JOULES, Column, Counter, InProfile, Resource
+
+
+class Energy(Resource):
+    energy_joules: Annotated[
+        int | None,
+        Counter("energy_joules_total", "Its share of the host's energy, plus its GPUs'."),
+        Column("ENERGY", JOULES, ("Energy", "{}"), total="sum", top_priority=9),
+        InProfile(3),
+    ] = None
