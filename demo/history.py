@@ -26,6 +26,7 @@ RATES = """currency = "EUR"
 [[rates]]
 cpu_hour = 0.02
 memory_gib_hour = 0.002
+gpu_hour = 0.5
 """
 
 

@@ -92,7 +92,8 @@ DASHBOARD = dashboard(
             graph(
                 "Power",
                 {
-                    "{{part}}": f"sum by (part) (rate(cputally_node_energy_joules_total{{{IN}}}[5m]))"
+                    "{{part}}": "sum by (part) "
+                    f"(rate(cputally_node_energy_joules_total{{{IN}}}[5m]))"
                 },
                 "Of the nodes that have a meter.",
                 "watt",

@@ -23,6 +23,10 @@ class Figure(NamedTuple):
 
 
 def _target(index: int, query: str, **settings: object) -> Json:
+    if "$__rate_interval" in query:
+        # Grafana makes it four times this, or else four times the data source's own setting,
+        # which is 15 s unless changed. That would hold one sample of a 60 s scrape, and no rate.
+        settings = {"interval": "1m", **settings}
     return {"refId": ascii_uppercase[index], "datasource": DATASOURCE, "expr": query, **settings}
 
 

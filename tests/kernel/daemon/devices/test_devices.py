@@ -73,7 +73,7 @@ def test_a_gpu_job_by_every_output(sandbox, start, nvidia, tmp_path):
     rows = list(csv.DictReader(io.StringIO(agent.cli("profile", "1", "--format=csv").stdout)))
     assert (rows[0]["energy_joules"] in ("", "0"), rows[-1]["energy_joules"]) == (True, "7200")
     assert len({row["gpu_busy_seconds"] for row in rows}) > 3
-    assert "GPU BUSY" in agent.cli("profile", "1").stdout
+    assert "GPU BUSY" in agent.cli("profile", "1", "--format=table").stdout
     agent.cli("profile", "1", "--plot", tmp_path / "plot.png")
     (total,) = json.loads(agent.cli("jobs", "--finished", "--totals=user", "--format=json").stdout)
     assert (total["energy_joules"], total["gpu_idle_seconds"] > 0) == (7200, True)
