@@ -8,6 +8,7 @@ from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.config.load import known_keys
 from cputally.model.job import Job, Violation
+from tests.support.devices import Gpu, Nvidia
 from tests.support.paths import REPOSITORY
 from tests.support.wait import wait_for
 
@@ -35,8 +36,13 @@ def test_every_field_of_a_job_is_described_and_no_other():
     assert all(f"`{field}`" in section for field in Violation.model_fields)
 
 
-def test_every_metric_is_described_and_no_other(serve):
-    agent = serve('[exporter]\nsteps = true\ncompat = "jobstats"')
+def test_every_metric_is_described_and_no_other(sandbox, agents, tmp_path):
+    nvidia = Nvidia(tmp_path / "nvidia", Gpu("GPU-aa", 0))
+    config = f'{nvidia.config()}[exporter]\nsteps = true\ncompat = "jobstats"'
+    sandbox.pbs_job("1").sleep()
+    agent = agents(sandbox.root.path, config, env=nvidia.environment).start()
+    agent.register("1", "--gpus=GPU-aa")
+    agent.job("1", gpu_usage=0)
     ours = r"(?:cputally|cgroup)_\w+"
     described = {
         name

@@ -9,8 +9,8 @@ from typing import Literal
 from cputally.model.job import FIGURES, Job
 
 Grouping = Literal["user", "account"]
-# Each figure that declares a total, and how it is combined.
-TOTALLED = {each.name: each.column.total for each in FIGURES if each.column and each.column.total}
+# The column of each figure that declares a total.
+TOTALLED = {each.name: each.column for each in FIGURES if each.column and each.column.total}
 _COMBINE: dict[str, Callable[[float, float], float]] = {"sum": operator.add, "max": max}
 
 
@@ -37,9 +37,9 @@ class Total:
         if job.account_source == "environment":
             self.unverified_runs += 1
             self.unverified_cput += job.cput or 0.0
-        for name, how in TOTALLED.items():
-            if (value := getattr(job, name)) is not None:
-                self.figures[name] = _COMBINE[how](self.figures.get(name, 0), value)
+        for name, column in TOTALLED.items():
+            if column.total and (value := getattr(job, name)) is not None:
+                self.figures[name] = _COMBINE[column.total](self.figures.get(name, 0), value)
 
 
 def add_up(jobs: Iterable[Job], by: Grouping) -> dict[str | None, Total]:

@@ -151,7 +151,7 @@ class LedgerReader:
         extracted = (
             f"json_extract(CAST(record AS TEXT), '$.{name}') AS \"{name}\"" for name in fields
         )
-        sums = _SUMS | {name: f'{how}("{name}")' for name, how in TOTALLED.items()}
+        sums = _SUMS | {name: f'{column.total}("{name}")' for name, column in TOTALLED.items()}
         # LIMIT keeps the inner query apart, or SQLite would sort whole records to group them.
         query = (
             f"SELECT name, {', '.join(sums.values())} FROM (SELECT {by} AS name, "

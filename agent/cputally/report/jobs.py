@@ -20,6 +20,9 @@ _RELEASED_COLUMNS = """
     memory_resident_peak_bytes memory_anon_bytes memory_cache_bytes memory_shmem_bytes
     memory_swap_cached_bytes oom_kills violations final exact closed_by exit_status
     outcome reported_outcome select host_count task_count memory_sampled_peak_bytes
+    gpu_utilization gpu_usage gpu_measured_seconds gpu_busy_seconds gpu_idle_seconds
+    gpu_shared_seconds gpus_used gpu_memory_bytes gpu_memory_peak_bytes gpu_energy_joules
+    energy_joules io_read_bytes io_write_bytes gpu_devices
 """
 CSV_COLUMNS = list(dict.fromkeys([*_RELEASED_COLUMNS.split(), *Job.model_fields]))
 

@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cputally.model.job import FIGURES
 from cputally.model.resources.declaration import SECONDS, SHARE, WHOLE, Column
-from cputally.model.totals import Grouping, Total
+from cputally.model.totals import TOTALLED, Grouping, Total
 from cputally.report import output
 from cputally.report.jobs import shown
 
-DECLARED = {each.name: each.column for each in FIGURES if each.column and each.column.total}
-# The figures that declare a total follow the released columns.
+_RELEASED = "gpu_measured_seconds gpu_idle_seconds energy_joules io_read_bytes io_write_bytes"
+# A new figure that declares a total follows the released columns.
 COLUMNS = {
     "runs": Column("RUNS", WHOLE),
-    "cput": DECLARED["cput"],
+    "cput": TOTALLED["cput"],
     "walltime": Column("WALLTIME", SECONDS),
     "allocated_cpu_seconds": Column("ALLOCATED", SECONDS),
     "efficiency": Column("EFFICIENCY", SHARE),
     "lower_bounds": Column("LOWER BOUNDS", WHOLE),
     "unverified_runs": Column("UNVERIFIED RUNS", WHOLE),
     "unverified_cput": Column("UNVERIFIED CPUT", SECONDS),
-} | DECLARED
+    **{name: TOTALLED[name] for name in _RELEASED.split()},
+} | TOTALLED
 
 
 def _row(total: Total) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def write_totals(totals: Mapping[str | None, Total], by: Grouping, form: str) ->
         columns = {
             name: column
             for name, column in COLUMNS.items()
-            if name == "cput" or name not in DECLARED or any(row[name] is not None for row in rows)
+            if name == "cput" or name not in TOTALLED or any(row[name] is not None for row in rows)
         }
         cells = (
             [row[by], *(shown(row[name], column.unit.in_table) for name, column in columns.items())]

@@ -70,8 +70,8 @@ JOB = "system.slice/slurmstepd.scope/job_1"
 
 def test_every_key_is_tried():
     tried = {(table, key) for table, keys in tomllib.loads(AFTER).items() for key in keys}
-    # [enforce] has tests of its own, and the agent reads neither of the other two.
-    apart = {"enforce", "cluster", "client"}
+    # The first two have tests of their own, and the agent reads neither of the other two.
+    apart = {"enforce", "devices", "cluster", "client"}
     keys = {key[:2] for key in known_keys() if len(key) > 1 and key[0] not in apart}
     # The agent only passes [advice] on, as a whole.
     untried = {key for key in keys - tried if key[0] != "advice"}

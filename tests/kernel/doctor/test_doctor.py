@@ -12,7 +12,10 @@ from tests.support.agent import AgentProcess
 from tests.support.cgroups import NOBODY, Cgroup
 from tests.support.doctor import Report, as_nobody, in_process
 
-CHECKS = "config cgroup controllers psi tick limits permissions patterns unmatched ncpus actions"
+CHECKS = """
+    config cgroup controllers psi tick limits permissions patterns unmatched ncpus actions
+    gpus energy io
+"""
 KILLING = '[enforce]\nmode = "on"\naction = "kill"\ncpuburst = true\n'
 
 

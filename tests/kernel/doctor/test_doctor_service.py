@@ -12,7 +12,8 @@ from cputally.cli import cluster_sources
 from cputally.web import munge
 from tests.support.agent import cputally
 from tests.support.cgroups import NOBODY
-from tests.support.cluster import Cluster, ServiceProcess, run, sacct, with_tokens
+from tests.support.cluster import Cluster, run, sacct
+from tests.support.cluster_service import ServiceProcess, with_tokens
 from tests.support.made_up_node import MadeUpNode
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to give files away")

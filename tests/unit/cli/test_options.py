@@ -1,11 +1,11 @@
 from datetime import datetime
 
-from cputally.cli import options
+from cputally.util.dates import parse_moment
 from tests.support.agent import cputally
 
 
 def test_a_month_is_its_first_moment():
-    assert options.moment("2026-11") == datetime(2026, 11, 1).timestamp()
+    assert parse_moment("2026-11", 0) == datetime(2026, 11, 1)
 
 
 def test_a_mom_config_given_as_the_config_gets_a_hint(tmp_path):

@@ -205,3 +205,42 @@ tests:
             exp_annotations:
               summary: The prolog fails on n1.
               description: Jobs there lack their request or their outcome. The agent's log says why.
+
+  - name: GPUs that are idle, and not those that work in bursts, are shared or cannot tell
+    interval: 1m
+    input_series:
+      - {series: 'cputally_job_info{instance="n1",jobid="1",user="ann"}', values: 1x80}
+      - {series: 'cputally_job_gpu_usage{instance="n1",jobid="1"}', values: 0x80}
+      - {series: 'cputally_job_gpu_busy_seconds_total{instance="n1",jobid="1"}', values: 9x80}
+      - {series: 'cputally_job_info{instance="n1",jobid="2"}', values: 1x80}
+      - {series: 'cputally_job_gpu_usage{instance="n1",jobid="2"}', values: 0x80}
+      - {series: 'cputally_job_gpu_busy_seconds_total{instance="n1",jobid="2"}', values: 0+1x80}
+      - {series: 'cputally_job_info{instance="n1",jobid="3"}', values: 1x80}
+      - {series: 'cputally_job_gpu_usage{instance="n1",jobid="3"}', values: 0x80}
+      - {series: 'cputally_job_gpu_shared_seconds_total{instance="n1",jobid="3"}', values: 0+60x80}
+      - {series: 'cputally_job_info{instance="n1",jobid="4"}', values: 1x80}
+      - {series: 'cputally_job_gpu_info{instance="n1",jobid="4",UUID="MIG-a"}', values: 1x80}
+    alert_rule_test:
+      - {alertname: CputallyJobGpusIdle, eval_time: 50m, exp_alerts: []}
+      - alertname: CputallyJobGpusIdle
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: n1, jobid: "1", user: ann}
+            exp_annotations:
+              summary: Job 1 leaves its GPUs idle on n1.
+              description: It hangs, or its program does not use a GPU.
+
+  - name: a device that stays unreadable
+    interval: 1m
+    input_series:
+      - {series: 'cputally_device_source_up{instance="n1",source="nvidia"}', values: 1 0x30}
+      - {series: 'cputally_device_source_up{instance="n1",source="rapl"}', values: 1 0x5 1x25}
+    alert_rule_test:
+      - {alertname: CputallyDeviceUnreadable, eval_time: 10m, exp_alerts: []}
+      - alertname: CputallyDeviceUnreadable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, source: nvidia}
+            exp_annotations:
+              summary: The agent on n1 cannot read nvidia.
+              description: Jobs there lack GPU or energy figures. Run `cputally doctor` on it.

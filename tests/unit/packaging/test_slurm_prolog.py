@@ -83,16 +83,24 @@ def prolog(tmp_path):
     [
         (SLURM_22_05, {}),
         (SLURM_22_05 | {"SLURM_JOB_GPUS": "0,3"}, {"--gpus": "0,3"}),
+        (
+            SLURM_22_05 | {"SLURM_JOB_GPUS": "3", "CUDA_VISIBLE_DEVICES": "0"},
+            {"--gpus": "3"},
+        ),
+        (
+            SLURM_22_05 | {"SLURM_JOB_GPUS": "0,3", "CUDA_VISIBLE_DEVICES": "GPU-aa,MIG-bb"},
+            {"--gpus": "GPU-aa,MIG-bb"},
+        ),
         (SLURM_23_02, {"--walltime": "3600"}),
         (SLURM_26_05, {"--walltime": "3600"}),
         (SLURM_26_05 | {"SLURM_JOB_END_TIME": str(1700000000 + 365 * 86400)}, {}),
         (SLURM_26_05 | {"SLURM_JOB_END_TIME": "1 + 1"}, {}),
     ],
-    ids=["22.05", "gpus", "23.02", "26.05", "unlimited", "bad time"],
+    ids=["22.05", "gpus", "renumbered", "uuids", "23.02", "26.05", "unlimited", "bad time"],
 )
 def test_it_registers_what_each_release_gives(prolog, environment, more):
     common = {"--scheduler": "slurm", "--ncpus": "4", "--user": "alice"}
-    labels = {"--account": "physics", "--queue": "batch"}
+    labels = {"--account": "physics", "--queue": "batch", "--hosts": "3"}
     assert prolog.flags(environment) == common | labels | more
     assert not prolog.log
 

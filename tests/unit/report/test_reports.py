@@ -64,9 +64,14 @@ def test_filters_totals_and_end_records(tmp_path):
             "lower_bounds",
             "unverified_runs",
             "unverified_cput",
+            "gpu_measured_seconds",
+            "gpu_idle_seconds",
+            "energy_joules",
+            "io_read_bytes",
+            "io_write_bytes",
         ],
-        ["alice", "2", "57", "107", "200", "0.25", "1", "0", "0"],
-        ["bob", "1", "1", "1", "0", "", "0", "1", "1"],
+        ["alice", "2", "57", "107", "200", "0.25", "1", "0", "0", *[""] * 5],
+        ["bob", "1", "1", "1", "0", "", "0", "1", "1", *[""] * 5],
     ]
 
 
@@ -105,7 +110,7 @@ def test_utilisation_is_smooth_although_time_is_charged_in_ticks(tick, interval)
 def test_a_zero_interval_divides_nothing(tmp_path):
     job = record(1, cput=0.5, walltime=0, ncpus=1)
     (row,) = trace_of([(0, 0), (0, 0.5)]).rows(job)
-    assert row == (0, 0.5, None, 4096, None)
+    assert row == (0, 0.5, None, 4096, None, {})
     assert job_summary.sparkline([row], 1) is None
     plot(job, [row], {"cpuburst": 1.55}, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -3,10 +3,12 @@
 import pytest
 
 from cputally.config.enforce import Enforce
+from tests.simulation.devices import SimulatedDevices
 from tests.simulation.node import Node
 
-RULES = dict.fromkeys(("cpuburst", "cpuaverage", "mem", "cput", "walltime"), True)
+RULES = dict.fromkeys(("cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"), True)
 BASE = {"mode": "on", "action": "kill", "verdict_command": ["tell"], **RULES}
+BASE |= {"gpuidle_warn_after": 100}
 CHANGES = {
     "mode": "warn",
     "action": "throttle",
@@ -22,6 +24,8 @@ CHANGES = {
     "min_check_poll": 1,
     "max_check_poll": 15,
     "kill_delay": 5,
+    "gpuidle_warn_after": 200,
+    "gpuidle_kill_after": 100,
     "verdict_command": [],
     "verdict_timeout": 1,
     "exempt": {"queues": ["long"]},
@@ -34,12 +38,14 @@ JOBS = (
     ({"mem": 100}, 0),
     ({"cput": 50, "enforce_time": True}, 1),
     ({"walltime": 50, "enforce_time": True}, 0),
+    ({"gpus": ("0",)}, 0),
     ({}, 8),
 )
 
 
 def history(directory, enforce, first=None):
     node = Node(directory).start_agent(enforce=first or enforce)
+    SimulatedDevices((0,)).attach(node.tracker, node.errors)
     jobs = [
         node.start_job(str(n), request=request | {"queue": "long"}, load=load, ignores={"SIGTERM"})
         for n, (request, load) in enumerate(JOBS)

@@ -35,6 +35,9 @@ class Agent:
     def node(self, jobs):
         return node_with(jobs)
 
+    def devices(self):
+        return None
+
     def steps(self):
         return [StepUsage("slurm", "1", 1, "0", 4)]
 
