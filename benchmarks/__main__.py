@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import jitter, queries, sampling, scale
+from benchmarks import gpus, jitter, queries, sampling, scale
 from benchmarks.cluster import ingest, large_store, pages, polling
 from tests.support.cgroups import why_no_cgroups
 from tests.support.cluster import Cluster
@@ -28,6 +28,7 @@ OF_AGENT = {
     "1000": lambda work: sampling.measure(
         work, 1000, 10, (1.7, 1.5), 90, arguments.window, peer=False
     ),
+    "gpus": lambda work: gpus.measure(work, arguments.window),
     "scale": lambda work: scale.measure(work, arguments.window / 2),
     "queries": queries.measure,
     "jitter": lambda work: jitter.measure(work, arguments.rounds),

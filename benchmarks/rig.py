@@ -86,11 +86,18 @@ class MeasuredAgent(AgentProcess):
     """In a cgroup of its own, whose counter has every thread, ended ones too."""
 
     def __init__(
-        self, sandbox: Sandbox, directory: Path, root: Cgroup, hz: float, jobs: int
+        self,
+        sandbox: Sandbox,
+        directory: Path,
+        root: Cgroup,
+        hz: float,
+        jobs: int,
+        more: str = "",
+        env: dict[str, str] | None = None,
     ) -> None:
         self.cgroup = sandbox.make(f"measured/{directory.name}")
-        config = CONFIG.format(interval=1 / hz)
-        super().__init__(directory, root.path, config, prefix=in_cgroup(self.cgroup))
+        config = CONFIG.format(interval=1 / hz) + more
+        super().__init__(directory, root.path, config, prefix=in_cgroup(self.cgroup), env=env)
         for number in range(1, jobs + 1):
             Registry(self.run_dir).write(Registration(str(number), "slurm", ncpus=1))
 

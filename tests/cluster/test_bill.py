@@ -110,3 +110,23 @@ def test_a_bad_rates_file_is_named(on_sqlite, text, words):
     on_sqlite.rates_file.write_text("\ufeff" + RATES, newline="\r\n")
     bill = on_sqlite.json("bill", "2025-11")
     assert (bill["status"], bill["total"]) == ("open", "0.40")
+
+
+def test_gpus_energy_and_disks_reach_usage_and_the_bill_and_split_with_the_month(cluster):
+    cluster.rates_file.write_text('currency = "EUR"\n[[rates]]\ngpu_hour = 1\n')
+    measured = {"gpu_measured_seconds": 8 * 3600, "gpu_busy_seconds": 2 * 3600}
+    measured |= {"gpu_idle_seconds": 6 * 3600, "energy_joules": 3_600_000, "io_write_bytes": GIB}
+    cluster.store(
+        run(1, "2025-10-31T23:00", hours=4, gpus=("0", "1"), **measured),
+        run(2, hours=3, gpus=("MIG-a", "MIG-b")),
+    )
+    october, november = (cluster.total("--month", month) for month in ("2025-10", "2025-11"))
+    assert (october["energy_joules"], november["energy_joules"]) == (900_000, 2_700_000)
+    assert october["io_write_bytes"] + november["io_write_bytes"] == GIB
+    assert (november["gpu_seconds"], november["idle_gpu_seconds"]) == (12 * 3600, 4.5 * 3600)
+    assert (november["gpu_efficiency"], november["energy_coverage"]) == (0.25, 0.5)
+    table = cluster.cli("usage", "--month", "2025-11").stdout
+    assert "known for only 50% of the GPU hours" in table
+    assert "NFS and Lustre are not counted" in table
+    (account,) = cluster.json("bill", "2025-11")["accounts"]
+    assert (account["total"], account["idle_cost"]) == ("12.00", "4.50")

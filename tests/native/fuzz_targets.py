@@ -34,6 +34,7 @@ SEEDS = {
         b"anon 1\nfile 2\nshmem 3\nswapcached 4\npopulated 1\nfrozen 0\noom_kill 1\n",
         b"some avg10=0.00 total=5\n",
         b"50000 100000\n",
+        b"8:0 rbytes=1 wbytes=2 rios=3\n7:1\n253:0 wbytes=9223372036854775807\n",
     ],
     "cpu_list": [b"0-3,8\n"],
     "units": [b"1-02:03:04", b"1.5gb", b"100ms"],

@@ -36,7 +36,7 @@ class Cgroup:
         path = self.path
         for name in Path(relative).parts:
             available = (path / "cgroup.controllers").read_text().split()
-            for controller in {"cpu", "cpuset", "memory"}.intersection(available):
+            for controller in {"cpu", "cpuset", "io", "memory"}.intersection(available):
                 with contextlib.suppress(OSError):  # it has processes of its own
                     (path / "cgroup.subtree_control").write_text(f"+{controller}")
             path /= name

@@ -111,7 +111,7 @@ def main(hook, event_file):
         logjobmsg=lambda jobid, message: job_log.append(message),
         get_local_nodename=lambda: "node1",
         hook_config_filename=os.environ["PBS_HOOK_CONFIG_FILE"],
-        pbs_conf={"PBS_EXEC": given.get("pbs_exec")},
+        pbs_conf={"PBS_EXEC": given.get("pbs_exec"), "PBS_HOME": given.get("pbs_home")},
         size=Size,
         size_to_kbytes=Size.kbytes,
         duration=Duration,

@@ -20,7 +20,7 @@ KEYS = {
     "cgroup.events": {"populated": b"populated", "frozen": b"frozen"},
     "memory.events": {"oom_kills": b"oom_kill"},
 }
-FILES = (*KEYS, "cpu.max", "cpu.pressure", "memory.current")
+FILES = (*KEYS, "cpu.max", "cpu.pressure", "io.stat", "memory.current")
 TABLE = figure_table(FIGURES)
 
 
@@ -57,7 +57,26 @@ def parse(name, content):
         line = next((line for line in content.split(b"\n") if line.startswith(b"some ")), b"")
         word = next((word for word in line.split(b" ") if word.startswith(b"total=")), b"")
         return _found({"waiting": number(word.removeprefix(b"total="))})
+    if name == "io.stat":
+        return _parse_io_stat(content)
     return _found({"memory_bytes": number(first)})
+
+
+def _parse_io_stat(content):
+    totals, latest = {"io_read_bytes": 0, "io_write_bytes": 0}, {}
+    for line in content.split(b"\n")[:-1]:
+        device, *words = line.split(b" ")
+        disk = tuple(map(number, device.split(b":", 1)))
+        if len(disk) != 2 or None in disk or max(disk) >= 1 << 20:
+            continue
+        for figure, key in zip(totals, (b"rbytes=", b"wbytes="), strict=True):
+            word = next((word for word in words if word.startswith(key)), b"")
+            value = number(word.removeprefix(key))
+            if value and (disk in latest or len(latest) < 64):
+                before = latest.setdefault(disk, {}).get(figure, 0)
+                totals[figure] += value - before if value >= before else value
+                latest[disk][figure] = value
+    return {figure: min(total, 2**63 - 1) for figure, total in totals.items()}
 
 
 def parse_cpu_list(text):

@@ -361,3 +361,14 @@ def test_the_shipped_files_agree():
     commands = HOOK.with_suffix(".qmgr").read_text()
     assert re.search('event = "(.*)"', commands)[1].upper().split(",") == list(EVENTS)
     assert int(re.search(r"alarm = (\d+)", commands)[1]) >= 2 * settings["deadline"]
+
+
+def test_a_job_gets_the_gpus_that_the_stock_hook_chose(mom, agent, tmp_path):
+    (tmp_path / "aux").mkdir()
+    (tmp_path / "aux/7.server.env").write_text(
+        "CUDA_DEVICE_ORDER=PCI_BUS_ID\nCUDA_VISIBLE_DEVICES=GPU-aa,GPU-bb\n"
+    )
+    mom.event(
+        "execjob_begin", pbs_job(exec_vnode="(node1:ncpus=1:ngpus=2)"), pbs_home=str(tmp_path)
+    )
+    assert waiting_registration(agent)["gpus"] == ["GPU-aa", "GPU-bb"]

@@ -259,3 +259,26 @@ def summary(**fields):
 )
 def test_a_records_summary(fields, said):
     assert said in summary(**fields)
+
+
+def on_gpus(held, used, busy, measured=1.0):
+    figures = {"gpu_count": held, "gpus_used": used, "gpu_busy": held * HOUR * measured * busy}
+    return figures | {"gpu_measured": held * HOUR * measured}
+
+
+@pytest.mark.parametrize(
+    ("facts", "found", "gpus"),
+    [
+        (on_gpus(2, 2, 0.9), [], None),
+        (on_gpus(2, 0, 0), ["gpu_unused"], None),
+        (on_gpus(4, 1, 0.25), ["gpus_unused"], 1),
+        (on_gpus(4, 1, 0.25) | {"outcome": "cancelled"}, ["gpus_unused"], None),
+        (on_gpus(1, 1, 0.05), ["gpu_underused"], None),
+        (on_gpus(1, 1, 0.05) | {"gpu_shared": HOUR}, [], None),
+        (on_gpus(4, 1, 0.25, measured=0.5), [], None),
+        ({"gpu_count": 1, "gpu_memory_peak": GIB}, [], None),  # as under MIG
+    ],
+)
+def test_gpus(facts, found, gpus):
+    given = advise(**facts)
+    assert (codes(given), given.suggestion.gpus) == (found, gpus)

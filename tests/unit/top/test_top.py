@@ -102,3 +102,14 @@ def test_without_textual_it_says_how_to_get_it(monkeypatch, capsys):
 def test_a_pipe_is_refused(capsys):
     assert in_process("top") == (2, "")
     assert "use `cputally jobs`" in capsys.readouterr().err
+
+
+def test_gpu_figures_have_columns_only_where_a_job_has_them():
+    def screen(*jobs):
+        fitted = columns.fit_columns(200, jobs)
+        return columns.heading(fitted, "used", True).plain, columns.row(fitted, jobs[0], History())
+
+    heading, row = screen(job(1, gpu_usage=0.37, gpu_memory_bytes=3 << 30), job(2))
+    assert "GPU MEMORY" in heading
+    assert "37%" in row.plain
+    assert "GPU" not in screen(job(2))[0]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import ssl
+import stat
 import subprocess
 import uuid
 from pathlib import Path
@@ -13,7 +14,8 @@ import pytest
 from cputally.records.ledger_schema import FILE_NAME
 from tests.support.cgroups import SPIN
 from tests.support.connections import ask_once
-from tests.support.service import CONFIG_DIR, dpkg_install
+from tests.support.devices import Gpu, Nvidia
+from tests.support.service import CONFIG_DIR, DROP_INS, dpkg_install
 from tests.support.slurm import output_of
 from tests.support.wait import wait_for
 
@@ -106,6 +108,24 @@ def test_the_capabilities_are_enough_to_kill(service, slurm):
     slurm.wait_for_state(jobid, "FAILED")
     assert service.record(jobid)["violations"][0]["action"] == "kill"
     assert Path(mark).exists()
+
+
+def test_nvml_runs_in_the_units_sandbox_and_other_devices_are_closed(service):
+    nvidia = Nvidia(Path("/var/lib/cputally/nvidia"), Gpu("GPU-aa", 0))
+    os.mknod("/dev/nvidia0", 0o666 | stat.S_IFCHR, os.makedev(195, 0))
+    variables = " ".join(f"{name}={value}" for name, value in nvidia.variables.items())
+    (DROP_INS / "stand-in.conf").write_text(f"[Service]\nEnvironment={variables}\n")
+    service.configure(nvidia.config(interval=2))
+    output_of("systemctl", "daemon-reload")
+    service.systemctl("restart")
+    wait_for(lambda: service.metrics().value("device_source_up", source="nvidia"))
+    assert Path(f"/proc/{service.show('MainPID')}/root/dev/nvidia0").exists()
+
+    unit = f"/sys/fs/cgroup{service.show('ControlGroup')}"
+    read_disk = f"echo 0 >{unit}/cgroup.procs && head -c1 /dev/loop0"
+    refused = subprocess.run(["sh", "-c", read_disk], capture_output=True, text=True)
+    assert "Operation not permitted" in refused.stderr
+    service.reload("")
 
 
 def test_a_bad_config_fails_the_reload_and_the_agent_goes_on(service):
