@@ -86,6 +86,8 @@ def test_a_job_is_throttled_after_a_reload_and_outlives_a_crash(service, slurm):
     assert {name: after[name] for name in same} == {name: before[name] for name in same}
     assert cgroup.read("cpu.max") == "25000 100000"
 
+    saved = f"/api/v1/runs?jobid={jobid}"  # a crash loses what came after the last checkpoint
+    wait_for(lambda: json.loads(service.get(saved))[0]["cput"] >= after["cput"])
     registrations = list(Path("/run/cputally/bound").iterdir())
     service.systemctl("kill", "--signal", "KILL")  # so it is not the agent that lifts the cap
     service.systemctl("stop")
