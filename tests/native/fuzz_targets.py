@@ -13,10 +13,10 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.config.load import load
     from cputally.config.schema import Config
     from cputally.daemon.discovery.processes import allowed_variables
-    from cputally.formats.pbsnodes import read_pbsnodes
+    from cputally.formats.node_lists import read_nodes
     from cputally.formats.profile_csv import read_profile
+    from cputally.formats.request import parse_request
     from cputally.formats.saved.reader import SavedText
-    from cputally.formats.select import parse_request
     from cputally.model.schedulers import VARIABLES
     from cputally.policy.mom_rules import explain_saved
     from cputally.report.saved_jobs import write_explained
@@ -109,7 +109,7 @@ def request(data):
 
 
 def pbsnodes(data):
-    read_pbsnodes(data.decode(errors="replace"), {})
+    read_nodes(data.decode(errors="replace"), {})
 
 
 def saved_output(data):

@@ -1,22 +1,23 @@
-"""Saved `pbsnodes -av` output, from PBS or Torque. Each ValueError names the place and the cure."""
+"""The vnodes of `pbsnodes -av`, from PBS or Torque. Each ValueError names place and cure."""
 
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from cputally.formats.select import ALWAYS_TEXT, PROPERTIES
 from cputally.formats.stanzas import Stanza, read_stanzas
 from cputally.placement.cluster import Cluster, Host, Place, Pool, Tenant, host_label
 from cputally.placement.exec_vnode import parse_amount
-from cputally.placement.request import normal_label
+from cputally.placement.request import ALWAYS_TEXT, PROPERTIES, normal_label
 from cputally.placement.view import Amount
 from cputally.util.cpulist import format_cpu_list, parse_cpu_list
 from cputally.util.units import MAX_NCPUS, parse_duration
 
 AVAILABLE, ASSIGNED = "resources_available.", "resources_assigned."
+IS_SUMMARY = "is summary"  # a key that formats.pbs_listings adds
 # In any other state, such as offline or down, no job's end would open the vnode.
 WORKING = {"free", "busy", "job-busy", "job-exclusive", "job-sharing", "resv-exclusive"}
+CLOSED = {"down", "offline", "stale", "unknown", "state-unknown", "maintenance", "unresolvable"}
 WHOLLY_HELD = {"busy", "job-exclusive", "resv-exclusive"}  # busy is a load above MoM's limit
 NEVER_SHARED = {"default_excl", "default_exclhost", "force_excl", "force_exclhost"}
 VARIOUS = "<various>"  # without -v, pbsnodes gives this for what differs among a host's vnodes
@@ -37,6 +38,7 @@ class Entry:
     slots: Counter[str] = field(default_factory=Counter)  # by job
     free_slots: str | None = None
     sharing: str = ""
+    queue: str = ""
 
     @property
     def states(self) -> set[str]:
@@ -71,9 +73,12 @@ def _sequence(jobid: str) -> str:
     return jobid.strip().partition(".")[0]
 
 
-def read_pbsnodes(text: str, seconds_left: Mapping[str, float]) -> Cluster:
+def cluster_of_vnodes(stanzas: Iterable[Stanza], seconds_left: Mapping[str, float]) -> Cluster:
+    cluster = Cluster(scheduler="pbs", sizes={"mem"})
     entries: dict[str, Entry] = {}
-    for stanza in read_stanzas(text):
+    for stanza in stanzas:
+        if "np" in stanza.values:
+            cluster.scheduler = "torque"
         entry = _torque_entry(stanza) if "np" in stanza.values else _pbs_entry(stanza)
         if not entry.state or "ncpus" not in entry.available:
             raise entry.fault(
@@ -82,14 +87,8 @@ def read_pbsnodes(text: str, seconds_left: Mapping[str, float]) -> Cluster:
             )
         if entries.setdefault(entry.name, entry) is not entry:
             raise entry.fault("it is listed twice; save the output once")
-    if not entries:
-        raise ValueError("it lists no nodes; save the output of `pbsnodes -av`, as plain text")
+        _note_what_is_unclear(entry, IS_SUMMARY in stanza.values, cluster)
 
-    cluster = Cluster(sizes={"mem"})
-    if any(entry.state == VARIOUS for entry in entries.values()):
-        cluster.notes.append(
-            f"A host whose state is {VARIOUS} may have room. `pbsnodes -av` lists its vnodes."
-        )
     texts = _text_resources(entries)
     by_host: dict[str, list[Entry]] = {}
     drawing_on: dict[Pool, list[Entry]] = {}
@@ -109,6 +108,20 @@ def read_pbsnodes(text: str, seconds_left: Mapping[str, float]) -> Cluster:
     return cluster
 
 
+def _note_what_is_unclear(entry: Entry, is_summary: bool, cluster: Cluster) -> None:
+    if entry.state == VARIOUS:
+        cluster.add_doubt(
+            f"A host whose state is {VARIOUS} may have room. `pbsnodes -av` lists its vnodes."
+        )
+    elif not (entry.states <= WORKING or entry.states & CLOSED):
+        cluster.add_doubt(f"A vnode whose state is {entry.state[:40]} may come to have room.")
+    if is_summary:
+        cluster.add_doubt("`pbsnodes -S` rounds and leaves out figures; `pbsnodes -av` does not.")
+        if not entry.assigned:
+            entry.assigned = {name: n for name, n in entry.available.items() if name != "host"}
+            cluster.use_not_listed.update(entry.assigned)
+
+
 def _jobs_on(entries: Iterable[Entry]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(jobid for entry in entries for jobid in entry.slots))
 
@@ -126,8 +139,10 @@ def _text_resources(entries: Mapping[str, Entry]) -> set[str]:
 
 def _pbs_entry(stanza: Stanza) -> Entry:
     name, line, values = stanza
+    name = name.removeprefix("Node ")  # as qmgr lists it
     host = values.get(f"{AVAILABLE}host") or values.get("Mom", name).partition("[")[0]
     entry = Entry(name, line, values.get("state", ""), host, sharing=values.get("sharing", ""))
+    entry.queue = values.get("queue", "")
     for key, value in values.items():
         if key.startswith(AVAILABLE):
             entry.available[key.removeprefix(AVAILABLE)] = value
@@ -167,6 +182,8 @@ def _place(
 ) -> Place:
     place = Place(entry.name, entry.state, entry.states <= WORKING, free_cpuset=entry.free_slots)
     place.exclusive = entry.sharing in NEVER_SHARED
+    place.is_always_shared = entry.sharing == "ignore_excl"
+    place.queues = frozenset(entry.queue.split())
     for name, value in entry.available.items():
         owner = entry
         if value.startswith("@"):

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from cputally.placement.request import normal_label
+from cputally.placement.request import HOST_OR_PROPERTY, PROPERTIES, Scheduler, normal_label
 from cputally.placement.view import Amount, NodeView
 
 # A quantity of one resource: the vnode that has it, and its name. Other vnodes may draw on it.
@@ -21,9 +21,17 @@ class Place:
     labels: dict[str, frozenset[str]] = field(default_factory=dict)
     free_cpuset: str | None = None
     exclusive: bool = False  # a job takes all of it, however little it asks for
+    is_always_shared: bool = False  # even if a job asks to have it alone
+    queues: frozenset[str] = frozenset()  # the only ones that may use it
 
     def matches(self, name: str, value: str) -> bool:
-        """A flag that is not set is false."""
+        """A flag that is not set is false. PBS reads one of Torque's properties as a flag."""
+        if "|" in value:
+            return any(self.matches(name, each) for each in value.split("|"))
+        if name == HOST_OR_PROPERTY:
+            return self.matches("host", value) or self.matches(PROPERTIES, value)
+        if name == PROPERTIES and "true" in self.labels.get(value, ()):
+            return True
         return normal_label(value) in self.labels.get(name, ("false",))
 
 
@@ -51,6 +59,23 @@ class Cluster:
     unknown: dict[str, str] = field(default_factory=dict)  # resources without a figure, and why
     paths: dict[str, str] = field(default_factory=dict)  # resources that are free space
     notes: list[str] = field(default_factory=list)
+    scheduler: Scheduler | None = None  # whose list it is; None for an agent's
+    lists_gpus: bool = True  # so a vnode that shows none has none
+    # Resources that count as wholly held on some vnode, since the list does not say how much is.
+    use_not_listed: set[str] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)  # why there may be more room than it shows
+
+    @property
+    def places(self) -> list[Place]:
+        return [place for host in self.hosts for place in host.places]
+
+    @property
+    def counted(self) -> set[str]:
+        return {resource for _, resource in self.capacity}
+
+    def add_doubt(self, text: str) -> None:
+        if text not in self.doubts:
+            self.doubts.append(text)
 
     def assigned(self) -> Counter[Pool]:
         held: Counter[Pool] = Counter()
@@ -66,7 +91,7 @@ def host_label(name: str) -> frozenset[str]:
 
 def cluster_of(node: NodeView) -> Cluster:
     host = Host(node.host)
-    cluster = Cluster([host], sizes={"mem"})
+    cluster = Cluster([host], sizes={"mem"}, lists_gpus=False)
     shared = {}
     for resource in node.resources:
         cluster.sizes.update([resource.name] * resource.is_size)

@@ -8,7 +8,8 @@ from cputally.model.job import Job
 from cputally.placement.view import Amount, Holdings
 from cputally.util.units import format_kb, format_number, parse_size, whole_if_possible
 
-_AMOUNT = re.compile(r"\d{1,15}(?:\.\d{1,15})?(b|[kmgtp](?:i?b)?)?", re.ASCII | re.IGNORECASE)
+_AMOUNT = re.compile(r"\d{1,15}(?:\.\d{1,15})?([bw]|[kmgtp](?:i?b|w)?)?", re.ASCII | re.IGNORECASE)
+WORD = 8  # bytes
 
 
 @lru_cache(maxsize=256)
@@ -16,6 +17,8 @@ def parse_amount(text: str) -> tuple[Amount, bool] | None:
     """The amount, and whether it is a size. None if the text is no amount."""
     if not (match := _AMOUNT.fullmatch(text)):
         return None
+    if text[-1] in "wW":
+        return parse_size(f"{text[:-1]}b") * WORD, True
     return (parse_size(text), True) if match[1] else (whole_if_possible(float(text)), False)
 
 

@@ -2,18 +2,21 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from cputally.placement import pbs_quirks
 from cputally.placement.cluster import Cluster, Host, Pool, Tenant
 from cputally.placement.exec_vnode import format_chunk
-from cputally.placement.packing import Free, Packing, free_on, pack
+from cputally.placement.packing import Free, Packing, free_on, hardest_first, pack
 from cputally.placement.placer import rounded
-from cputally.placement.request import Request
+from cputally.placement.question import as_read_by, doubts_about, free_for, open_hosts
+from cputally.placement.request import Chunk, Request
 from cputally.placement.shortage import Shortage, mismatch, shortages
 from cputally.placement.view import Amount, Holdings
-from cputally.util.errors import CputallyError, UsageError
+
+Verdict = Literal["fits", "waits", "cannot", "unknown"]
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Backfill:
 @dataclass
 class Fit:
     request: str
-    verdict: Literal["fits", "waits", "cannot"]
+    verdict: Verdict
     fits: bool = False
     exec_vnode: str | None = None  # now, or once it can start
     placement: list[Holdings] = field(default_factory=list)  # one for each chunk
@@ -49,72 +52,112 @@ class Fit:
     waits_for: list[str] = field(default_factory=list)  # in the order of their ends
     backfill: Backfill | None = None
     notes: list[str] = field(default_factory=list)
+    not_weighed: list[str] = field(default_factory=list)  # parts of the request, as written
+    verdict_on_the_rest: Verdict | None = None  # if the verdict is unknown: by what is known
+    suggested_request: str | None = None
+
+    def doubt(self, *reasons: str) -> None:
+        if self.verdict != "unknown":
+            self.verdict, self.verdict_on_the_rest, self.fits = "unknown", self.verdict, False
+        self.notes += reasons
 
 
 def fit(request: Request, cluster: Cluster, small_walltime: float | None = None) -> Fit:
-    request = _with_texts(request, cluster)
-    _check_resources(request, cluster)
-    count = sum(chunk.count for chunk in request.chunks)
-    answer = Fit(request.text, "cannot", chunks=count, notes=_notes(request, cluster))
-    answer.mismatch = mismatch(request, cluster.hosts)
-    if answer.mismatch:
-        return answer
-    assigned = cluster.assigned()
-    free = {pool: rounded(amount - assigned[pool]) for pool, amount in cluster.capacity.items()}
-    now = pack(request, cluster.hosts, free)
-    if not now.stuck:
-        answer.verdict, answer.fits, answer.chunks_placed = "fits", True, count
-        _show_placement(answer, now, request)
-        return answer
-    # Of the hosts that would do, those with the most CPUs free are likeliest to be ready first.
-    hosts = sorted(cluster.hosts, key=lambda host: -free_on(host.places, "ncpus", free))
-    if (ever := pack(request, hosts, cluster.capacity)).stuck:
-        _show_shortage(answer, request, cluster, cluster.capacity, ever)
-        return answer
-    answer.verdict = "waits"
-    _show_shortage(answer, request, cluster, free, now)
-    _foresee(answer, request, hosts, free, small_walltime)
+    request = as_read_by(cluster, request)
+    answer = Fit(request.text, "cannot", chunks=request.count, notes=_notes(request, cluster))
+    if unread := sorted(request.resources & cluster.unknown.keys()):
+        answer.verdict = "unknown"
+        answer.notes += (f"How much {n} is free is unknown: {cluster.unknown[n]}." for n in unread)
+    else:
+        _weigh(answer, request, cluster, small_walltime)
+    if answer.verdict == "cannot" and (doubts := doubts_about(request, cluster)):
+        answer.doubt(*doubts)
+    if request.not_weighed:
+        answer.not_weighed = list(dict.fromkeys(request.not_weighed))
+        answer.doubt(f"This was not weighed, and may matter: {', '.join(answer.not_weighed)}.")
     return answer
 
 
-def _with_texts(request: Request, cluster: Cluster) -> Request:
-    """Treats a value such as `gpu_model=4090` as text, and not an amount, if the vnodes do."""
-    texts = {name for host in cluster.hosts for place in host.places for name in place.labels}
-    texts -= {resource for _, resource in cluster.capacity}
-    chunks = [
-        replace(
-            chunk,
-            amounts={name: n for name, n in chunk.amounts.items() if name not in texts},
-            labels=chunk.labels + [pair for pair in chunk.written.items() if pair[0] in texts],
+def _weigh(answer: Fit, request: Request, cluster: Cluster, small_walltime: float | None) -> None:
+    hosts, capacity = open_hosts(request, cluster), cluster.capacity
+    answer.mismatch = mismatch(request, hosts)
+    if answer.mismatch:
+        return
+    assigned = cluster.assigned()
+    free = {pool: rounded(amount - assigned[pool]) for pool, amount in capacity.items()}
+
+    def best_packing(among: Sequence[Host], room: Free) -> Packing:
+        room = free_for(request, among, room, capacity)
+        packing = pack(request, among, room)
+        return pack(hardest_first(request), among, room) if packing.stuck else packing
+
+    now = best_packing(hosts, free)
+    if not now.stuck:
+        answer.verdict, answer.fits, answer.chunks_placed = "fits", True, request.count
+        _show_placement(answer, now, request)
+        _heed_pbs(answer, request, cluster, hosts, now, free)
+        return
+    # Of the hosts that would do, those with the most CPUs free are likeliest to be ready first.
+    hosts = sorted(hosts, key=lambda host: -free_on(host.places, "ncpus", free))
+    if (ever := best_packing(hosts, capacity)).stuck:
+        _show_shortage(answer, request, hosts, cluster, capacity, ever)
+        if not _is_impossible(request, hosts, capacity):
+            answer.doubt("Its chunks were tried in only two orders. Another way may have room.")
+    elif unlisted := sorted(request.resources & cluster.use_not_listed):
+        answer.verdict = "unknown"
+        answer.notes.append(
+            "It would fit with no jobs, but the list does not say how much "
+            f"{' or '.join(unlisted)} is in use. `pbsnodes -av` and `scontrol -d show node` do."
         )
-        for chunk in request.chunks
-    ]
-    return replace(request, chunks=chunks)
+    else:
+        answer.verdict = "waits"
+        _show_shortage(
+            answer, request, hosts, cluster, free_for(request, hosts, free, capacity), now
+        )
+        _foresee(
+            answer, request, hosts, free, lambda room: best_packing(hosts, room), small_walltime
+        )
 
 
-def _check_resources(request: Request, cluster: Cluster) -> None:
-    counted = {resource for _, resource in cluster.capacity}
-    for chunk in request.chunks:
-        for name, value in chunk.labels:
-            if name in counted:
-                raise UsageError(f"--fit: {name}={value} is not an amount, such as 4 or 10gb")
-        for name in (name for name, amount in chunk.amounts.items() if amount):
-            if name in cluster.unknown:
-                raise CputallyError(f"how much {name} is free is unknown: {cluster.unknown[name]}")
-            if name in cluster.sizes and name not in request.sizes:
-                raise UsageError(f"--fit: {name} is a size, and needs a unit, as in {name}=10gb")
-            if name in request.sizes and name in counted - cluster.sizes:
-                raise UsageError(f"--fit: {name} is a plain number, and takes no unit")
+def _heed_pbs(
+    answer: Fit, request: Request, cluster: Cluster, hosts: list[Host], now: Packing, free: Free
+) -> None:
+    if (cluster.scheduler or request.scheduler) != "pbs":
+        return
+    quirk = pbs_quirks.in_splitting(request, now, hosts, free)
+    if not quirk and pack(request, hosts, free_for(request, hosts, free, cluster.capacity)).stuck:
+        quirk = pbs_quirks.wrong_order(hardest_first(request))
+    if quirk:
+        answer.doubt(quirk.cause)
+        answer.suggested_request = quirk.cure
+
+
+def _is_impossible(request: Request, hosts: Sequence[Host], capacity: Free) -> bool:
+    """First-fit is the best there is for chunks of one shape, but not for several.
+
+    So this tries easier requests: each shape alone, and one that is no larger than any of them.
+    """
+    chunks = request.chunks
+    if request.arrangement == "vscatter":  # PBS may yet split a chunk, if it has only one host
+        request = replace(request, arrangement="free")
+        if request.count > sum(len(host.places) for host in hosts):
+            return True
+    least = {name: min(c.amounts.get(name, 0) for c in chunks) for name in request.resources}
+    easier = [*chunks, Chunk(request.count, least | {"ncpus": least.get("ncpus", 0)})]
+    total = {name: sum(c.amounts.get(name, 0) * c.count for c in chunks) for name in least}
+    if request.arrangement == "pack":
+        named = [label for chunk in chunks for label in chunk.labels if label[0] == "host"]
+        easier.append(Chunk(1, total, named))
+    usable = [place for host in hosts for place in host.places if place.usable]
+    return any(free_on(usable, name, capacity) < amount for name, amount in total.items()) or any(
+        pack(replace(request, chunks=[chunk]), hosts, capacity).stuck
+        for chunk in (chunks if len(chunks) == 1 else easier)
+    )
 
 
 def _notes(request: Request, cluster: Cluster) -> list[str]:
-    notes = list(cluster.notes)
-    counted = {resource for _, resource in cluster.capacity}
-    asked = {name for chunk in request.chunks for name, n in chunk.amounts.items() if n}
-    if absent := sorted(asked - counted):
-        known = ", ".join(sorted(counted))
-        notes.append(f"No vnode has any {' or '.join(absent)}. The resources here are: {known}.")
-    closed = Counter(p.state for host in cluster.hosts for p in host.places if not p.usable)
+    notes = request.notes + cluster.notes
+    closed = Counter(place.state for place in cluster.places if not place.usable)
     if closed:
         notes.append(f"Vnodes left out: {'; '.join(f'{n} {s}' for s, n in closed.items())}.")
     return notes
@@ -126,9 +169,9 @@ def _show_placement(answer: Fit, packing: Packing, request: Request) -> None:
 
 
 def _show_shortage(
-    answer: Fit, request: Request, cluster: Cluster, free: Free, failed: Packing
+    answer: Fit, request: Request, hosts: list[Host], cluster: Cluster, free: Free, failed: Packing
 ) -> None:
-    answer.short = shortages(request, cluster.hosts, free, failed)
+    answer.short = shortages(request, hosts, free, failed)
     answer.chunks_placed = len(failed.placed)
     if not answer.short:
         answer.mismatch = "no one host can take all its chunks"
@@ -136,10 +179,8 @@ def _show_shortage(
         answer.notes.append(
             f"{name} is what is free in {cluster.paths[name]} now. Removing files would add to it."
         )
-    if len(request.chunks) > 1 and len(cluster.hosts) > 1:
-        answer.notes.append(
-            "Chunks of different shapes are placed first-fit; another order may do better."
-        )
+    if request.exclusive and answer.verdict == "waits":
+        answer.notes.append(f"It will not share, so a {request.exclusive} in use has nothing free.")
 
 
 def _released(free: Free, tenants: Iterable[Tenant]) -> Free:
@@ -150,7 +191,12 @@ def _released(free: Free, tenants: Iterable[Tenant]) -> Free:
 
 
 def _foresee(
-    answer: Fit, request: Request, hosts: Sequence[Host], free: Free, small_walltime: float | None
+    answer: Fit,
+    request: Request,
+    hosts: Sequence[Host],
+    free: Free,
+    packed: Callable[[Free], Packing],
+    small_walltime: float | None,
 ) -> None:
     tenants = [tenant for host in hosts for tenant in host.tenants]
     ends = sorted({tenant.seconds_left for tenant in tenants if tenant.seconds_left is not None})
@@ -162,7 +208,7 @@ def _foresee(
         return [t for t in among if t.seconds_left is not None and t.seconds_left <= moment]
 
     def packed_at(moment: float | None) -> Packing:
-        return pack(request, hosts, _released(free, ended_by(tenants, moment)))
+        return packed(_released(free, ended_by(tenants, moment)))
 
     first = bisect.bisect_left(ends, True, key=lambda moment: not packed_at(moment).stuck)
     start = answer.start_in_seconds = ends[first] if first < len(ends) else None
@@ -173,6 +219,8 @@ def _foresee(
     awaited.sort(key=lambda t: (t.seconds_left is None, t.seconds_left or 0, len(t.jobids)))
     answer.waits_for = list(dict.fromkeys(jobid for t in awaited if t.holds for jobid in t.jobids))
     answer.backfill = _backfill(chosen, free, packing.left)
+    if request.exclusive:
+        answer.backfill.spare_ncpus = 0
     answer.backfill.walltime = small_walltime
     if small_walltime is not None and start is not None and answer.backfill.ncpus:
         needed = answer.backfill.spare_ncpus < answer.backfill.ncpus

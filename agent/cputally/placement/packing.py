@@ -1,10 +1,13 @@
-"""Places a request's chunks on hosts, given what is free. A chunk may span one host's vnodes."""
+"""Places a request's chunks on hosts, given what is free. A chunk may span one host's vnodes.
+
+It goes as PBS does: each chunk in turn takes the first host, and the first vnode, that has room.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cputally.placement.cluster import Host, Place, Pool
-from cputally.placement.request import Chunk, Request
+from cputally.placement.request import HOST_OR_PROPERTY, Chunk, Request, Spread
 from cputally.placement.view import Amount, Holdings
 
 Free = dict[Pool, Amount]
@@ -13,6 +16,7 @@ Free = dict[Pool, Amount]
 @dataclass
 class Placed:
     host: Host
+    chunk: Chunk
     holds: Holdings
 
 
@@ -37,7 +41,24 @@ def free_on(places: Iterable[Place], resource: str, free: Mapping[Pool, Amount])
     return sum(max(free[pool], 0) for pool in pools)
 
 
+def has_room(places: Sequence[Place], amounts: Mapping[str, Amount], free: Free) -> bool:
+    return bool(places) and all(free_on(places, name, free) >= n for name, n in amounts.items())
+
+
+def hardest_first(request: Request) -> Request:
+    """Chunks with the fewest hosts to choose from go first."""
+
+    def hardness(chunk: Chunk) -> tuple[Amount, ...]:
+        named = any(name in ("host", "vnode", HOST_OR_PROPERTY) for name, _ in chunk.labels)
+        special = len(chunk.labels) + len(chunk.amounts.keys() - {"ncpus", "mem"})
+        return named, special, chunk.amounts["ncpus"], chunk.amounts.get("mem", 0)
+
+    return replace(request, chunks=sorted(request.chunks, key=hardness, reverse=True))
+
+
 def pack(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
+    if request.spread:
+        return _spread(request.chunks[0], request.spread, hosts, dict(free))
     if request.arrangement == "pack":
         for host in hosts:
             own = {pool: free[pool] for place in host.places for pool in place.pools.values()}
@@ -49,15 +70,19 @@ def pack(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
 
 def _first_fit(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
     packing = Packing(free)
-    used: set[str] = set()
-    scatter = request.arrangement == "scatter"
-    for chunk in sorted(request.chunks, key=_placement_order, reverse=True):
+    taken: set[str] = set()  # vnodes that no further chunk may use
+    for chunk in request.chunks:
         wanted = chunk.count
         for host in hosts:
             places = eligible(host, chunk)
-            while wanted and not (scatter and host.name in used) and _has_room(places, chunk, free):
-                packing.placed.append(Placed(host, _take(places, chunk, free)))
-                used.add(host.name)
+            while wanted:
+                places = [place for place in places if place.name not in taken]
+                if not (chosen := _choose(places, chunk, free, request.arrangement != "vscatter")):
+                    break
+                packing.placed.append(Placed(host, chunk, _take(chosen, chunk.amounts, free)))
+                if request.arrangement in ("scatter", "vscatter"):
+                    closed = host.places if request.arrangement == "scatter" else chosen
+                    taken.update(place.name for place in closed)
                 wanted -= 1
             if not wanted:
                 break
@@ -67,25 +92,54 @@ def _first_fit(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
     return packing
 
 
-def _placement_order(chunk: Chunk) -> tuple[Amount, ...]:
-    """Chunks with the fewest hosts to choose from go first."""
-    named = any(name in ("host", "vnode") for name, _ in chunk.labels)
-    special = len(chunk.labels) + len(chunk.amounts.keys() - {"ncpus", "mem"})
-    return named, special, chunk.amounts["ncpus"], chunk.amounts.get("mem", 0)
+def _choose(places: list[Place], chunk: Chunk, free: Free, may_span: bool) -> list[Place]:
+    if whole := next((place for place in places if has_room([place], chunk.amounts, free)), None):
+        return [whole]
+    return places if may_span and has_room(places, chunk.amounts, free) else []
 
 
-def _has_room(places: Sequence[Place], chunk: Chunk, free: Free) -> bool:
-    return bool(places) and all(free_on(places, r, free) >= n for r, n in chunk.amounts.items())
-
-
-def _take(places: Sequence[Place], chunk: Chunk, free: Free) -> Holdings:
-    whole = next((place for place in places if _has_room([place], chunk, free)), None)
-    by_room = sorted(places, key=lambda place: -free_on([place], "ncpus", free))
+def _take(places: Sequence[Place], amounts: Mapping[str, Amount], free: Free) -> Holdings:
     holds: Holdings = {}
-    for name, wanted in chunk.amounts.items():
-        for place in [whole] if whole else by_room:
-            if share := min(wanted, free_on([place], name, free)):
+    wanted = dict(amounts)
+    for place in places:
+        for name in wanted:
+            if share := min(wanted[name], free_on([place], name, free)):
                 holds.setdefault(place.name, {})[name] = share
                 free[place.pools[name]] -= share
-                wanted -= share
+                wanted[name] -= share
     return holds or {places[0].name: {"ncpus": 0}}
+
+
+def with_tasks(task: Chunk, spread: Spread, tasks: int) -> dict[str, Amount]:
+    """What a host with this many tasks must have."""
+    names = [*task.amounts, *spread.per_host]
+    return {n: tasks * task.amounts.get(n, 0) + spread.per_host.get(n, 0) for n in names}
+
+
+def room_for_tasks(
+    task: Chunk, spread: Spread, hosts: Sequence[Host], free: Free
+) -> dict[str, int]:
+    """By host: first those that are required, and then the roomiest, up to the most allowed."""
+    room = {}
+    for host in hosts:
+        places = eligible(host, task)
+        if has_room(places, with_tasks(task, spread, 1), free):
+            spare = {n: free_on(places, n, free) - spread.per_host.get(n, 0) for n in task.amounts}
+            most = min(int(spare[name] // amount) for name, amount in task.amounts.items())
+            room[host.name] = min(most, spread.most_on_a_host)
+    best = sorted(room, key=lambda name: (name not in spread.required, -room[name]))
+    return {name: room[name] for name in best[: spread.most_hosts]}
+
+
+def _spread(task: Chunk, spread: Spread, hosts: Sequence[Host], free: Free) -> Packing:
+    room, packing = room_for_tasks(task, spread, hosts, free), Packing(free)
+    has_hosts = len(room) >= spread.fewest_hosts and room.keys() >= set(spread.required)
+    if not has_hosts or sum(room.values()) < task.count:
+        return Packing(free, stuck=task)
+    by_name, left = {host.name: host for host in hosts}, task.count
+    for number, (name, most) in enumerate(room.items(), 1):
+        if tasks := min(most, left - max(spread.fewest_hosts - number, 0)):
+            holds = _take(eligible(by_name[name], task), with_tasks(task, spread, tasks), free)
+            packing.placed.append(Placed(by_name[name], task, holds))
+            left -= tasks
+    return packing

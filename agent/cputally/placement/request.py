@@ -5,8 +5,13 @@ from typing import Literal
 
 from cputally.placement.view import Amount
 
-Arrangement = Literal["free", "scatter", "pack"]
+Arrangement = Literal["free", "scatter", "vscatter", "pack"]
+Scheduler = Literal["pbs", "torque", "slurm"]
 
+MAX_CHUNKS = 100_000
+# Labels that are no resource of PBS's. Torque's properties are Slurm's features.
+PROPERTIES, HOST_OR_PROPERTY = "properties", "host or property"
+ALWAYS_TEXT = ("host", "vnode")
 _FLAGS = dict.fromkeys("ty1", "true") | dict.fromkeys("fn0", "false")
 
 
@@ -14,16 +19,47 @@ _FLAGS = dict.fromkeys("ty1", "true") | dict.fromkeys("fn0", "false")
 class Chunk:
     count: int
     amounts: dict[str, Amount] = field(default_factory=lambda: {"ncpus": 1})
-    labels: list[tuple[str, str]] = field(default_factory=list)
+    labels: list[tuple[str, str]] = field(default_factory=list)  # a|b is either
     written: dict[str, str] = field(default_factory=dict)  # the amounts, as they were given
+
+
+@dataclass
+class Spread:
+    """Slurm's way: the request's one chunk is a task, and hosts may take unequal numbers."""
+
+    fewest_hosts: int
+    most_hosts: int
+    most_on_a_host: int
+    per_host: dict[str, Amount]
+    required: list[str]
 
 
 @dataclass
 class Request:
     text: str
+    scheduler: Scheduler = "pbs"
     chunks: list[Chunk] = field(default_factory=list)
     sizes: set[str] = field(default_factory=set)  # the resources that it gives in bytes
     arrangement: Arrangement = "free"
+    spread: Spread | None = None
+    exclusive: Literal["vnode", "host"] | None = None
+    queues: list[str] = field(default_factory=list)
+    excluded: set[str] = field(default_factory=set)  # hosts
+    # As written, what its one chunk takes if the vnodes have it.
+    perhaps_on_nodes: dict[str, str] = field(default_factory=dict)
+    not_weighed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(chunk.count for chunk in self.chunks)
+
+    @property
+    def resources(self) -> set[str]:
+        """Those of which it wants some."""
+        amounts = [chunk.amounts for chunk in self.chunks]
+        amounts += [self.spread.per_host] if self.spread else []
+        return {name for each in amounts for name, amount in each.items() if amount}
 
 
 def normal_label(value: str) -> str:

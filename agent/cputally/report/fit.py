@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from cputally.placement.exec_vnode import format_amount
 from cputally.placement.fit import Backfill, Fit
-from cputally.placement.shortage import HOSTS, Shortage
+from cputally.placement.shortage import TASKS, Shortage
 from cputally.report import output
 from cputally.util.text import printable
 from cputally.util.units import format_hms, format_number, format_size
@@ -17,6 +17,12 @@ VERDICTS = {
     "fits": "fits now",
     "waits": "must wait",
     "cannot": "cannot run here, even with no jobs",
+    "unknown": "may or may not run here",
+}
+ON_THE_REST = {
+    "fits": "has room now",
+    "waits": "must wait",
+    "cannot": "has no room, even with no jobs",
 }
 ADVICE = (
     "If it is waiting, that is the scheduler's doing: priority, a reservation, a limit or a "
@@ -53,12 +59,17 @@ def _row(answer: Fit) -> dict[str, object]:
         "backfill_ncpus": backfill and backfill.ncpus,
         "would_delay": backfill and backfill.would_delay,
         "notes": answer.notes,
+        "not_weighed": answer.not_weighed,
+        "verdict_on_the_rest": answer.verdict_on_the_rest,
+        "suggested_request": answer.suggested_request,
     }
 
 
 def _pbs_line(answer: Fit) -> str:
     if answer.fits:
         return f"    exec_vnode = {answer.exec_vnode}"
+    if answer.verdict == "unknown":
+        return f"    comment = Unknown: {' '.join(answer.notes)}"
     reasons = (
         f"Insufficient amount of resource: {each.resource} "
         f"(R: {format_amount(each.requested, each.is_size)} "
@@ -79,13 +90,18 @@ def _cpus(ncpus: float) -> str:
 
 
 def _facts(answer: Fit) -> Iterator[tuple[str, str]]:
+    verdict = answer.verdict_on_the_rest or answer.verdict
+    if answer.verdict_on_the_rest:
+        yield "So far", f"by what is known, it {ON_THE_REST[verdict]}"
+    if answer.suggested_request:
+        yield "Ask for", answer.suggested_request
     if answer.mismatch:
         yield "Reason", answer.mismatch
     for shortage in answer.short:
-        yield "Short of", _shortage(shortage, "free" if answer.verdict == "waits" else "in all")
+        yield "Short of", _shortage(shortage, "free" if verdict == "waits" else "in all")
     if answer.short and answer.chunks_placed:
         yield "Chunks", f"{answer.chunks_placed} of {answer.chunks} can be placed"
-    if answer.verdict == "waits":
+    if verdict == "waits":
         yield "Start", _start(answer)
     if answer.waits_for:
         label = "Held by" if answer.start_in_seconds is None else "Waits for"
@@ -106,8 +122,9 @@ def _shortage(shortage: Shortage, kind: str) -> str:
         format_size(int(amount)) if shortage.is_size else format_number(amount)
         for amount in (shortage.short_by, shortage.requested, shortage.available)
     )
-    if shortage.resource == HOSTS and not shortage.host:
-        return f"hosts, by {by}: it needs {requested}, one for each chunk, and finds {available}"
+    if not shortage.host:
+        lacking = "room for tasks" if shortage.resource == TASKS else shortage.resource
+        return f"{lacking}, by {by}: it needs {requested}, and finds {available}"
     has = f"{shortage.host} has {available} {kind}"
     return f"{shortage.resource}, by {by}: it needs {requested}, and {has}"
 

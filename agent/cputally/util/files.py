@@ -1,6 +1,7 @@
 """Reading and writing small files safely."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from cputally.util.units import format_size
 
 
 def read_text(path: Path, limit: int, errors: str = "strict") -> str:
-    """A text file that a person supplied, with its line ends made `\\n`."""
+    """A text file that a person supplied, with its line ends made `\\n`. `-` is standard input."""
+    is_stdin = str(path) == "-"
     try:
-        with path.open(encoding="utf-8-sig", errors=errors) as file:
+        source = sys.stdin.fileno() if is_stdin else path
+        with open(source, encoding="utf-8-sig", errors=errors, closefd=not is_stdin) as file:
             text = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"{path}: cannot read it: {error.strerror}") from error

@@ -9,6 +9,12 @@ from cputally.util.errors import CputallyError
 SCHEME = "MUNGE"
 TIME_TO_LIVE = 120  # seconds
 TIMEOUT = 30
+# By unmunge's exit status, since it prints no words for these.
+REFUSALS = {
+    15: "it has expired; do the two hosts' clocks agree?",
+    16: "it is dated in the future; do the two hosts' clocks agree?",
+    17: "it has been used before",
+}
 
 
 class MungeError(CputallyError):
@@ -29,9 +35,8 @@ def _run(command: list[str], given: bytes) -> bytes:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise MungeError(f"{command[0]} failed: {error}") from error
     if done.returncode:
-        status = re.search(rb"^STATUS: +(.*)", done.stdout, re.MULTILINE)
-        said = status[1] if status else done.stderr.strip()
-        raise MungeError(said.decode(errors="replace")[:200])
+        said = done.stderr.strip().decode(errors="replace")[:200] or f"status {done.returncode}"
+        raise MungeError(REFUSALS.get(done.returncode, said))
     return done.stdout
 
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cputally.cli.main import main
-from cputally.formats.pbsnodes import read_pbsnodes
-from cputally.formats.select import parse_request
+from cputally.formats.node_lists import read_nodes
+from cputally.formats.request import parse_request
 from cputally.placement.cluster import cluster_of
 from cputally.placement.fit import fit
 from cputally.report.node import write_node
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import UsageError
 from tests.support.nodes import GIB, job, node_with
 
 HOUR = 3600
@@ -75,9 +75,9 @@ def two_vnodes(request, capsys):
     if request.param == "agent":
         return cluster_of(node)
     if request.param == "pbsnodes":
-        return read_pbsnodes(pbs_host("n1"), {})
+        return read_nodes(pbs_host("n1"), {})
     write_node(node, "pbs")
-    return read_pbsnodes(capsys.readouterr().out, {})
+    return read_nodes(capsys.readouterr().out, {})
 
 
 @pytest.fixture
@@ -110,7 +110,6 @@ def test_the_resource_that_is_really_short_is_named(two_vnodes):
         "select=2:ncpus=10:scratch=60g": {"scratch": 20 * GIB},
         "select=3:ncpus=20": {"ncpus": 28},
         "select=ncpus=40:mem=129gb": {"ncpus": 8, "mem": GIB},
-        "select=1:ngpus=1": {"ngpus": 1},
         "select=1:ncpus=17:vnode=n1[1]": {"ncpus": 1},
         "nodes=2:ppn=1": {"hosts": 1},
     }.items():
@@ -119,8 +118,7 @@ def test_the_resource_that_is_really_short_is_named(two_vnodes):
 
 
 def test_an_amount_must_be_of_its_resources_kind(two_vnodes):
-    with pytest.raises(UsageError, match="scratch is a size, and needs a unit"):
-        ask("select=1:scratch=10", two_vnodes)
+    assert "reads it as bytes" in ask("select=1:scratch=10", two_vnodes).notes[0]
     with pytest.raises(UsageError, match="scratch=10gigs is not an amount"):
         ask("select=1:scratch=10gigs", two_vnodes)
 
@@ -133,8 +131,9 @@ def test_a_shortage_of_free_space_is_said_to_be_of_today():
 def test_scratch_on_a_hung_mount_is_unknown_and_not_short():
     cluster = cluster_of(node_with(resources={"scratch": "/s"}, space="it does not answer"))
     assert ask("select=1:ncpus=4", cluster).fits
-    with pytest.raises(CputallyError, match="scratch is free is unknown: /s: it does not answer"):
-        ask("select=1:scratch=1g", cluster)
+    answer = ask("select=1:scratch=1g", cluster)
+    assert (answer.verdict, answer.short) == ("unknown", [])
+    assert "scratch is free is unknown: /s: it does not answer" in answer.notes[0]
 
 
 def seven_of_eight(**last):
@@ -201,14 +200,16 @@ def test_on_one_host_the_answer_is_that_of_counting_cpus(running, chunks):
 
 def test_chunks_go_to_hosts_that_are_up_and_match():
     text = pbs_host("a", jobs=["1.s"] * 16) + pbs_host("b", state="down,offline")
-    cluster = read_pbsnodes(text + pbs_host("c", "1gb", extra="resources_available.ib = True"), {})
+    cluster = read_nodes(text + pbs_host("c", "1gb", extra="resources_available.ib = True"), {})
     assert ask("select=ncpus=20", cluster).exec_vnode == "(c[0]:ncpus=16+c[1]:ncpus=4)"
     assert ask("select=1:ib=true:arch=linux", cluster).exec_vnode == "(c[0]:ncpus=1)"
     assert ask("select=1:ib=False", cluster).exec_vnode == "(a[1]:ncpus=1)"
     assert ask("select=2,place=scatter", cluster).exec_vnode == "(a[1]:ncpus=1)+(c[0]:ncpus=1)"
     packed = ask("-l select=2:ncpus=16 -l place=pack", cluster)
     assert packed.exec_vnode == "(c[0]:ncpus=16)+(c[1]:ncpus=16)"
-    assert ask("select=ncpus=16+ncpus=16:host=a", cluster).fits
+    in_wrong_order = ask("select=ncpus=16+ncpus=16:host=a", cluster)
+    assert in_wrong_order.verdict == "unknown"
+    assert ask(in_wrong_order.suggested_request, cluster).fits
     assert ask("select=host=b", cluster).mismatch == "every vnode that it could use is down,offline"
     assert ask("select=arch=aix:host=a", cluster).mismatch == "no vnode has arch=aix"
     apart = ask("select=host=a+host=c,place=pack", cluster)
@@ -222,21 +223,19 @@ def test_chunks_go_to_hosts_that_are_up_and_match():
 
 def test_the_host_that_is_ready_first_is_chosen():
     text = pbs_host("a", jobs=["1.s"]) + pbs_host("b", jobs=["2.s"] * 4 + ["3.s"])
-    answer = ask(
-        "select=ncpus=31:mem=124gb+ncpus=32", read_pbsnodes(text, {"1": 9, "2": 5, "3": 6})
-    )
+    answer = ask("select=ncpus=31:mem=124gb+ncpus=32", read_nodes(text, {"1": 9, "2": 5, "3": 6}))
     assert (answer.start_in_seconds, answer.waits_for) == (6, ["2.s", "3.s"])
 
 
 def test_an_exclusive_job_holds_the_cpus_that_it_did_not_ask_for():
-    cluster = read_pbsnodes(pbs_host("a", state="job-exclusive", jobs=["1.s"]), {"1": 60})
+    cluster = read_nodes(pbs_host("a", state="job-exclusive", jobs=["1.s"]), {"1": 60})
     answer = ask("select=1:ncpus=1", cluster)
     assert (answer.start_in_seconds, answer.backfill.ncpus) == (60, 0)
 
 
 def test_a_full_torque_node_opens_when_its_first_job_ends():
     text = "n\n state = job-exclusive\n np = 8\n jobs = 0-2,7/1.h,3-6/2[5].h\n status = physmem=9kb"
-    cluster = read_pbsnodes(text, {"1": 60, "2[5]": 30})
+    cluster = read_nodes(text, {"1": 60, "2[5]": 30})
     answer = ask("nodes=n:ppn=4,mem=1kb", cluster)
     assert (answer.start_in_seconds, answer.waits_for) == (30, ["2[5].h"])
 
@@ -320,18 +319,17 @@ def test_an_endless_file_and_a_wrong_qstat_are_refused(cli, capsys):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "give one of select= and nodes="),
-        ("select=1,nodes=1", "give one of"),
+        ("", "it has no request"),
+        ("#!/bin/sh\n#$ -pe smp 4\nqsub other.sh", "no #PBS or #SBATCH line"),
+        ("job.sh", "not a request, and no file has that name"),
+        ("-N1 -n8 --ntasks-per-node=4", "8 tasks are more than"),
         ("select=0:ncpus=1", "'0' is not a count"),
         ("select=1:ncpus=1+", "'' is not a count"),
         ("select=1:ncpus", "'ncpus' is not name=value"),
         ("select=1:ncpus=1.5", "not a whole number of CPUs"),
         ("nodes=1:ppn=-1", "not a whole number of CPUs"),
-        ("select=1:mem=4000", "needs a number and a unit"),
+        ("select=1:mem=4gigs", "needs a number and a unit"),
         ("select=1:ncpus=1:ncpus=2", "ncpus is given twice"),
-        ("select=1,mem=4gb", "mem belongs in a chunk"),
-        ("select=1,place=excl", "not modelled"),
-        ("select=1,walltime=10:00", "ambiguous"),
         ("select=999999999", "more than the limit"),
         ("1+" * 9999, "at most 4096 characters"),
     ],
@@ -355,7 +353,7 @@ def vnode(name, ncpus=8, state="free", jobs=(), sharing="default_shared", held=(
 def test_text_that_looks_like_an_amount_is_matched_as_text():
     text = vnode("a", card="4090", net="1g, 56g, fdr", ssd="False")
     text += vnode("b", card="3090", net="1g") + vnode("c", card="a100", net="10g", ssd="True")
-    cluster = read_pbsnodes(text, {})
+    cluster = read_nodes(text, {})
     for request, host in {
         "card=a100": "c",
         "card=3090": "b",
@@ -370,12 +368,12 @@ def test_text_that_looks_like_an_amount_is_matched_as_text():
 
 def test_one_unreadable_value_does_not_turn_a_consumable_into_text():
     text = vnode("a", disk="1gw") + vnode("b", disk="9gb", held={"disk": "0kb"})
-    assert ask("select=disk=2gb", read_pbsnodes(text, {})).fits
+    assert ask("select=disk=2gb", read_nodes(text, {})).fits
 
 
 def test_an_exclusive_vnode_does_not_hold_all_of_what_it_shares():
     text = vnode("a[0]", state="job-exclusive", jobs=["1.s"], scratch="9gb")
-    cluster = read_pbsnodes(text + vnode("a[1]", scratch="@a[0]"), {})
+    cluster = read_nodes(text + vnode("a[1]", scratch="@a[0]"), {})
     assert ask("select=ncpus=8:scratch=9gb", cluster).fits
     assert short_of(ask("select=ncpus=9:scratch=1gb", cluster)) == {"ncpus": 1}
 
@@ -383,13 +381,13 @@ def test_an_exclusive_vnode_does_not_hold_all_of_what_it_shares():
 def test_what_vnodes_share_is_held_until_the_last_job_on_any_of_them_ends():
     text = vnode("a[0]", jobs=["1.s"], scratch="9gb", held={"scratch": "8gb"})
     text += vnode("a[1]", jobs=["2.s"], scratch="@a[0]", held={"scratch": "@a[0]"})
-    answer = ask("select=scratch=5gb", read_pbsnodes(text, {"1": 60, "2": 900}))
+    answer = ask("select=scratch=5gb", read_nodes(text, {"1": 60, "2": 900}))
     assert (answer.start_in_seconds, answer.waits_for) == (900, ["1.s", "2.s"])
 
 
 @pytest.mark.parametrize(("state", "slots"), [("busy", "0-2"), ("job-exclusive,busy", "0-7")])
 def test_a_node_under_load_opens_when_its_jobs_end(state, slots):
-    cluster = read_pbsnodes(f"n\n state = {state}\n np = 8\n jobs = {slots}/1.h", {"1": 60})
+    cluster = read_nodes(f"n\n state = {state}\n np = 8\n jobs = {slots}/1.h", {"1": 60})
     answer = ask("nodes=1:ppn=1", cluster)
     assert (answer.verdict, answer.start_in_seconds) == ("waits", 60)
 
@@ -400,7 +398,7 @@ def test_a_node_under_load_opens_when_its_jobs_end(state, slots):
 )
 def test_a_vnode_that_is_never_shared_has_no_cpus_to_spare(sharing, delays):
     text = vnode("a", sharing=sharing, mem="1gb") + vnode("b", state="job-exclusive", jobs=["1.s"])
-    answer = ask("select=ncpus=0:mem=1gb+ncpus=1:host=b", read_pbsnodes(text, {"1": 60}), HOUR)
+    answer = ask("select=ncpus=0:mem=1gb+ncpus=1:host=b", read_nodes(text, {"1": 60}), HOUR)
     assert (answer.backfill.ncpus, answer.backfill.would_delay) == (8, delays)
 
 
@@ -410,13 +408,9 @@ def test_hosts_that_pbsnodes_has_summed_up_are_pointed_out(cli):
 
 
 def test_torques_gpu_modes_and_pmem_are_understood():
-    cluster = read_pbsnodes("n\n state = free\n np = 8\n gpus = 1\n status = physmem=8192kb", {})
+    cluster = read_nodes("n\n state = free\n np = 8\n gpus = 1\n status = physmem=8192kb", {})
     assert ask("nodes=1:ppn=8:gpus=1:exclusive_process,pmem=1mb", cluster).fits
     assert short_of(ask("nodes=1:ppn=5,pmem=2mb,mem=1mb", cluster)) == {"mem": 2 << 20}
-    with pytest.raises(ValueError, match="vmem is not modelled; leave it out"):
-        parse_request("nodes=1:ppn=8,vmem=4gb")
-    with pytest.raises(ValueError, match="pmem=4 needs a number and a unit"):
-        parse_request("nodes=1:ppn=8,pmem=4")
 
 
 @pytest.mark.parametrize(("ncpus", "count"), [(0.2, 15), (0.1, 30), (0.6, 5), (0.3, 10)])

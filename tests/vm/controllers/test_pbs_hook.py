@@ -14,7 +14,7 @@ def test_a_job_gets_the_controllers_and_its_mem_has_no_page_cache(sandbox, serve
     job = pbs_job(exec_vnode="(node1:ncpus=3)")
     mom.event("execjob_begin", job)
     cgroup = mom.cgroup(job)
-    assert cgroup.read("cgroup.controllers").split() == ["cpu", "memory"]
+    assert cgroup.read("cgroup.controllers").split() == ["cpu", "io", "memory"]
     assert cgroup.read("cpu.weight") == "30"
 
     # dd holds its buffer, for nobody reads the pipe. Only the host's files are true page cache.

@@ -26,7 +26,6 @@ from tests.support.slurm import PROGRAM, output_of
 from tests.support.wait import wait_for
 
 LOGIN_CONFIG = Path("/etc/cputally/config.toml")
-SCOPE = Cgroup(None, "/sys/fs/cgroup/system.slice/slurmstepd.scope")
 MONTH = f"{date.today():%Y-%m}"
 MANAGER = "nobody"  # of alice's account. Any third user will do
 
@@ -40,12 +39,11 @@ class Jobs(NamedTuple):
 
 def cput_of_all_jobs():
     """Slurm's scope keeps the time of its removed jobs. New steps start in its child `system`."""
-    wait_for(lambda: not list(SCOPE.path.glob("job_*")))
-    if not SCOPE.path.exists():
-        return 0
+    (scope,) = Path("/sys/fs/cgroup").glob("*.slice/*slurmstepd.scope")
+    wait_for(lambda: not list(scope.glob("job_*")))
 
     def read():
-        return SCOPE.cput - Cgroup(None, SCOPE.path / "system").cput
+        return Cgroup(None, scope).cput - Cgroup(None, scope / "system").cput
 
     return wait_for(lambda: (first := read()) == read() and [first])[0]
 
@@ -136,7 +134,7 @@ def test_a_user_needs_no_flag_no_root_and_no_password(as_user, jobs):
     assert answer.startswith(f"Job {jobs.requeued} ")
     assert "hushlab" in answer
     rows = [line.split() for line in as_user("alice", cputally, "jobs").stdout.splitlines()]
-    assert [row[0] for row in rows].count(jobs.requeued) == 1
+    assert [row[1] for row in rows].count(jobs.requeued) == 1
     array = as_user("bob", cputally, "job", jobs.array).stdout
     assert array.startswith(f"Array {jobs.array} has 2 tasks in the cluster")
 
@@ -149,7 +147,7 @@ def test_a_user_needs_no_flag_no_root_and_no_password(as_user, jobs):
     )
 
 
-def ask(service, as_user, user, name, **parameters):
+def ask(service, as_user, user, name, /, **parameters):
     query = urlencode(parameters)
     credential = as_user(user, munge.sign, "GET", name, query, b"")
     return service.request(f"/api/v1/{name}?{query}", Authorization=f"MUNGE {credential}")
@@ -207,6 +205,6 @@ def test_a_credential_is_good_once_and_for_one_request(service, as_user):
     status, answer = sent("status", credential)
     assert (status, answer["user"]) == (200, "alice")
     status, answer = sent("status", credential)
-    assert (status, "Replayed credential" in answer["error"]) == (401, True)
+    assert (status, "used before" in answer["error"]) == (401, True)
     status, answer = sent("jobs", another)
     assert (status, "made for another request" in answer["error"]) == (401, True)

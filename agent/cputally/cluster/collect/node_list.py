@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,35 +11,16 @@ import yaml
 from cputally.cluster.store.clusters import check_name
 from cputally.util.errors import UsageError
 from cputally.util.files import read_text
+from cputally.util.hostlist import MAX_NODES, entries, expand
 from cputally.web.client import SecretInUrl, Url
 
 AGENT_PORT = 19306
-MAX_NODES = 100_000
 MAX_BYTES = 16 << 20
-_RANGES = re.compile(r"\[(\d[\d,-]*)\]", re.ASCII)
-_ENTRY = re.compile(r"(?:[^\s,\[]|\[[^\]\s]*\]|\[)+")
 
 
 class Target(NamedTuple):
     cluster: str
     name: str  # until its agent gives its own
-
-
-def expand(text: str) -> Iterator[str]:
-    """n[001-003,7] is n001, n002, n003 and n7."""
-    parts, size = _RANGES.split(text), 1
-    choices: list[list[str]] = [[part] for part in parts]
-    for index in range(1, len(parts), 2):
-        choices[index] = []
-        for piece in parts[index].split(","):
-            match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", piece)
-            if not match or not (numbers := range(int(match[1]), int(match[2] or match[1]) + 1)):
-                raise ValueError(f"{piece[:40]!r} is not a range like 001-200")
-            if size * (len(choices[index]) + len(numbers)) > MAX_NODES:
-                raise ValueError(f"it names more than {MAX_NODES} nodes")
-            choices[index] += (str(number).zfill(len(match[1])) for number in numbers)
-        size *= len(choices[index])
-    return map("".join, itertools.product(*choices))
 
 
 def _url_and_name(text: str, secure: bool) -> tuple[str, str]:
@@ -65,9 +46,9 @@ class NodeList:
         self.targets: dict[str, Target] = {}  # by URL
         self._complain, self._cluster, self._secure = complain, cluster, secure
 
-    def add(self, where: str, entries: Sequence[str], labels: dict[str, str]) -> None:
+    def add(self, where: str, lines: Sequence[str], labels: dict[str, str]) -> None:
         secure = labels.get("__scheme__", "https" * self._secure) == "https"
-        for entry in itertools.chain.from_iterable(map(_ENTRY.findall, entries)):
+        for entry in itertools.chain.from_iterable(map(entries, lines)):
             try:
                 cluster = check_name(labels.get("cluster", self._cluster))
                 for text in expand(entry):

@@ -7,14 +7,13 @@ from cputally.formats.saved import pbs_logs, qstat_json, sacct
 from cputally.formats.saved.clue import MAX_TEXT, BadLine, Clue
 from cputally.formats.saved.messages import read_message
 from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
+from cputally.util.text import as_printed
 from cputally.util.units import format_size
 
 MAX_JSON = 256 << 20
 MAX_VALUE = 1 << 20
 FOLDED_AT = 70  # qstat folds at 78 or 79 characters; a paste may have lost the indentation
 
-_QUOTING = re.compile(r" {0,3}(?:> ?)+")
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
 _HEADING = re.compile(r"\s*(?:(?:PBS )?Job Id|Job): +(\d\S*)\s*", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"(\s*)([A-Za-z_][\w.-]*) +=(?: +|$)")
 _FIGURE = re.compile(r"resources_used\.|Resource_List\.|[Ee]xit_status")
@@ -61,13 +60,8 @@ class LineReader:
         yield from self._end_stanza()
 
     def _cleaned(self, lines: Iterable[str]) -> Iterator[str]:
-        """Without mail's quoting or a terminal's colours, and with plain spaces."""
         for self._number, line in enumerate(lines, 1):
-            if "\x1b" in line:
-                line = _COLOUR.sub("", line)
-            if quoting := _QUOTING.match(line):
-                line = line[quoting.end() :]
-            yield line.rstrip("\n").replace("\xa0", " ").removeprefix("\ufeff")
+            yield as_printed(line)
 
     def _starts_json(self, line: str) -> bool:
         text = line.lstrip()

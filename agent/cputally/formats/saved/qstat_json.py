@@ -28,23 +28,28 @@ class BadJson(BadLine):
 def read_document(text: str) -> tuple[Iterator[Clue], str]:
     """The jobs, and the text that follows the document."""
     try:
-        document, end = _DECODER.raw_decode(text)
-    except (ValueError, RecursionError):
-        text = _repaired(text)
-        try:
-            document, end = _DECODER.raw_decode(text)
-        except json.JSONDecodeError as error:
-            is_cut = error.pos >= len(text.rstrip())
-            raise BadJson(
-                "the JSON is cut short" if is_cut else f"bad JSON: {error.msg}", error.lineno
-            ) from error
-        except RecursionError as error:
-            raise BadJson("the JSON is nested too deeply", 1) from error
+        document, rest = decode_leniently(text)
+    except json.JSONDecodeError as error:
+        is_cut = error.pos >= len(error.doc.rstrip())
+        raise BadJson(
+            "the JSON is cut short" if is_cut else f"bad JSON: {error.msg}", error.lineno
+        ) from error
+    except RecursionError as error:
+        raise BadJson("the JSON is nested too deeply", 1) from error
     jobs = document.get("Jobs")
     if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
         raise BadJson('the JSON has no "Jobs". For a finished job, use qstat -x -f -F json', 1)
     clues = (clue_of(jobid, _flat(job)).set(scheduler="pbs") for jobid, job in jobs.items())
-    return clues, text[end:]
+    return clues, rest
+
+
+def decode_leniently(text: str) -> tuple[Any, str]:
+    """The document that PBS meant, with numbers as text, and what follows it."""
+    try:
+        document, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        document, end = _DECODER.raw_decode(text := _repaired(text))
+    return document, text[end:]
 
 
 def _repaired(text: str) -> str:

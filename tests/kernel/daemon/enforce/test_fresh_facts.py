@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from subprocess import PIPE
 
 from cputally.host.registry import Registry
 from cputally.model.registration import Registration
@@ -42,9 +43,10 @@ def assert_spared(agent, job, spinner, **fields):
 
 def test_a_job_that_is_given_more_cpus_while_the_agent_is_stopped_is_spared(sandbox, serve):
     agent = serve(STRICT)
-    register(agent, "1.s", 0.05)
     job = sandbox.pbs_job("1.s")
-    job.sleep()
+    # In the guest, even a program's start takes more than the job is about to be allowed.
+    job.spawn("sh", "-c", "echo; read line", stdin=PIPE, stdout=PIPE).stdout.readline()
+    register(agent, "1.s", 0.05)
     agent.job("1.s", ncpus=0.05, when=lambda seen: seen["cpupercent"] is not None)
     agent.pause()
     register(agent, "1.s", 2)
