@@ -26,6 +26,19 @@ class Layout:
     parent_is_exclusive: bool = True
     variables: Mapping[str, str] = field(default_factory=dict, compare=False)
 
+    def id_in(self, name: str) -> str | None:
+        """The id, or its stand-in, if a cgroup of this name is a job."""
+        if not (match := self.path[-1].fullmatch(name)):
+            return None
+        return _from_pbs_professional(match["id"]) if self.id_from == "environment" else match["id"]
+
+
+def _from_pbs_professional(name: str) -> str:
+    """After the dot is the array index plus 1. A job outside any array has 1 there, or no dot."""
+    if not (match := re.fullmatch(r"(\d+)\.(\d{1,18})", name, re.ASCII)):
+        return name
+    return f"{match[1]}[{int(match[2]) - 1}]" if int(match[2]) > 1 else match[1]
+
 
 VARIABLES = {
     "slurm": {
@@ -62,6 +75,11 @@ _SLICE = r".+\.slice"
 _STEPD_SCOPE = r"(?:.+_)?slurmstepd\.scope"
 _SLUID = r"(?P<id>s[0-9A-HJKMNP-TV-Z]{13})"
 _ANY = r"(?P<id>.+)"
+# Beside the starter's own cgroup, which depends on how HTCondor was started.
+_CONDOR_PARENTS = (), (r"system\.slice",), (r"system\.slice", r"condor\.service")
+# A site may rename the top slice, and systemd nests one whose name has a dash.
+_OCS_PARENTS = (_SLICE,), (_SLICE, r"(?!user-).+-.+\.slice")
+_OCS_ID = r"(?P<id>\d+(?:\.\d+)?)"
 
 
 def _layout(
@@ -96,14 +114,16 @@ SCHEDULERS = {
 }
 
 PRESETS = {
-    "htcondor": (
-        _layout("htcondor", "htcondor", r"(?P<id>.+_slot.+)\.slice", r"(?P<id>.+)\.scope"),
-        _layout("htcondor", "htcondor", r"(?P<id>.+_slot.+)"),
+    # The slice has the limits. Inside it are a scope, and whatever the job's owner makes.
+    "htcondor": tuple(
+        _layout("htcondor", *parent, "htcondor", r"(?P<id>.+_slot.+?)(?:\.slice)?")
+        for parent in _CONDOR_PARENTS
     ),
-    "ocs": (
-        _layout(
-            "ocs", r"ocs\d+\.slice", r"ocs\d+-jobs\.slice", r"ocs\d+\.(?P<id>\d+(?:\.\d+)?)\.scope"
-        ),
+    # A tightly integrated parallel job is a slice, with a scope for each task.
+    "ocs": tuple(
+        _layout("ocs", *parent, r".+-jobs\.slice", job)
+        for parent in _OCS_PARENTS
+        for job in (rf"[^.]+\.{_OCS_ID}\.scope", rf".+-jobs-{_OCS_ID}\.slice")
     ),
     "sessions": (_observed("sessions", r"user\.slice", r"user-(?P<id>\d+)\.slice"),),
     "containers": (
@@ -154,6 +174,6 @@ def enclosing_job(names: Sequence[str], layouts: Iterable[Layout]) -> Layout | N
 
 
 def pbs_sequence(jobid: str) -> str:
-    """`123[4].server` as PBS Professional names its cgroup: `123.4`."""
-    match = re.fullmatch(r"(\d+)(?:\[(\d+)\])?(?:\.[A-Za-z][\w.-]*)?", jobid, re.ASCII)
-    return ".".join(filter(None, match.groups())) if match else jobid
+    """An id without its server. Index 0 goes too, as PBS Professional's cgroups do not show it."""
+    match = re.fullmatch(r"(\d+(?:\[\d+\])?)(?:\.[A-Za-z][\w.-]*)?", jobid, re.ASCII)
+    return match[1].removesuffix("[0]") if match else jobid

@@ -121,7 +121,7 @@ class OwnerResolver(Observer):
                 self._tracker.set_variables(live, variables)
             claimed = finding.variables.get("jobid", "")
             # The job controls its environment, so it may only complete the id in its path.
-            if pbs_sequence(claimed) == live.path_id:
+            if pbs_sequence(claimed) == pbs_sequence(live.path_id):
                 jobid = claimed
         if jobid and live.lacks_id:
             self._tracker.rename(live, jobid)

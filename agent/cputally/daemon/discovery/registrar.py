@@ -293,7 +293,7 @@ def _matches(registration: Registration, live: LiveRun) -> bool:
     if registration.scheduler not in (None, live.run.scheduler):
         return False
     if live.layout.id_from == "environment":
-        return pbs_sequence(registration.jobid) == live.path_id
+        return pbs_sequence(registration.jobid) == pbs_sequence(live.path_id)
     return registration.jobid in (live.run.jobid, live.path_id)
 
 

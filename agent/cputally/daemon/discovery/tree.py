@@ -215,6 +215,6 @@ def _classify(parent: Directory, name: str) -> Directory | None:
     if deeper := _deeper_layouts(parent, name):
         return Directory(path, 0, parent.depth + 1, parent, deeper)
     for layout in parent.candidates:
-        if len(layout.path) == parent.depth + 1 and (match := layout.path[-1].fullmatch(name)):
-            return Directory(path, 0, 0, parent, layout=layout, path_id=decode(match["id"]))
+        if len(layout.path) == parent.depth + 1 and (path_id := layout.id_in(name)):
+            return Directory(path, 0, 0, parent, layout=layout, path_id=decode(path_id))
     return None

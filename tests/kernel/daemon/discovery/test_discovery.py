@@ -24,7 +24,12 @@ LAYOUTS = {
         "condor_var_lib_condor_execute_slot1_1@n",
     ),
     "htcondor/execute_slot1_2.slice/execute_slot1_2.scope": ("htcondor", "execute_slot1_2"),
+    "system.slice/htcondor/_x_slot1_3@n.slice/_x_slot1_3@n.scope": ("htcondor", "_x_slot1_3@n"),
+    "system.slice/condor.service/htcondor/_x_slot4.slice": ("htcondor", "_x_slot4"),
     "ocs6444.slice/ocs6444-jobs.slice/ocs6444.8.2.scope": ("ocs", "8.2"),
+    "ocs6444.slice/ocs6444-jobs.slice/ocs6444-jobs-11.slice/ocs6444.11.master.scope": ("ocs", "11"),
+    "hpc.slice/hpc-jobs.slice/hpc-jobs-12.3.slice/hpc.12.3.1.n2.scope": ("ocs", "12.3"),
+    "hpc.slice/hpc-b.slice/hpc-b-jobs.slice/hpc-b.13.scope": ("ocs", "13"),
     "user.slice/user-1000.slice": ("sessions", "1000"),
     "system.slice/docker-abc123.scope": ("containers", "abc123"),
     "machine.slice/libpod-def456.scope": ("containers", "def456"),
@@ -99,12 +104,36 @@ def test_a_sluid_takes_its_id_from_slurmstepd_and_from_no_imitation(sandbox, ser
 
 def test_pbs_professional_ids_are_completed_but_never_replaced_by_the_environment(sandbox, serve):
     agent = serve()
-    sandbox.make("pbs_jobs.service/jobs/30.4/1").sleep(env={"PBS_JOBID": "30[4].head"})
+    sandbox.make("pbs_jobs.service/jobs/30.5/1").sleep(env={"PBS_JOBID": "30[4].head"})
     sandbox.make("pbs_jobs.service/jobs/31").sleep(env={"PBS_JOBID": "99.head", "PBS_QUEUE": "q"})
     agent.job("30[4].head", array_id="30[4]")
     agent.job("31", queue="q")
     agent.register("31.head", "--ncpus", 2)
     agent.job("31.head", ncpus=2)
+
+
+def test_pbs_professional_counts_an_arrays_tasks_from_one(sandbox, serve):
+    agent = serve()
+    names = {"500": "500", "501.1": "501", "502.1": "502[0]", "503.2": "503[1]", "503.3": "503[2]"}
+    for ncpus, (name, jobid) in enumerate(names.items(), 1):
+        agent.register(f"{jobid}.head", "--ncpus", ncpus)
+        sandbox.make(f"pbs_jobs.service/jobs/{name}").sleep(env={"PBS_JOBID": f"{jobid}.head"})
+    for ncpus, jobid in enumerate(names.values(), 1):
+        agent.job(f"{jobid}.head", ncpus=ncpus)
+    sandbox.make("pbs_jobs.service/jobs/504.2").sleep(env={"PBS_JOBID": "504[2].head"})
+    agent.job("504[1]")
+
+
+def test_an_htcondor_job_is_its_slice_with_all_that_its_owner_makes_there(sandbox, serve):
+    agent = serve('[discovery]\npresets = ["htcondor"]')
+    job = sandbox.make("system.slice/htcondor/_x_slot1_1@n.slice")
+    job.make("_x_slot1_1@n.scope").sleep()
+    job.make("x.scope").burn(0.1)
+    agent.job("_x_slot1_1@n", cput=job.cput)
+    job.remove()
+    agent.record("_x_slot1_1@n")
+    assert found(agent) == {("htcondor", "_x_slot1_1@n")}
+    assert agent.metrics().value("unattributed_cpu_seconds_total", scheduler="htcondor") < 0.05
 
 
 def test_a_reused_name_is_a_new_run(sandbox, serve):
