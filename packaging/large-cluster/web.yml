@@ -5,5 +5,6 @@ tls_server_config:
   key_file: tls/node.key
   client_auth_type: RequireAndVerifyClientCert
   client_ca_file: tls/ca.crt
-  # The same CA signs the nodes, so say which of its certificates may scrape.
-  client_allowed_sans: [prometheus.example.org]
+  # The same CA signs the nodes, so say which of its certificates may connect: Prometheus's, the
+  # cluster service's, and the one that admins give to --agent-cert.
+  client_allowed_sans: [prometheus.example.org, tally.example.org, admin.example.org]

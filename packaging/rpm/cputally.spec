@@ -1,5 +1,6 @@
 # RHEL 9's own Python is 3.9, so this uses AppStream's. `make rpm` defines both of these.
-%{!?python_version: %global python_version 3.12}
+# Not python_version, which RHEL defines for its own Python.
+%{!?package_python: %global package_python 3.12}
 %{!?package_release: %global package_release 1}
 
 %global private_dir %{_prefix}/lib/cputally
@@ -27,9 +28,9 @@ Source1:        %{name}-%{version}-wheels.tar.gz
 
 BuildRequires:  binutils
 BuildRequires:  gcc
-BuildRequires:  /usr/bin/python%{python_version}
-BuildRequires:  pkgconfig(python-%{python_version})
-Requires:       /usr/bin/python%{python_version}
+BuildRequires:  /usr/bin/python%{package_python}
+BuildRequires:  pkgconfig(python-%{package_python})
+Requires:       /usr/bin/python%{package_python}
 
 %description
 cputally finds each batch job's cgroup, samples its CPU counters, serves them
@@ -74,7 +75,7 @@ cluster service. This package keeps the agent from being enabled or started.
 %setup -q -a 1
 
 %build
-/usr/bin/python%{python_version} -m venv build/venv
+/usr/bin/python%{package_python} -m venv build/venv
 build/venv/bin/python -m pip wheel --quiet --no-index --find-links wheels --no-deps -w wheels .
 
 %install
@@ -86,11 +87,11 @@ install -m 644 packaging/systemd/cputally-collect.service -t %{buildroot}%{units
 install -Dm 644 packaging/systemd/10-cputally-login.preset -t %{buildroot}%{units}/system-preset
 
 %check
-PYTHONPATH=%{buildroot}%{private_dir}/lib/python%{python_version}/site-packages \
-    /usr/bin/python%{python_version} -BPS -c 'import cputally.cli.serve'
-/usr/bin/python%{python_version} -BIS -c 'import site, sys; site.addsitedir(sys.argv[1])
+PYTHONPATH=%{buildroot}%{private_dir}/lib/python%{package_python}/site-packages \
+    /usr/bin/python%{package_python} -BPS -c 'import cputally.cli.serve'
+/usr/bin/python%{package_python} -BIS -c 'import site, sys; site.addsitedir(sys.argv[1])
 import cputally.cluster.service, cputally.cluster.server.pages.job_chart' \
-    %{buildroot}%{private_dir}/lib/python%{python_version}/site-packages
+    %{buildroot}%{private_dir}/lib/python%{package_python}/site-packages
 
 # Written out, and not as systemd's macros, so that a host without them builds the same package.
 %post

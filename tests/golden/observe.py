@@ -148,7 +148,8 @@ def reports(work):
         found[f"{command} --format csv"] = _table(_run(f"{command} --format csv", work).stdout)
     for command in (f"{stored[0]} --format pbs", f"{STANDALONE[3]} --format pbs"):
         printed = _run(command, work, env=os.environ | {"TZ": "UTC"}).stdout
-        found[command] = [_set(line.split()) for line in printed.splitlines()]
+        # Quotation marks are part of PBS's syntax, and not of a value.
+        found[command] = [_set(line.replace('"', "").split()) for line in printed.splitlines()]
     return found
 
 

@@ -95,3 +95,9 @@ def test_from_a_git_url(source, tmp_path, sandbox):
     pip(tmp_path / "venv", "install", "--no-compile", f"git+file://{source}")
     shutil.rmtree(source)
     check_that_it_runs(tmp_path / "venv", sandbox)
+
+
+def test_the_source_rpm_keeps_its_python_where_the_system_defines_another():
+    spec = CHECKOUT / "packaging/rpm/cputally.spec"
+    required = run("rpmspec", "-q", "--buildrequires", "--define=python_version 3.9", spec)
+    assert "/usr/bin/python3.12" in required.split()

@@ -27,6 +27,7 @@ FIXTURE = REPOSITORY / "tests/unit/placement/pbs_answers.json"
 LAYOUTS, REQUESTS = 16, 24
 KEPT = r"\S| +(state|jobs|sharing|resources_\w+\.(host|ncpus|mem|ngpus|scratch|card|ib)) "
 UNUSED = r"resources_assigned\S+ = (0|0k?b|@.*)$"  # PBS lists these only after a first job
+FORMS = ("-av", "-av -F json", "-av -F dsv", "-avSj", "-avSj -F json", "-avSjL -F dsv -D ,", "-avS")
 # Idle nodes on which a chunk of 20 CPUs with scratch was reported never to run.
 REPORTED = {
     "g3": {"ncpus": 0, "mem": "0b", "ngpus": 0, "scratch": "3500000000kb"},
@@ -173,6 +174,9 @@ def main(version):
                 jobid, runs = submit(request + rng.choice(["", "", ",place=excl"]))
                 delete(*[jobid] * (not runs))
         ask_all(requests, states.setdefault(f"{seed} busy", {}), version)
+        if seed == 2:
+            forms = {form: run("pbsnodes", *form.split()).stdout for form in FORMS}
+            states[f"{seed} busy"]["forms"] = forms
         print("layout", seed, flush=True)
         lines = (f"{json.dumps(name)}: {json.dumps(state)}" for name, state in states.items())
         FIXTURE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

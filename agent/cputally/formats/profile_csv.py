@@ -40,17 +40,22 @@ SLURM_SERIES = ("job", "step", "series", "task")
 class Line(NamedTuple):
     place: str
     cells: dict[str, str]
+    titles: dict[str, str]  # each column as the header spells it
+
+    def _at(self, column: str) -> str:
+        return f"{self.place}, {self.titles[column][:40]}"
 
     def number(self, column: str) -> float:
         text = self.cells.get(column, "")
         if _AMBIGUOUS.fullmatch(text):
             raise UsageError(
-                f"{self.place}: {text!r} could be {text.replace(',', '')} or "
+                f"{self._at(column)}: {text!r} could be {text.replace(',', '')} or "
                 f"{text.replace(',', '.')}; write numbers like 1234.5"
             )
         if not _NUMBER.fullmatch(text):
+            what = f"{text[:40]!r} is not" if text else "it is empty, and must be"
             raise UsageError(
-                f"{self.place}: {text[:40]!r} is not a number of zero or more, written like 1234.5"
+                f"{self._at(column)}: {what} a number of zero or more, written like 1234.5"
             )
         return float(text.replace(",", "."))
 
@@ -86,14 +91,16 @@ def _read_table(path: Path, text: str) -> tuple[Columns, Iterator[Line]]:
                     if any(header.count(column) > 1 for column in columns):
                         raise UsageError(f"{path}: line {reader.line_num}: a column is named twice")
                     rows = ((reader.line_num, row) for row in reader)
-                    return columns, _lines(path, header, rows)
+                    return columns, _lines(path, row, rows)
     raise UsageError(
         f"{path}: no header with the columns elapsed_seconds and cput_seconds, nor with "
         "sh5util's ElapsedTime and CPUTime"
     )
 
 
-def _lines(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Line]:
+def _lines(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Line]:
+    header = list(map(_plain, names))
+    titles = dict(zip(header, map(str.strip, names), strict=True))
     for number, row in rows:
         cells = [cell.strip() for cell in row]
         if not any(cells) or cells[0].startswith("#"):
@@ -105,7 +112,7 @@ def _lines(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]])
                 f"{path}: line {number}: more values than the header has columns; "
                 "write numbers like 1234.5"
             )
-        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)))
+        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)), titles)
 
 
 def _read_ours(lines: Iterator[Line]) -> Series:

@@ -41,7 +41,8 @@ def end_record(job: Job) -> str:
         "account": job.account,
         "jobname": job.name,
         "queue": job.queue,
-        "start": job.start and int(job.start),
+        # Parsers need the first three. A node does not know them, and none can be after the start.
+        **dict.fromkeys(("ctime", "qtime", "etime", "start"), job.start and int(job.start)),
         "exec_host": f"{job.host}/0" + (f"*{format_number(job.ncpus)}" if job.ncpus else ""),
         "exec_vnode": job.exec_vnode,
         "Resource_List.cput": job.cput_limit and format_hms(job.cput_limit),
@@ -53,13 +54,14 @@ def end_record(job: Job) -> str:
         **resources_used(job),
         "run_count": job.run,
     }
-    pairs = " ".join(
-        f"{name}={_escape(str(value), keep='=' if name == 'exec_vnode' else '')}"
-        for name, value in fields.items()
-        if value is not None
-    )
+    pairs = " ".join(_pair(name, str(value)) for name, value in fields.items() if value is not None)
     date = time.strftime("%m/%d/%Y %H:%M:%S", time.localtime(job.end))
     return f"{date};E;{_escape(job.jobid)};{pairs}"
+
+
+def _pair(name: str, value: str) -> str:
+    text = _escape(value, keep="=" if name == "exec_vnode" else "")
+    return f'{name}="{text}"' if name == "account" else f"{name}={text}"
 
 
 def _escape(text: str, keep: str = "") -> str:

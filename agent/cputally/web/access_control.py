@@ -1,5 +1,7 @@
 """Who gets an answer, by the web config in force."""
 
+import threading
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -13,6 +15,18 @@ class AccessControl:
     def __init__(self, config: WebConfig) -> None:
         self.config = config
         self.passwords = Passwords()
+        self._lock = threading.Lock()
+        self._full_at = 0.0  # when the rate limit's bucket will be full again
+
+    def is_within_rate(self, now: float) -> bool:
+        if not (limit := self.config.rate_limit):
+            return True
+        with self._lock:
+            full_at = max(self._full_at, now)
+            if full_at - now > (limit.burst - 1) * limit.interval:
+                return False
+            self._full_at = full_at + limit.interval
+            return True
 
     def peer(self, host: str | None) -> "Peer":
         return Peer(self, host, self.config.tls if host else None)
@@ -38,6 +52,8 @@ class Peer:
 
     def check(self, authorization: str) -> HTTPStatus:
         users = self.access.config.users
+        if self.host and not self.access.is_within_rate(time.monotonic()):
+            return HTTPStatus.TOO_MANY_REQUESTS
         if not (self.host and users):
             return HTTPStatus.OK
         return self.access.passwords.check(users, authorization, self.host)

@@ -26,7 +26,7 @@ _REFUSALS = {
         {"WWW-Authenticate": 'Basic realm="cputally"'},
     ),
     HTTPStatus.TOO_MANY_REQUESTS: (
-        "there have been too many wrong passwords; try again later",
+        "there have been too many requests or wrong passwords; try again later",
         {"Retry-After": "10"},
     ),
 }

@@ -16,9 +16,13 @@ from cputally.util.files import read_text
 
 MAX_PEM_BYTES = 4 << 20
 VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
-# Go's other policies take a certificate without verifying it, which Python's ssl cannot do.
+# Older versions may be named as the lowest, but are never served.
+OLD_VERSIONS = ("TLS10", "TLS11")
+# Go's RequireAnyClientCert takes a certificate without verifying it, which Python's ssl cannot do.
 CLIENT_POLICIES = {
+    "": ssl.CERT_NONE,
     "NoClientCert": ssl.CERT_NONE,
+    "RequestClientCert": ssl.CERT_NONE,  # which lets in every client, with a certificate or not
     "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
     "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
 }
@@ -34,6 +38,18 @@ TLS12_CIPHERS = {
         "AES_256_CBC_SHA": "AES256-SHA",
     }.items()
 }
+# These may be listed, but are never used, since they lack forward secrecy.
+RSA_CIPHERS = tuple(
+    f"TLS_RSA_WITH_AES_{name}"
+    for name in ("128_CBC_SHA", "256_CBC_SHA", "128_GCM_SHA256", "256_GCM_SHA384")
+)
+# Python's ssl can allow all curves or one. The first here that is listed is that one.
+CURVES = {
+    "CurveP256": "prime256v1",
+    "X25519": "X25519",
+    "CurveP384": "secp384r1",
+    "CurveP521": "secp521r1",
+}
 # These may be listed, but as in Go they are always on.
 TLS13_CIPHERS = ("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256")
 
@@ -41,7 +57,9 @@ TLS13_CIPHERS = ("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA
 def _one_of(*choices: str) -> AfterValidator:
     def check(name: str) -> str:
         if name not in choices:
-            raise ValueError(f"{name[:80]!r} is not supported; choose from {', '.join(choices)}")
+            raise ValueError(
+                f"{name[:80]!r} is not supported; choose from {', '.join(filter(None, choices))}"
+            )
         return name
 
     return AfterValidator(check)
@@ -58,10 +76,13 @@ class TlsSettings(BaseModel):
     client_ca_file: str | None = None
     client_auth_type: Annotated[str, _one_of(*CLIENT_POLICIES)] | None = None
     client_allowed_sans: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    min_version: Annotated[str, _one_of(*VERSIONS)] = "TLS12"
+    min_version: Annotated[str, _one_of(*VERSIONS, *OLD_VERSIONS)] = "TLS12"
     max_version: Annotated[str, _one_of(*VERSIONS)] = "TLS13"
-    cipher_suites: tuple[Annotated[str, _one_of(*TLS12_CIPHERS, *TLS13_CIPHERS)], ...] = ()
+    cipher_suites: tuple[
+        Annotated[str, _one_of(*TLS12_CIPHERS, *TLS13_CIPHERS, *RSA_CIPHERS)], ...
+    ] = ()
     prefer_server_cipher_suites: bool = True
+    curve_preferences: tuple[Annotated[str, _one_of(*CURVES, "X25519MLKEM768")], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,7 +124,7 @@ def build_tls(settings: TlsSettings, directory: Path) -> Tls:
 def _choose_protocols(context: ssl.SSLContext, settings: TlsSettings) -> None:
     if settings.min_version > settings.max_version:
         raise UsageError("min_version: it is above max_version; lower it, or raise the other")
-    context.minimum_version = VERSIONS[settings.min_version]
+    context.minimum_version = VERSIONS.get(settings.min_version, VERSIONS["TLS12"])
     context.maximum_version = VERSIONS[settings.max_version]
     if not settings.prefer_server_cipher_suites:
         context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
@@ -114,8 +135,12 @@ def _choose_protocols(context: ssl.SSLContext, settings: TlsSettings) -> None:
             raise UsageError("cipher_suites: this OpenSSL has none of them; add others") from None
     elif settings.cipher_suites:
         if settings.max_version == "TLS12":
-            raise UsageError("cipher_suites: all are for TLS13, which max_version rules out")
+            raise UsageError("cipher_suites: none is an ECDHE suite, which max_version needs")
         context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if settings.curve_preferences and CURVES.keys() - settings.curve_preferences:
+        if not (curves := [CURVES[name] for name in CURVES if name in settings.curve_preferences]):
+            raise UsageError(f"curve_preferences: add one of {', '.join(CURVES)}")
+        context.set_ecdh_curve(curves[0])
 
 
 def _load_identity(context: ssl.SSLContext, settings: TlsSettings, directory: Path) -> None:
@@ -142,7 +167,7 @@ def _load_identity(context: ssl.SSLContext, settings: TlsSettings, directory: Pa
 
 def _trust_clients(context: ssl.SSLContext, settings: TlsSettings, directory: Path) -> str:
     ca_key, cas = _pem(settings, "client_ca", directory)
-    context.verify_mode = CLIENT_POLICIES[settings.client_auth_type or "NoClientCert"]
+    context.verify_mode = CLIENT_POLICIES[settings.client_auth_type or ""]
     if context.verify_mode == ssl.CERT_NONE:
         if settings.client_ca or settings.client_ca_file or settings.client_allowed_sans:
             raise UsageError(
@@ -150,6 +175,9 @@ def _trust_clients(context: ssl.SSLContext, settings: TlsSettings, directory: Pa
             )
         return ""
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, an intermediate CA will do
+    if not (settings.client_ca or settings.client_ca_file):
+        context.set_default_verify_paths()  # as Go does
+        return ""
     try:
         context.load_verify_locations(cadata=cas.encode("ascii", "ignore").decode())
     except (ssl.SSLError, ValueError) as error:

@@ -5,9 +5,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    NonNegativeInt,
+    ValidationError,
+)
 from pydantic_core import ErrorDetails
 
 from cputally.util.errors import UsageError
@@ -18,14 +25,30 @@ if TYPE_CHECKING:
     from yaml import Node
 
 MAX_BYTES = 1 << 20
-HIGHEST_COST = 15  # each step doubles the time of a check, and 15 takes seconds
+HIGHEST_COST = 20  # each step doubles the time of a check, and 20 takes a minute
 BCRYPT_HASH = re.compile(r"\$2[abxy]\$(\d\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
 
-# What other exporters take and this one does not, with the cure.
-UNSUPPORTED = {
-    "rate_limit": "remove it; exporter.max_connections bounds the clients",
-    "tls_server_config.curve_preferences": "remove it; the curves are OpenSSL's defaults",
-}
+_GO_DURATION = re.compile(r"(\d{1,18}(?:\.\d+)?)(ns|us|µs|ms|s|m|h)")
+_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+
+
+def _seconds(value: object) -> float:
+    """As Go reads it: `1m30s`, or a number of nanoseconds."""
+    text = f"{value}ns" if str(value).isdecimal() else str(value)
+    if not text or _GO_DURATION.sub("", text):
+        raise ValueError("not a duration like 500ms or 1m30s")
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in _GO_DURATION.findall(text))
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+class RateLimit(_Section):
+    """One request for each `interval`, of which `burst` can be saved up. 0 is no limit."""
+
+    interval: Annotated[float, BeforeValidator(_seconds)] = 0
+    burst: NonNegativeInt = 0
 
 
 @dataclass(frozen=True)
@@ -35,6 +58,7 @@ class WebConfig:
     tls: Tls | None = None
     users: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict)
+    rate_limit: RateLimit | None = None
 
 
 def load_web_config(path: Path) -> WebConfig:
@@ -50,7 +74,9 @@ def load_web_config(path: Path) -> WebConfig:
     except UsageError as error:
         raise UsageError(f"{path}: tls_server_config.{error}") from error
     headers = {name: value for name, value in file.http_server_config.headers.items() if value}
-    return WebConfig(tls, file.basic_auth_users, headers)
+    return WebConfig(
+        tls, file.basic_auth_users, headers, file.rate_limit if file.rate_limit.interval else None
+    )
 
 
 def _check_hash(text: str) -> str:
@@ -81,18 +107,15 @@ def _check_headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
-
-
 class _Http(_Section):
-    http2: Literal[False] = False
+    http2: bool = False  # only HTTP/1.1 is served, and every client can use that
     headers: Annotated[dict[str, str], AfterValidator(_check_headers)] = {}
 
 
 class _File(_Section):
     tls_server_config: TlsSettings
     http_server_config: _Http
+    rate_limit: RateLimit
     basic_auth_users: dict[
         Annotated[str, AfterValidator(_check_user)], Annotated[str, AfterValidator(_check_hash)]
     ]
@@ -137,15 +160,12 @@ def _describe(problem: ErrorDetails) -> str:
     """Never with the value, which may be a secret."""
     names = [str(name)[:80] for name in problem["loc"] if name != "[key]"]
     key = ".".join(names)
-    if key in UNSUPPORTED:
-        return f"{key}: not supported; {UNSUPPORTED[key]}"
-    if key == "http_server_config.http2":
-        return f"{key}: only HTTP/1.1 is served; remove the key, or write false"
     match problem["type"]:
         case "extra_forbidden":
             sections: dict[str, type[BaseModel]] = {
                 "tls_server_config": TlsSettings,
                 "http_server_config": _Http,
+                "rate_limit": RateLimit,
             }
             known = list(sections.get(names[0], _File).model_fields)
             if close := difflib.get_close_matches(names[-1], known, 1, 0.8):

@@ -125,10 +125,22 @@ def test_basic_auth_and_headers_work_without_tls(serve, site):
 
 
 def test_an_unsupported_key_stops_the_start(agents, sandbox, site):
-    agent = agents(sandbox.root.path, site.configure(curve_preferences=["X25519"]))
+    agent = agents(sandbox.root.path, site.configure(client_auth_type="RequireAnyClientCert"))
     agent.launch()
     assert agent.process.wait(PATIENCE) == 2
-    assert f"{site.web_config}: tls_server_config.curve_preferences: not supported" in agent.log
+    assert f"{site.web_config}: tls_server_config.client_auth_type: 'RequireAny" in agent.log
+
+
+def test_only_a_listed_curve_is_agreed_and_a_ca_that_the_system_lacks_is_refused(serve, site):
+    agent = serve(
+        site.configure(curve_preferences=["CurveP521"], client_auth_type="VerifyClientCertIfGiven")
+    )
+    assert ask_once(agent.url, site.client()).status == 200
+    other_curve = site.client()
+    other_curve.set_ecdh_curve("X25519")
+    for client in other_curve, site.client("prometheus"):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            ask_once(agent.url, client)
 
 
 def test_the_local_socket_can_be_closed_to_other_users(serve):

@@ -81,12 +81,18 @@ def test_a_profile_as_people_save_it(tmp_path, saved):
     [
         ("a,b\n1,2", "no header with the columns"),
         ("elapsed_seconds,cput_seconds\n", "no rows"),
-        (CLEAN + "1300,nan", "line 5: 'nan' is not a number"),
-        (CLEAN + '1300,"2,500"', "line 5: '2,500' could be 2500 or 2.500; write"),
-        ("elapsed_seconds;cput_seconds\n0,5;0,25\n9;1,234", "line 3: '1,234' could be 1234 or"),
-        ("elapsed_seconds;cput_seconds\n9;1.234,5", "line 2: '1.234,5' is not a number"),
+        (CLEAN + "1300,nan", "line 5, cput_seconds: 'nan' is not a number"),
+        (CLEAN + '1300,"2,500"', "line 5, cput_seconds: '2,500' could be 2500 or 2.500; write"),
+        (
+            "elapsed_seconds;cput_seconds\n0,5;0,25\n9;1,234",
+            "line 3, cput_seconds: '1,234' could be 1234 or",
+        ),
+        (
+            "elapsed_seconds;cput_seconds\n9;1.234,5",
+            "line 2, cput_seconds: '1.234,5' is not a number",
+        ),
         (CLEAN + "1300,2500,5", "line 5: more values"),
-        (CLEAN + "1300", "line 5: '' is not a number"),
+        (CLEAN + "1300", "line 5, cput_seconds: it is empty"),
         (CLEAN + "5,2500", "line 5: elapsed_seconds goes back"),
         (CLEAN + "1300,1", "line 5: cput_seconds falls"),
         (CLEAN + "1700000000,2500", "over a year"),

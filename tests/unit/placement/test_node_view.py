@@ -234,6 +234,7 @@ def test_jobstats_gets_one_series_of_each_live_slurm_job():
     assert [sample[:3] for family in jobstats_metrics(jobs) for sample in family.samples] == [
         ("cgroup_cpu_total_seconds", whole, 5),
         ("cgroup_cpus", whole, 4),
+        ("cgroup_memory_total_bytes", whole, -1),  # jobstats fails without it
         ("cgroup_memory_rss_bytes", whole, 9),
         ("cgroup_memory_shmem_bytes", whole, 3),
         ("cgroup_uid", {"jobid": "7"}, 1000),

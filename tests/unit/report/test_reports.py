@@ -48,7 +48,8 @@ def test_filters_totals_and_end_records(tmp_path):
     chosen = json.loads(finished("--since=1970-01-03", "--until=1970-01-04", "--format=json"))
     assert [job["jobid"] for job in chosen] == ["2"]
     assert finished("--user=alice", "--account=bio", "--format=pbs") == (
-        "01/02/1970 00:00:00;E;1;user=alice account=bio jobname=a%20b start=86300 exec_host=n1/0*2 "
+        '01/02/1970 00:00:00;E;1;user=alice account="bio" jobname=a%20b ctime=86300 qtime=86300 '
+        "etime=86300 start=86300 exec_host=n1/0*2 "
         "Resource_List.mem=1024kb Resource_List.ncpus=2 end=86400 resources_used.cpupercent=50 "
         "resources_used.cput=00:00:50 resources_used.ncpus=2 resources_used.walltime=00:01:40 "
         "run_count=1\n"

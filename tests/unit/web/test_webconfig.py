@@ -1,5 +1,6 @@
 import json
 import ssl
+from dataclasses import replace
 from http import HTTPStatus
 
 import bcrypt
@@ -8,7 +9,8 @@ from cryptography.hazmat.primitives import serialization
 
 from cputally.util.errors import UsageError
 from cputally.web import passwords
-from cputally.web.webconfig import WebConfig, load_web_config
+from cputally.web.access_control import AccessControl
+from cputally.web.webconfig import RateLimit, WebConfig, load_web_config
 from tests.support.tls import MUTUAL, PASSWORD, Site, basic, hashed
 
 SECRET = "hunter2"
@@ -73,13 +75,12 @@ def refusal(site):
     ("text", "expected"),
     [
         ("basic_auth_user: {}", "basic_auth_user: unknown key; did you mean basic_auth_users?"),
-        ("rate_limit: {burst: 1}", "rate_limit: not supported"),
-        ("http_server_config: {http2: true}", "http2: only HTTP/1.1"),
+        ("rate_limit: {interval: soon}", "rate_limit.interval: not a duration"),
         ("http_server_config: {headers: {Server: x}}", "Server cannot be set"),
         ("http_server_config: {headers: {X-Frame-Options: x}}", "must be deny or sameorigin"),
         ('http_server_config: {headers: {X-XSS-Protection: "a\\nb"}}', "one line"),
         (f"basic_auth_users: {{ann: {SECRET}}}", "basic_auth_users.ann: not a bcrypt hash"),
-        (f"basic_auth_users: {{ann: $2y$31${'.' * 53}}}", "its cost is above 15"),
+        (f"basic_auth_users: {{ann: $2y$31${'.' * 53}}}", "its cost is above 20"),
         (f"basic_auth_users: {{'a:b': $2y$10${'.' * 53}}}", "a name with a colon"),
         (f"basic_auth_users: {SECRET}", "basic_auth_users: not a section"),
         ("basic_auth_users: {}\nbasic_auth_users: {}", "line 2: basic_auth_users is given twice"),
@@ -98,7 +99,7 @@ def test_a_bad_file_names_the_key_and_shows_no_secret(site, text, expected):
 @pytest.mark.parametrize(
     ("tls", "expected"),
     [
-        ({"curve_preferences": ["X25519"]}, "curve_preferences: not supported"),
+        ({"curve_preferences": ["X25519MLKEM768"]}, "curve_preferences: add one of"),
         ({"cert_file": "absent.crt"}, "absent.crt: cannot read it"),
         ({"cert_file": "node.key"}, "cert_file: TLS needs the server's certificate"),
         ({"key_file": None, "key": SECRET}, "key: TLS needs the server's private key"),
@@ -106,11 +107,10 @@ def test_a_bad_file_names_the_key_and_shows_no_secret(site, text, expected):
         ({"client_ca_file": "ca.crt"}, "client_auth_type: no client would be checked"),
         ({"client_allowed_sans": ["a"]}, "client_auth_type: no client would be checked"),
         ({"client_auth_type": "RequireAnyClientCert"}, "'RequireAnyClientCert' is not supported"),
-        (MUTUAL | {"client_ca_file": None}, "client_ca_file: give the CA"),
         (MUTUAL | {"client_ca_file": "node.key"}, "client_ca_file: give the CA"),
         (MUTUAL | {"client_allowed_sans": []}, "client_allowed_sans: "),
         (MUTUAL | {"client_allowed_sans": "a"}, "client_allowed_sans: not a list"),
-        ({"min_version": "TLS10"}, "choose from TLS12, TLS13"),
+        ({"max_version": "TLS11"}, "choose from TLS12, TLS13"),
         ({"min_version": "TLS13", "max_version": "TLS12"}, "above max_version"),
         ({"cipher_suites": ["RC4"]}, "cipher_suites.0: 'RC4' is not supported"),
     ],
@@ -118,6 +118,42 @@ def test_a_bad_file_names_the_key_and_shows_no_secret(site, text, expected):
 def test_bad_tls_settings_name_the_key(site, tls, expected):
     site.configure(**tls)
     assert expected in refusal(site)
+
+
+@pytest.mark.parametrize(
+    "tls",
+    [
+        {"client_auth_type": "VerifyClientCertIfGiven"},
+        {"client_auth_type": "RequestClientCert"},
+        {"min_version": "TLS10"},
+        {
+            "cipher_suites": [
+                "TLS_RSA_WITH_AES_128_GCM_SHA256",
+                "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+            ]
+        },
+        {"curve_preferences": ["X25519"]},
+    ],
+)
+def test_what_other_exporters_take_is_taken_and_is_no_weaker(site, tls):
+    site.configure(**tls)
+    context = load_web_config(site.web_config).tls.context
+    assert context.minimum_version == ssl.TLSVersion.TLSv1_2
+    assert all(cipher["kea"] != "kx-rsa" for cipher in context.get_ciphers())
+
+
+def test_the_rate_limit_is_a_token_bucket(site):
+    site.web_config.write_text(
+        "http_server_config: {http2: true}\nrate_limit: {interval: 1m30s, burst: 2}"
+    )
+    access = AccessControl(load_web_config(site.web_config))
+    allowed = [
+        moment for moment in (1, 2, 3, 90, 92, 93, 999, 999, 999) if access.is_within_rate(moment)
+    ]
+    assert allowed == [1, 2, 92, 999, 999]
+    access.config = replace(access.config, rate_limit=RateLimit(interval="1s", burst=0))
+    assert access.peer("192.0.2.1").check("") == HTTPStatus.TOO_MANY_REQUESTS
+    assert access.peer(None).check("") == HTTPStatus.OK
 
 
 def test_a_key_with_a_passphrase_is_refused_without_a_prompt(site):

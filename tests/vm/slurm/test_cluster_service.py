@@ -38,12 +38,15 @@ class Jobs(NamedTuple):
 
 
 def cput_of_all_jobs():
-    """Slurm's scope keeps the time of its removed jobs. New steps start in its child `system`."""
+    """Slurm's scope keeps the time of its removed jobs. Its other children are the daemons'."""
     (scope,) = Path("/sys/fs/cgroup").glob("*.slice/*slurmstepd.scope")
     wait_for(lambda: not list(scope.glob("job_*")))
 
+    daemons = [each for each in scope.iterdir() if each.is_dir()]
+    print(daemons, (scope / "cgroup.procs").read_text())
+
     def read():
-        return Cgroup(None, scope).cput - Cgroup(None, scope / "system").cput
+        return Cgroup(None, scope).cput - sum(Cgroup(None, each).cput for each in daemons)
 
     return wait_for(lambda: (first := read()) == read() and [first])[0]
 
@@ -68,6 +71,7 @@ def jobs(cluster):
         agent.job(task, user="bob", when=lambda job: job["array_id"])
     slurm.clear()
     records = [agent.record(requeued, 1), agent.record(requeued, 2), *map(agent.record, tasks)]
+    print([s for s in agent.metrics().samples if "unattr" in s.name], before, agent.records())
     return Jobs(requeued, array, records, cput_of_all_jobs() - before)
 
 

@@ -26,8 +26,8 @@ FIGURES: tuple[tuple[str, Callable[[Job], float | None], str], ...] = (
     ),
     (
         "memory_total_bytes",
-        lambda job: job.memory_limit_bytes or job.mem_request_bytes,
-        "The job's memory.max, or else its request.",
+        lambda job: job.memory_limit_bytes or job.mem_request_bytes or -1,
+        "The job's memory.max, or else its request, or else -1.",
     ),
     ("memory_rss_bytes", _rss, "Anonymous memory, and swap cache."),
     ("memory_shmem_bytes", lambda job: job.memory_shmem_bytes, "Shared memory."),
