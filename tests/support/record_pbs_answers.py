@@ -37,6 +37,7 @@ REPORTED_REQUESTS = [
     *(f"select=1:ncpus={n}{more}" for n in (16, 20, 32) for more in ("", ":scratch=10g")),
     "select=2:ncpus=10:scratch=10g",
     "select=2:ncpus=16:scratch=10g",
+    "select=3:ncpus=10",
 ]
 
 
@@ -149,8 +150,9 @@ def ask_all(requests, state, version):
     for request in requests:
         suggested = fit(parse_request(request), read_nodes(nodes, {})).suggested_request
         for each in filter(None, (request, suggested)):
-            jobid, runs = submit(each)
-            state.setdefault("runs", {}).setdefault(each, {})[version] = runs
+            if version in (ran := state.setdefault("runs", {}).setdefault(each, {})):
+                continue
+            jobid, ran[version] = submit(each)
             delete(*filter(None, [jobid]))
             wait_for(lambda: listing() == nodes)
 

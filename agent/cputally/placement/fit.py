@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from cputally.placement import pbs_quirks
 from cputally.placement.cluster import Cluster, Host, Pool, Tenant
 from cputally.placement.exec_vnode import format_chunk
 from cputally.placement.packing import Free, Packing, free_on, hardest_first, pack
+from cputally.placement.pbs_quirks import PbsScheduler, Refusal
 from cputally.placement.placer import rounded
 from cputally.placement.question import as_read_by, doubts_about, free_for, open_hosts
 from cputally.placement.request import Chunk, Request
@@ -94,8 +94,14 @@ def _weigh(answer: Fit, request: Request, cluster: Cluster, small_walltime: floa
     now = best_packing(hosts, free)
     if not now.stuck:
         answer.verdict, answer.fits, answer.chunks_placed = "fits", True, request.count
+        if (cluster.scheduler or request.scheduler) == "pbs":
+            pbs = PbsScheduler(hosts, free_for(request, hosts, free, capacity), free)
+            if isinstance(outcome := pbs.place(request, now), Refusal):
+                answer.doubt(outcome.cause)
+                answer.suggested_request = outcome.cure
+            else:
+                now = outcome
         _show_placement(answer, now, request)
-        _heed_pbs(answer, request, cluster, hosts, now, free)
         return
     # Of the hosts that would do, those with the most CPUs free are likeliest to be ready first.
     hosts = sorted(hosts, key=lambda host: -free_on(host.places, "ncpus", free))
@@ -117,19 +123,6 @@ def _weigh(answer: Fit, request: Request, cluster: Cluster, small_walltime: floa
         _foresee(
             answer, request, hosts, free, lambda room: best_packing(hosts, room), small_walltime
         )
-
-
-def _heed_pbs(
-    answer: Fit, request: Request, cluster: Cluster, hosts: list[Host], now: Packing, free: Free
-) -> None:
-    if (cluster.scheduler or request.scheduler) != "pbs":
-        return
-    quirk = pbs_quirks.in_splitting(request, now, hosts, free)
-    if not quirk and pack(request, hosts, free_for(request, hosts, free, cluster.capacity)).stuck:
-        quirk = pbs_quirks.wrong_order(hardest_first(request))
-    if quirk:
-        answer.doubt(quirk.cause)
-        answer.suggested_request = quirk.cure
 
 
 def _is_impossible(request: Request, hosts: Sequence[Host], capacity: Free) -> bool:

@@ -3,7 +3,7 @@
 It goes as PBS does: each chunk in turn takes the first host, and the first vnode, that has room.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cputally.placement.cluster import Host, Place, Pool
@@ -11,6 +11,9 @@ from cputally.placement.request import HOST_OR_PROPERTY, Chunk, Request, Spread
 from cputally.placement.view import Amount, Holdings
 
 Free = dict[Pool, Amount]
+# Given a host, a chunk that no one vnode can hold, the vnodes that are open to it, those of them
+# that an earlier chunk of its shape did not pass over, and what is free: the vnodes it may span.
+MaySpan = Callable[[Host, Chunk, list[Place], list[Place], Free], list[Place]]
 
 
 @dataclass
@@ -56,46 +59,50 @@ def hardest_first(request: Request) -> Request:
     return replace(request, chunks=sorted(request.chunks, key=hardness, reverse=True))
 
 
-def pack(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
+def pack(
+    request: Request, hosts: Sequence[Host], free: Free, may_span: MaySpan | None = None
+) -> Packing:
     if request.spread:
         return _spread(request.chunks[0], request.spread, hosts, dict(free))
     if request.arrangement == "pack":
         for host in hosts:
             own = {pool: free[pool] for place in host.places for pool in place.pools.values()}
-            if not (attempt := _first_fit(request, [host], own)).stuck:
+            if not (attempt := _first_fit(request, [host], own, may_span)).stuck:
                 return Packing(free | attempt.left, attempt.placed)
         return Packing(dict(free), stuck=request.chunks[0])
-    return _first_fit(request, hosts, dict(free))
+    return _first_fit(request, hosts, dict(free), may_span)
 
 
-def _first_fit(request: Request, hosts: Sequence[Host], free: Free) -> Packing:
+def _first_fit(
+    request: Request, hosts: Sequence[Host], free: Free, may_span: MaySpan | None
+) -> Packing:
     packing = Packing(free)
     taken: set[str] = set()  # vnodes that no further chunk may use
     for chunk in request.chunks:
         wanted = chunk.count
         for host in hosts:
-            places = eligible(host, chunk)
-            while wanted:
-                places = [place for place in places if place.name not in taken]
-                if not (chosen := _choose(places, chunk, free, request.arrangement != "vscatter")):
+            places = ahead = [place for place in eligible(host, chunk) if place.name not in taken]
+            while wanted and places:
+                if whole := next((p for p in ahead if has_room([p], chunk.amounts, free)), None):
+                    chosen, ahead = [whole], ahead[ahead.index(whole) :]
+                elif request.arrangement == "vscatter" or not has_room(places, chunk.amounts, free):
                     break
+                else:
+                    chosen = may_span(host, chunk, places, ahead, free) if may_span else places
+                    if not has_room(chosen, chunk.amounts, free):
+                        break
                 packing.placed.append(Placed(host, chunk, _take(chosen, chunk.amounts, free)))
+                wanted -= 1
                 if request.arrangement in ("scatter", "vscatter"):
                     closed = host.places if request.arrangement == "scatter" else chosen
                     taken.update(place.name for place in closed)
-                wanted -= 1
+                    places = ahead = [place for place in ahead if place.name not in taken]
             if not wanted:
                 break
         if wanted:
             packing.stuck = chunk
             break
     return packing
-
-
-def _choose(places: list[Place], chunk: Chunk, free: Free, may_span: bool) -> list[Place]:
-    if whole := next((place for place in places if has_room([place], chunk.amounts, free)), None):
-        return [whole]
-    return places if may_span and has_room(places, chunk.amounts, free) else []
 
 
 def _take(places: Sequence[Place], amounts: Mapping[str, Amount], free: Free) -> Holdings:

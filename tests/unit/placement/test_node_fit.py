@@ -99,7 +99,9 @@ def test_chunks_fit_across_vnodes_with_or_without_scratch(two_vnodes):
             assert ask(f"select=1:ncpus={ncpus}{scratch}", two_vnodes).fits
     assert ask("select=1:ncpus=20", two_vnodes).exec_vnode == "(n1[0]:ncpus=16+n1[1]:ncpus=4)"
     assert ask("2:ncpus=10", two_vnodes).exec_vnode == "(n1[0]:ncpus=10)+(n1[1]:ncpus=10)"
-    assert ask("select=3:ncpus=10", two_vnodes).fits
+    left_over = ask("select=3:ncpus=10", two_vnodes)
+    assert (left_over.verdict, "does not go back" in left_over.notes[0]) == ("unknown", True)
+    assert ask(left_over.suggested_request, two_vnodes).fits
 
 
 def test_the_resource_that_is_really_short_is_named(two_vnodes):
@@ -192,7 +194,9 @@ def test_on_one_host_the_answer_is_that_of_counting_cpus(running, chunks):
     wanted = sum(count * ncpus for count, ncpus in chunks)
     free_at = [32 - sum(ncpus for ncpus, left in running if left > t) for t in range(10)]
     start = next((t for t, free in enumerate(free_at) if free >= wanted), None)
-    assert answer.verdict == {0: "fits", None: "cannot"}.get(start, "waits")
+    assert (answer.verdict_on_the_rest or answer.verdict) == {0: "fits", None: "cannot"}.get(
+        start, "waits"
+    )
     assert answer.start_in_seconds == (start or None)
     placed = sum(held["ncpus"] for chunk in answer.placement for held in chunk.values())
     assert placed == (0 if start is None else wanted)
