@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.formats.request import parse_request
     from cputally.formats.saved.reader import SavedText
     from cputally.model.schedulers import VARIABLES
+    from cputally.placement.fit import fit
     from cputally.policy.mom_rules import explain_saved
     from cputally.report.saved_jobs import write_explained
     from cputally.util import units
@@ -25,9 +26,11 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.util.errors import UsageError
 
 from tests.support import reference
+from tests.support.node_lists import PBS, SCONTROL
 from tests.support.saved_output import FORMATS
 
 SCRATCH = tempfile.TemporaryDirectory()
+CLUSTERS = [read_nodes(text, {}) for text in (PBS, SCONTROL)]
 SEEDS = {
     "native": [
         b"usage_usec 9223372036854775807\nuser_usec 1\nsystem_usec 2\nthrottled_usec 3\n",
@@ -51,12 +54,23 @@ SEEDS = {
         b"Step,Node,Series,ElapsedTime,EpochTime,CPUTime\n0,n,0,1,11,1\n1,n,0,2,13,1\n",
     ],
     "environment": [b"SLURM_JOB_NAME=x\0SLURM_CPUS_ON_NODE=1\0"],
-    "request": [b"select=2:ncpus=20:scratch=10g+mem=1gb", b"nodes=n1:ppn=8,walltime=1:00:00"],
+    "request": [
+        b"select=2:ncpus=20:scratch=10g+mem=1gb",
+        b"nodes=n1:ppn=8,walltime=1:00:00",
+        b"#SBATCH -N 2-3 -n5 --gres=gpu:a:1 -w n[1-2] -C a|b\n#PBS -l ncpus=2,place=excl -q a",
+    ],
     "saved_output": [text.encode() for text in FORMATS.values()],
     "pbsnodes": [
         b"n[0]\n  Mom = n\n  state = free\n  jobs = 1.s/0\n  resources_available.ncpus = 16\n"
         b"  resources_available.scratch = @n\n  resources_assigned.mem = 1kb\n",
         b"n\n  state = free\n  np = 8\n  jobs = 0-2/1.s, 3/2.s\n",
+        SCONTROL.encode(),
+        b'{"nodes": {"n": {"state": "free", "jobs": ["1"], "resources_available": {"ncpus": 1}}}}',
+        b'{"nodes": [{"name": "n", "state": ["IDLE"], "cpus": 1, "gres": "gpu:1"}]}',
+        b"Name=n|state=free|resources_available.ncpus=1",
+        b"vnode=n|state=free|ncpus(f/t)=1/2|mem(f/t)=1gb/2gb",
+        b"NODELIST STATE CPUS(A/I/O/T) MEMORY\nn[1-2] mix 1/1/0/2 1+",
+        b"<Data><Node><name>n</name><state>free</state><np>8</np></Node></Data>",
     ],
 }
 
@@ -105,11 +119,14 @@ def environment(data):
 
 
 def request(data):
-    parse_request(data.decode(errors="replace"))
+    for cluster in CLUSTERS:
+        fit(parse_request(data.decode(errors="replace")), cluster)
 
 
 def pbsnodes(data):
-    read_nodes(data.decode(errors="replace"), {})
+    cluster = read_nodes(data.decode(errors="replace"), {})
+    for text in "select=2:ncpus=1:mem=1kb+ncpus=9,place=excl", "-n 3 --gres=gpu:1":
+        fit(parse_request(text), cluster)
 
 
 def saved_output(data):

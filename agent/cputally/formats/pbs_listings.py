@@ -53,7 +53,7 @@ def from_xml(text: str) -> Iterator[Stanza]:
 
 def from_table(text: str) -> Iterator[Stanza]:
     """`-S` and `-Sj`."""
-    header, *rows = text.split("\n")
+    header, *rows = re.sub(r"(?<=\d) b\b", "b", text).split("\n")  # it prints `0 b`
     names = header.split()
     if "njobs" in names:  # whose first line has the resources
         names = ["vnode", "state", "njobs", "run", "susp", "mem", "ncpus", "nmics", "ngpus", "jobs"]
@@ -75,7 +75,7 @@ def _stanza(name: str, line: int, values: dict[str, str]) -> Stanza:
     values = {key: given[key] for key in ("state", "jobs", "queue") if key in given}
     values |= {IS_SUMMARY: "", f"{AVAILABLE}host": given.get("host", name.partition("[")[0])}
     for resource, cell in columns.items():
-        free, _, total = cell.rpartition("/")
+        free, _, total = cell.replace(" ", "").rpartition("/")
         values[AVAILABLE + resource] = total
         if (has := parse_amount(total)) and (left := parse_amount(free)):
             values[ASSIGNED + resource] = format_amount(max(has[0] - left[0], 0), has[1])

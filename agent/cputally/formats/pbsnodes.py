@@ -90,6 +90,7 @@ def cluster_of_vnodes(stanzas: Iterable[Stanza], seconds_left: Mapping[str, floa
         _note_what_is_unclear(entry, IS_SUMMARY in stanza.values, cluster)
 
     texts = _text_resources(entries)
+    cluster.untyped = _untyped_resources(entries)
     by_host: dict[str, list[Entry]] = {}
     drawing_on: dict[Pool, list[Entry]] = {}
     places = {name: _place(entry, entries, texts, cluster) for name, entry in entries.items()}
@@ -135,6 +136,13 @@ def _text_resources(entries: Mapping[str, Entry]) -> set[str]:
             if not (name in texts or value.startswith(("@", VARIOUS)) or parse_amount(value)):
                 texts.add(name)
     return texts - consumed
+
+
+def _untyped_resources(entries: Mapping[str, Entry]) -> set[str]:
+    """A long number that no job has ever been assigned may be a model's name, as 4090 is."""
+    assigned = {"ncpus", "mem", *(name for entry in entries.values() for name in entry.assigned)}
+    values = (pair for entry in entries.values() for pair in entry.available.items())
+    return {name for name, value in values if value.isdecimal() and len(value) > 2} - assigned
 
 
 def _pbs_entry(stanza: Stanza) -> Entry:
@@ -198,6 +206,8 @@ def _place(
             place.pools[name] = owner.name, name
             cluster.capacity[owner.name, name] = amount[0]
             cluster.sizes.update([name] * amount[1])
+            if name in cluster.untyped:
+                place.labels[name] = frozenset({value})
         elif name in ("ncpus", "mem"):
             raise entry.fault(f"{AVAILABLE}{name} = {value[:40]!r} is not an amount")
         else:

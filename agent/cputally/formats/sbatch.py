@@ -72,6 +72,12 @@ def read_options(options: Iterable[tuple[str, str]], request: Request) -> str:
     required = take("--nodelist", host_names, list[str]())
     fewest, most = take("--nodes", _range, (0, MAX_CHUNKS))
     on_a_host, tasks = take("--ntasks-per-node", _count, 0), take("--ntasks", _count, 0)
+    _set_aside_what_releases_read_differently(given, request, tasks, on_a_host)
+    if tasks and required and not fewest:
+        fewest = most = len(required)
+        request.doubts.append("Only the hosts of --nodelist were tried. Slurm may add others.")
+    elif tasks and on_a_host and not fewest:
+        fewest = most = math.ceil(tasks / on_a_host)
     if not tasks:
         fewest = most = fewest or len(required) or 1
         tasks = fewest * (on_a_host := on_a_host or 1)
@@ -104,7 +110,7 @@ def read_options(options: Iterable[tuple[str, str]], request: Request) -> str:
     request.not_weighed += (_written(*option) for option in given.items())
 
     if tasks > most * (on_a_host := on_a_host or tasks):
-        raise ValueError(f"{tasks} tasks are more than --nodes and --ntasks-per-node allow")
+        raise ValueError(f"{tasks} tasks are more than its nodes and --ntasks-per-node allow")
     fewest = max(fewest, len(required), math.ceil(tasks / on_a_host))
     if fewest == most and tasks in (fewest, fewest * on_a_host):  # every host gets the same
         of_tasks = Counter({name: n * tasks // fewest for name, n in per_task.items()})
@@ -116,6 +122,16 @@ def read_options(options: Iterable[tuple[str, str]], request: Request) -> str:
         request.chunks = [Chunk(tasks, dict(+per_task), labels)]
         request.spread = Spread(fewest, most, on_a_host, dict(+per_host), required)
     return shown
+
+
+def _set_aside_what_releases_read_differently(
+    given: dict[str, str], request: Request, tasks: int, on_a_host: int
+) -> None:
+    if tasks and on_a_host and tasks % on_a_host:
+        request.not_weighed.append(f"--ntasks-per-node={on_a_host}")
+    unclear = ["--mem-per-cpu"] * bool(request.exclusive)  # it may be for all of a node's CPUs
+    unclear += ["--gpus-per-task"] * (not tasks and not on_a_host)
+    request.not_weighed += (_written(name, given.pop(name)) for name in unclear if name in given)
 
 
 def _written(name: str, value: str) -> str:

@@ -134,6 +134,8 @@ def _cluster(nodes: Iterable[Node]) -> Cluster:
 def _host(name: str, node: Node, cluster: Cluster) -> Host:
     state = node.get("State", "").lower()
     states = set(re.findall(r"[a-z_]+", state))
+    if "powering_up" in states:  # and so silent for now
+        states.discard("not_responding")
     if not state or "CPUTot" not in node:
         raise ValueError("it lacks its state or its CPUs; save `scontrol -d show node`")
     if strange := states - OPEN - CLOSED:

@@ -63,6 +63,7 @@ class Cluster:
     lists_gpus: bool = True  # so a vnode that shows none has none
     # Resources that count as wholly held on some vnode, since the list does not say how much is.
     use_not_listed: set[str] = field(default_factory=set)
+    untyped: set[str] = field(default_factory=set)  # those that may be amounts, or may be text
     doubts: list[str] = field(default_factory=list)  # why there may be more room than it shows
 
     @property

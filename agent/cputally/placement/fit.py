@@ -63,7 +63,16 @@ class Fit:
 
 
 def fit(request: Request, cluster: Cluster, small_walltime: float | None = None) -> Fit:
-    request = as_read_by(cluster, request)
+    as_amounts = as_read_by(cluster, request)
+    answer = _answer(as_amounts, cluster, small_walltime)
+    if untyped := sorted(as_amounts.resources & cluster.untyped & cluster.counted):
+        as_text = _answer(as_read_by(cluster, request, untyped), cluster, small_walltime)
+        if as_text.verdict != answer.verdict:
+            answer.doubt(f"The list does not say whether {untyped[0]} is an amount or a name.")
+    return answer
+
+
+def _answer(request: Request, cluster: Cluster, small_walltime: float | None) -> Fit:
     answer = Fit(request.text, "cannot", chunks=request.count, notes=_notes(request, cluster))
     if unread := sorted(request.resources & cluster.unknown.keys()):
         answer.verdict = "unknown"

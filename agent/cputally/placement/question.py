@@ -1,6 +1,6 @@
 """Reads a request against a cluster's resources, and says which hosts are open to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cputally.placement.cluster import Cluster, Host, Place
@@ -10,10 +10,10 @@ from cputally.placement.request import HOST_OR_PROPERTY, PROPERTIES, Chunk, Requ
 from cputally.util.errors import UsageError
 
 
-def as_read_by(cluster: Cluster, request: Request) -> Request:
+def as_read_by(cluster: Cluster, request: Request, also_text: Iterable[str] = ()) -> Request:
     """Treats a value such as `gpu_model=4090` as text, and not an amount, if the vnodes do."""
-    counted = cluster.counted
-    texts = {name for place in cluster.places for name in place.labels} - counted
+    texts = {name for place in cluster.places for name in place.labels} - cluster.counted
+    texts.update(also_text)
     request = replace(
         request,
         chunks=[replace(c, amounts={**c.amounts}, labels=[*c.labels]) for c in request.chunks],
@@ -55,7 +55,7 @@ def _add_if_on_nodes(
 def _check_kinds(chunk: Chunk, request: Request, cluster: Cluster) -> None:
     counted = cluster.counted
     for name, value in chunk.labels:
-        if name in counted:
+        if name in counted - cluster.untyped:
             raise UsageError(f"--fit: {name}={value} is not an amount, such as 4 or 10gb")
     for name, value in chunk.written.items():
         amount, is_size = parse_amount(value) or (0, False)
@@ -67,7 +67,7 @@ def _check_kinds(chunk: Chunk, request: Request, cluster: Cluster) -> None:
 
 def doubts_about(request: Request, cluster: Cluster) -> list[str]:
     """Why a request that finds no room may run all the same."""
-    doubts = [*cluster.doubts]
+    doubts = request.doubts + cluster.doubts
     known = cluster.counted | {name for place in cluster.places for name in place.labels}
     labels = {
         PROPERTIES if name == HOST_OR_PROPERTY else name

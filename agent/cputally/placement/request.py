@@ -49,6 +49,7 @@ class Request:
     perhaps_on_nodes: dict[str, str] = field(default_factory=dict)
     not_weighed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # why it may need less than it seems to
 
     @property
     def count(self) -> int:

@@ -370,6 +370,17 @@ def test_text_that_looks_like_an_amount_is_matched_as_text():
     assert ask("select=card=2080", cluster).mismatch == "no vnode has card=2080"
 
 
+def test_a_number_that_may_be_a_name_decides_nothing():
+    cluster = read_nodes(vnode("a", card="4090"), {})
+    asked = "1:card=4090", "2:card=4090", "1:card=3090", "1:card=a100"
+    assert [ask(each, cluster).verdict for each in asked] == [
+        "fits",
+        "unknown",
+        "unknown",
+        "cannot",
+    ]
+
+
 def test_one_unreadable_value_does_not_turn_a_consumable_into_text():
     text = vnode("a", disk="1gw") + vnode("b", disk="9gb", held={"disk": "0kb"})
     assert ask("select=disk=2gb", read_nodes(text, {})).fits
