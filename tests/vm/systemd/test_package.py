@@ -112,6 +112,16 @@ def test_the_capabilities_are_enough_to_kill(service, slurm):
     assert Path(mark).exists()
 
 
+def test_a_bad_config_fails_the_reload_and_the_agent_goes_on(service):
+    pid = service.show("MainPID")
+    service.configure("no_such_key = 1")
+    assert subprocess.run(["systemctl", "reload", "cputally"]).returncode != 0
+    service.configure("")
+    assert (service.show("ActiveState"), service.show("MainPID")) == ("active", pid)
+    fed = service.show("WatchdogTimestampMonotonic")
+    assert int(fed) > int(service.show("ActiveEnterTimestampMonotonic"))
+
+
 def test_nvml_runs_in_the_units_sandbox_and_other_devices_are_closed(service):
     nvidia = Nvidia(Path("/var/lib/cputally/nvidia"), Gpu("GPU-aa", 0))
     os.mknod("/dev/nvidia0", 0o666 | stat.S_IFCHR, os.makedev(195, 0))
@@ -128,16 +138,6 @@ def test_nvml_runs_in_the_units_sandbox_and_other_devices_are_closed(service):
     refused = subprocess.run(["sh", "-c", read_disk], capture_output=True, text=True)
     assert "Operation not permitted" in refused.stderr
     service.reload("")
-
-
-def test_a_bad_config_fails_the_reload_and_the_agent_goes_on(service):
-    pid = service.show("MainPID")
-    service.configure("no_such_key = 1")
-    assert subprocess.run(["systemctl", "reload", "cputally"]).returncode != 0
-    service.configure("")
-    assert (service.show("ActiveState"), service.show("MainPID")) == ("active", pid)
-    fed = service.show("WatchdogTimestampMonotonic")
-    assert int(fed) > int(service.show("ActiveEnterTimestampMonotonic"))
 
 
 def test_a_user_reads_jobs_without_the_certificate_or_the_ledger(service, slurm):
