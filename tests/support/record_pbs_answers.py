@@ -163,6 +163,9 @@ def main(version):
     make(REPORTED)
     ask_all(REPORTED_REQUESTS, states.setdefault("reported", {}), version)
     for seed in range(LAYOUTS):
+        recorded = states.get(f"{seed} busy", {}).get("runs", {}).values()
+        if recorded and all(version in ran for ran in recorded):
+            continue
         rng = random.Random(seed)
         make(vnodes := made_up_vnodes(rng))
         requests = [made_up_request(rng) for _ in range(REQUESTS)]
