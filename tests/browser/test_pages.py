@@ -36,7 +36,7 @@ def check(page, heading, screenshot):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     too_wide = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.className)"
     assert page.locator("html, .card").evaluate_all(too_wide) == []
-    page.screenshot(path=SCREENSHOTS / f"{screenshot}.png")
+    page.screenshot(path=SCREENSHOTS / f"{screenshot}.png", full_page=True)
 
 
 @pytest.mark.parametrize("screen", ["wide", "phone"])
@@ -105,10 +105,19 @@ def test_a_researcher_gets_from_a_search_to_the_advice_by_keyboard(new_page, lin
     with page.expect_navigation():
         page.keyboard.press("Enter")
     expect(page.locator(".answer")).to_contain_text("ran out of memory")
+    check(page, "assemble-genome", "out-of-memory")
     tab_to(".copy button")
     page.keyboard.press("Enter")
     expect(page.locator(".copy button")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == "#SBATCH --mem=96G"
+
+
+def test_a_job_that_left_gpus_idle_says_so(new_page, links):
+    page = new_page()
+    page.goto(links["researcher"])
+    open_job(page, "predict-folds")
+    expect(page.locator(".copy")).to_contain_text("--gres=gpu:1")
+    check(page, "predict-folds", "gpus")
 
 
 def test_arrays_hosts_sorting_and_downloads_work_without_scripts(new_page, links):

@@ -27,6 +27,7 @@ FIXTURE = REPOSITORY / "tests/unit/placement/pbs_answers.json"
 LAYOUTS, REQUESTS = 16, 24
 KEPT = r"\S| +(state|jobs|sharing|resources_\w+\.(host|ncpus|mem|ngpus|scratch|card|ib)) "
 UNUSED = r"resources_assigned\S+ = (0|0k?b|@.*)$"  # PBS lists these only after a first job
+JOB_ID = r"\d+\.\w+/"
 FORMS = ("-av", "-av -F json", "-av -F dsv", "-avSj", "-avSj -F json", "-avSjL -F dsv -D ,", "-avS")
 # Idle nodes on which a chunk of 20 CPUs with scratch was reported never to run.
 REPORTED = {
@@ -146,7 +147,9 @@ def status(jobid):
 
 
 def ask_all(requests, state, version):
-    state.setdefault("nodes", nodes := listing())
+    nodes = listing()
+    if re.sub(JOB_ID, "", state.setdefault("nodes", nodes)) != re.sub(JOB_ID, "", nodes):
+        return print("this scheduler filled the nodes in another way")
     for request in requests:
         suggested = fit(parse_request(request), read_nodes(nodes, {})).suggested_request
         for each in filter(None, (request, suggested)):
@@ -154,7 +157,10 @@ def ask_all(requests, state, version):
                 continue
             jobid, ran[version] = submit(each)
             delete(*filter(None, [jobid]))
-            wait_for(lambda: listing() == nodes)
+            try:
+                wait_for(lambda: listing() == nodes, timeout=15)
+            except AssertionError:  # an exclhost job can leave a busy vnode marked exclusive
+                return print("the nodes are no longer the same after", each)
 
 
 def main(version):
@@ -163,8 +169,7 @@ def main(version):
     make(REPORTED)
     ask_all(REPORTED_REQUESTS, states.setdefault("reported", {}), version)
     for seed in range(LAYOUTS):
-        recorded = states.get(f"{seed} busy", {}).get("runs", {}).values()
-        if recorded and all(version in ran for ran in recorded):
+        if any(version in ran for ran in states.get(f"{seed} busy", {}).get("runs", {}).values()):
             continue
         rng = random.Random(seed)
         make(vnodes := made_up_vnodes(rng))

@@ -83,7 +83,7 @@ def figures(
             ("{} of memory", shown(job.mem_request_bytes or job.memory_limit_bytes, format_size)),
             ("walltime {}", shown(job.walltime_limit, format_hms)),
             ("cput {}", shown(job.cput_limit, format_hms)),
-            ("GPU {}", ",".join(job.gpus)),
+            ("{}", count(len(job.gpus), "GPU") if job.gpus else None),
         ),
     )
     rows_of_figures = _declared_figures(job)

@@ -27,6 +27,7 @@ from tests.support.wait import wait_for
 
 LOGIN_CONFIG = Path("/etc/cputally/config.toml")
 MONTH = f"{date.today():%Y-%m}"
+SAMPLING_INTERVAL = 0.1
 MANAGER = "nobody"  # of alice's account. Any third user will do
 
 
@@ -41,9 +42,7 @@ def cput_of_all_jobs():
     """Slurm's scope keeps the time of its removed jobs. Its other children are the daemons'."""
     (scope,) = Path("/sys/fs/cgroup").glob("*.slice/*slurmstepd.scope")
     wait_for(lambda: not list(scope.glob("job_*")))
-
     daemons = [each for each in scope.iterdir() if each.is_dir()]
-    print(daemons, (scope / "cgroup.procs").read_text())
 
     def read():
         return Cgroup(None, scope).cput - sum(Cgroup(None, each).cput for each in daemons)
@@ -71,7 +70,6 @@ def jobs(cluster):
         agent.job(task, user="bob", when=lambda job: job["array_id"])
     slurm.clear()
     records = [agent.record(requeued, 1), agent.record(requeued, 2), *map(agent.record, tasks)]
-    print([s for s in agent.metrics().samples if "unattr" in s.name], before, agent.records())
     return Jobs(requeued, array, records, cput_of_all_jobs() - before)
 
 
@@ -126,9 +124,11 @@ def test_a_requeued_job_and_an_array_appear_once_each_with_the_kernels_cput(serv
         jobs.requeued: round(first["cput"] + second["cput"], 6),
         **{task["jobid"]: task["cput"] for task in tasks},
     }
-    print("kernel", jobs.kernel_cput, "service", sum(job["cput"] for job in ours))
     assert jobs.kernel_cput > 0.5
-    assert sum(job["cput"] for job in ours) == pytest.approx(jobs.kernel_cput, abs=0.01)
+    # Slurm can remove a cgroup before its last read. Such a record says that it is not exact,
+    # and lacks at most what slurmstepd used since the sample before.
+    may_lack = SAMPLING_INTERVAL * sum(not record["exact"] for record in jobs.records)
+    assert -1e-4 < jobs.kernel_cput - sum(job["cput"] for job in ours) < may_lack + 1e-4
 
 
 def test_a_user_needs_no_flag_no_root_and_no_password(as_user, jobs):

@@ -9,6 +9,6 @@ class Energy(Resource):
     energy_joules: Annotated[
         int | None,
         Counter("energy_joules_total", "Its share of the host's energy, plus its GPUs'."),
-        Column("ENERGY", JOULES, ("Energy", "{}"), total="sum", top_priority=9),
+        Column("ENERGY", JOULES, ("Energy", "{} in all"), total="sum", top_priority=9),
         InProfile(3),
     ] = None

@@ -64,5 +64,5 @@ class Gpu(Resource):
     gpu_energy_joules: Annotated[
         int | None,
         Counter("gpu_energy_joules_total", "The part of its energy that its GPUs used."),
-        Column("GPU ENERGY", JOULES, ("Energy", "of which GPUs {}")),
+        Column("GPU ENERGY", JOULES, ("GPUs", "energy {}")),
     ] = None
