@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional, Set
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 import pbs
 
@@ -88,11 +88,18 @@ def read_settings() -> Dict[str, Any]:
     return settings
 
 
-def find_mount() -> str:
+def mounts() -> Iterator[Tuple[str, str, List[str]]]:
+    """Each one's directory, type and options."""
     for line in Path("/proc/self/mounts").read_text("utf-8", "surrogateescape").splitlines():
-        _, point, kind = line.split(" ")[:3]
+        _, point, kind, options = line.split(" ")[:4]
+        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), point)
+        yield point, kind, options.split(",")
+
+
+def find_mount() -> str:
+    for point, kind, _ in mounts():
         if kind == "cgroup2":
-            return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code.group(1), 8)), point)
+            return point
     raise Fault("cgroup2 is not mounted")
 
 
@@ -195,6 +202,18 @@ def gpus_of(jobid: str) -> Optional[str]:
         text = Path(home, "aux", jobid + ".env").read_text("ascii", "replace")
         found = re.search(r"^CUDA_VISIBLE_DEVICES=((?:GPU|MIG)-\S+)$", text, re.MULTILINE)
         return found.group(1) if found else None
+    return None
+
+
+def threads_of(jobid: str) -> Optional[int]:
+    """The size of the v1 cpuset that PBS's own cgroup hook has made, which may exceed ncpus."""
+    for point, kind, options in mounts():
+        if kind == "cgroup" and "cpuset" in options:
+            name = "cpus" if "noprefix" in options else "cpuset.cpus"
+            for parent in Path(point).glob("*.service/jobid"):  # a site may rename pbs_jobs
+                with suppress(FileNotFoundError):
+                    ranges = re.findall(r"(\d+)-?(\d*)", (parent / jobid / name).read_text())
+                    return sum(int(last or first) - int(first) + 1 for first, last in ranges)
     return None
 
 
@@ -310,6 +329,7 @@ class Hook:
             log(f"job {job.id} has no ncpus on {pbs.get_local_nodename()} in {job.exec_vnode}")
         values = {
             "ncpus": share.ncpus,
+            "threads": threads_of(job.id),
             "mem": share.mem_kb and f"{share.mem_kb}kb",
             "exec-vnode": share.exec_vnode,
             "gpus": gpus_of(job.id),

@@ -21,6 +21,7 @@ def run_job(root, agent, jobid):
     job.burn(0.1)
     job.empty()
     cput = job.cput
+    agent.job(jobid, cput=cput)  # on a busy machine, the removal could come before the last read
     job.remove()
     wait_for(lambda: jobid in agent.cli("jobs", "--finished").stdout)
     return cput

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import types
+from pathlib import Path
 
 EVENTS = (
     "EXECJOB_BEGIN",
@@ -116,6 +117,11 @@ def main(hook, event_file):
         size_to_kbytes=Size.kbytes,
         duration=Duration,
     )
+    if "mounts" in given:  # a test may not mount a v1 hierarchy
+        read = Path.read_text
+        Path.read_text = lambda path, *more: (
+            given["mounts"] if str(path) == "/proc/self/mounts" else read(path, *more)
+        )
     try:
         with open(hook) as file:
             exec(compile(file.read(), hook, "exec"), {"__name__": "builtins"})

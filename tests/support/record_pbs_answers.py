@@ -149,7 +149,8 @@ def status(jobid):
 def ask_all(requests, state, version):
     nodes = listing()
     if re.sub(JOB_ID, "", state.setdefault("nodes", nodes)) != re.sub(JOB_ID, "", nodes):
-        return print("this scheduler filled the nodes in another way")
+        print("this scheduler filled the nodes in another way")
+        return
     for request in requests:
         suggested = fit(parse_request(request), read_nodes(nodes, {})).suggested_request
         for each in filter(None, (request, suggested)):
@@ -160,7 +161,8 @@ def ask_all(requests, state, version):
             try:
                 wait_for(lambda: listing() == nodes, timeout=15)
             except AssertionError:  # an exclhost job can leave a busy vnode marked exclusive
-                return print("the nodes are no longer the same after", each)
+                print("the nodes are no longer the same after", each)
+                return
 
 
 def main(version):

@@ -51,6 +51,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="PBS's select for the whole job, which advice rewrites",
     )
     parser.add_argument("--hosts", type=int, metavar="N", help="how many hosts the whole job has")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="the hardware threads that it was given, if more than ncpus and not in a v2 cpuset",
+    )
     run_dir.add_options(parser)
 
 

@@ -26,7 +26,9 @@ V1_PARENTS = re.compile(r"slurm(_.+)?|pbs_jobs(\.service)?|pbspro(\.slice)?|torq
 # From an expression to the way that a site would write it.
 _SIMPLER = (
     (r"\(\?P<id>(?:[^()]|\([^()]*\))*\)", "{jobid}"),
-    (r"\(\?:\.\+_\)\?|\.[+*]|\\d\+", "*"),
+    (r"\(\?![^()]*\)", ""),
+    (r"\(\?:\.\+_\)\?|\.[+*]|\\d\+|\[\^\.\]\+", "*"),
+    (r"\(\?:([^()]*)\)\?", r"[\1]"),
     (r"(?<!\\)\.", "?"),
     (r"\\(.)", r"\1"),
 )
@@ -47,12 +49,15 @@ def check_patterns(config: Config, survey: Survey, mounts: list[Mount]) -> Itera
         if daemon in survey.programs and not in_use.intersection(schedulers) and not survey.jobs:
             message = f"{daemon} is running, but no pattern finds a cgroup for its jobs"
             yield CHECK.found("warning", message, cure)
-    if in_v1 := _parents_in_v1(mounts):
+    in_v1 = _parents_in_v1(mounts)
+    if "pbs" in in_use:  # our hook gives each job a v2 cgroup as well
+        in_v1 = [path for path in in_v1 if not os.path.basename(path).startswith("pbs")]
+    if in_v1:
         yield CHECK.found(
             "warning",
             f"a scheduler keeps jobs in cgroup v1, which cputally cannot read: {some_of(in_v1)}",
             "Boot with systemd.unified_cgroup_hierarchy=1, and have the scheduler use cgroup v2. "
-            f"For Slurm: {SLURM_CURE}",
+            f"For Slurm: {SLURM_CURE} For OpenPBS, instead install cputally's hook beside its own.",
         )
     if not layouts:
         advice = "Remove discovery.schedulers from the config, or add a [[discovery.patterns]]."

@@ -6,6 +6,7 @@ from typing import Literal
 
 from cputally.model.machine import Machine
 from cputally.model.reading import Limits
+from cputally.model.registration import Registration
 from cputally.util.units import parse_ncpus, whole_if_possible
 
 NcpusSource = Literal["registered", "cpuset", "quota", "environment"]
@@ -20,7 +21,7 @@ class CpuAllocation:
 
 
 def find_allocation(
-    registered: float | None,
+    registration: Registration,
     limits: Limits,
     from_environment: str | None,
     machine: Machine,
@@ -28,8 +29,9 @@ def find_allocation(
 ) -> CpuAllocation:
     held = len(limits.cpuset)
     per_ncpu = machine.threads_per_core if ncpus_are_cores else 1
-    if registered:
-        return CpuAllocation(registered, "registered", max(registered * per_ncpu, held))
+    if ncpus := registration.ncpus:
+        threads = max(ncpus * per_ncpu, held, registration.threads or 0)
+        return CpuAllocation(ncpus, "registered", threads)
     if held:
         cores = len({machine.core_of.get(cpu, cpu) for cpu in limits.cpuset})
         return CpuAllocation(cores if ncpus_are_cores else held, "cpuset", held)

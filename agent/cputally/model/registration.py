@@ -36,6 +36,7 @@ class Registration:
     gpus: tuple[str, ...] = ()
     select: str | None = None
     hosts: int | None = None
+    threads: int | None = None  # of a cpuset that the agent cannot see, as in cgroup v1
     boot_id: str = ""
     written_at: float = 0.0  # monotonic
 
@@ -43,6 +44,7 @@ class Registration:
         """Raises ValueError for a value that no job can have. A limit of 0 is no limit."""
         for name, least, most in (
             ("ncpus", MIN_NCPUS, MAX_NCPUS),
+            ("threads", 1, MAX_NCPUS),
             ("mem", 1, MAX_BYTES),
             ("walltime", 0, MAX_SECONDS),
             ("cput", 0, MAX_SECONDS),

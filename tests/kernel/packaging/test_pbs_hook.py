@@ -372,3 +372,13 @@ def test_a_job_gets_the_gpus_that_the_stock_hook_chose(mom, agent, tmp_path):
         "execjob_begin", pbs_job(exec_vnode="(node1:ncpus=1:ngpus=2)"), pbs_home=str(tmp_path)
     )
     assert waiting_registration(agent)["gpus"] == ["GPU-aa", "GPU-bb"]
+
+
+@pytest.mark.parametrize(("option", "file"), [("rw", "cpuset.cpus"), ("noprefix", "cpus")])
+def test_a_job_may_use_every_thread_of_the_stock_hooks_cpuset(mom, agent, tmp_path, option, file):
+    cpuset = tmp_path / "v1/pbs_jobs.service/jobid/7.server"
+    cpuset.mkdir(parents=True)
+    (cpuset / file).write_text("0-1,8,9\n")
+    mounts = f"cgroup {tmp_path}/v1 cgroup {option},cpuset 0 0"
+    mom.event("execjob_begin", pbs_job(exec_vnode="(node1:ncpus=2)"), mounts=mounts)
+    assert agent.start().job("7.server", ncpus=2)["threads"] == 4

@@ -13,7 +13,7 @@ from cputally.doctor.limits import check_limits
 from cputally.doctor.mom import check_mom
 from cputally.doctor.patterns import check_patterns, shape
 from cputally.doctor.privileges import Privileges
-from cputally.doctor.survey import Survey
+from cputally.doctor.survey import Survey, take_survey
 from cputally.host import cgroupfs
 from cputally.host.mounts import Mount, is_read_only, read_mounts
 from cputally.model.schedulers import site_layout
@@ -46,6 +46,21 @@ def test_a_hybrid_host_and_the_jobs_that_it_keeps_in_v1(tmp_path):
     (in_v1,) = (finding for finding in findings if finding.status == "warning")
     assert str(tmp_path / "cpuset/slurm") in in_v1.message
     assert "CgroupPlugin=cgroup/v2" in in_v1.advice
+
+
+def test_the_stock_pbs_hooks_v1_cgroups_are_no_fault_once_ours_has_run(tmp_path):
+    (tmp_path / "v1/pbs_jobs.service").mkdir(parents=True)
+    (tmp_path / "v2").mkdir()
+    mounts = [Mount(tmp_path / "v1", "cgroup", frozenset({"rw", "cpuset"}))]
+
+    def warnings():
+        survey = take_survey(tmp_path / "v2", Config().discovery.layouts())
+        findings = check_patterns(Config(), survey, mounts)
+        return [finding.advice for finding in findings if finding.status == "warning"]
+
+    assert "install cputally's hook" in warnings()[0]
+    (tmp_path / "v2/pbs_jobs.service/jobid").mkdir(parents=True)
+    assert warnings() == []
 
 
 def test_pressure(tmp_path):

@@ -4,6 +4,7 @@ from cputally.host.facts import read_machine
 from cputally.model.cpu_allocation import CpuAllocation, find_allocation
 from cputally.model.machine import Machine
 from cputally.model.reading import Limits
+from cputally.model.registration import Registration
 
 SMT = Machine("node", "boot", 0.004, {cpu: cpu % 4 for cpu in range(8)}, threads_per_core=2)
 TWO_CORES = frozenset({0, 1, 4, 5})
@@ -25,7 +26,9 @@ TWO_CORES = frozenset({0, 1, 4, 5})
     ],
 )
 def test_sources_in_order_of_trust(registered, limits, claimed, cores, share):
-    assert find_allocation(registered, limits, claimed, SMT, cores) == share
+    assert (
+        find_allocation(Registration("1", ncpus=registered), limits, claimed, SMT, cores) == share
+    )
 
 
 def test_a_nohz_full_host_has_a_tick_of_a_second_and_a_window_to_match(tmp_path):

@@ -201,7 +201,7 @@ class Tracker:
             start_estimated=True,
             end_estimated=True,
             registration=given,
-            allocation=find_allocation(given.ncpus, Limits(), None, self.machine, False),
+            allocation=find_allocation(given, Limits(), None, self.machine, False),
         )
         self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
 
@@ -399,7 +399,7 @@ class Tracker:
             end_estimated=run.end_estimated and not populated,
             cpuset=format_cpu_list(live.limits.cpuset) or None,
             allocation=find_allocation(
-                run.registration.ncpus,
+                run.registration,
                 live.limits,
                 run.variables.get("ncpus"),
                 self.machine,
