@@ -48,6 +48,7 @@ def end_record(job: Job) -> str:
         "Resource_List.cput": job.cput_limit and format_hms(job.cput_limit),
         "Resource_List.mem": job.mem_request_bytes and format_kb(job.mem_request_bytes),
         "Resource_List.ncpus": job.ncpus and format_number(job.ncpus),
+        "Resource_List.nodect": 1,  # pbsparse fails on a record with no Resource_List at all
         "Resource_List.walltime": job.walltime_limit and format_hms(job.walltime_limit),
         "end": int(job.end),
         "Exit_status": job.exit_status,

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 
+import pbsparse
 import pytest
 
 from cputally.model.profile import POINT, Trace
@@ -50,10 +51,15 @@ def test_filters_totals_and_end_records(tmp_path):
     assert finished("--user=alice", "--account=bio", "--format=pbs") == (
         '01/02/1970 00:00:00;E;1;user=alice account="bio" jobname=a%20b ctime=86300 qtime=86300 '
         "etime=86300 start=86300 exec_host=n1/0*2 "
-        "Resource_List.mem=1024kb Resource_List.ncpus=2 end=86400 resources_used.cpupercent=50 "
+        "Resource_List.mem=1024kb Resource_List.ncpus=2 Resource_List.nodect=1 end=86400 "
+        "resources_used.cpupercent=50 "
         "resources_used.cput=00:00:50 resources_used.ncpus=2 resources_used.walltime=00:01:40 "
         "run_count=1\n"
     )
+    (log := tmp_path / "19700102").write_text(finished("--format=pbs"))
+    first, *others = pbsparse.get_pbs_records(log, process=True)
+    assert (first.account, first.qtime, first.resources_used["cput"]) == ("bio", first.start, 50)
+    assert [each.user for each in others] == ["alice", "bob"]
     assert list(csv.reader(finished("--totals=user", "--format=csv").splitlines())) == [
         [
             "user",
