@@ -42,7 +42,8 @@ def end_record(job: Job) -> str:
         "jobname": job.name,
         "queue": job.queue,
         # Parsers need the first three. A node does not know them, and none can be after the start.
-        **dict.fromkeys(("ctime", "qtime", "etime", "start"), job.start and int(job.start)),
+        # They read 0 as unknown.
+        **dict.fromkeys(("ctime", "qtime", "etime", "start"), int(job.start or 0)),
         "exec_host": f"{job.host}/0" + (f"*{format_number(job.ncpus)}" if job.ncpus else ""),
         "exec_vnode": job.exec_vnode,
         "Resource_List.cput": job.cput_limit and format_hms(job.cput_limit),
