@@ -8,6 +8,7 @@ from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.config.load import known_keys
 from cputally.model.job import Job, Violation
+from tests.support.agent import cputally
 from tests.support.devices import Gpu, Nvidia
 from tests.support.paths import REPOSITORY
 from tests.support.wait import wait_for
@@ -74,3 +75,11 @@ def test_every_link_leads_somewhere():
             headings = re.findall(r"^#+ (.*)", PAGES[path], re.M)
             slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
             assert anchor in slugs, (page.name, target, anchor)
+
+
+def test_the_readmes_answer_is_what_explain_prints():
+    readme = PAGES[REPOSITORY / "README.md"]
+    given, shown = re.search(
+        r"\$ echo '(.*?)' \| cputally explain\n(.*?)\.\.\.", readme, re.S
+    ).groups()
+    assert cputally("explain", input=given).stdout.startswith(shown)
