@@ -116,7 +116,10 @@ class MeasuredAgent(AgentProcess):
 
 
 class Floor:
-    def __init__(self, sandbox: Sandbox, jobs: list[Cgroup], hz: float) -> None:
+    def __init__(
+        self, sandbox: Sandbox, jobs: list[Cgroup], hz: float, others: dict[str, int] | None = None
+    ) -> None:
+        """`others` has the files besides cpu.stat, each with the sweeps between its reads."""
         self.cgroup = sandbox.make("measured/floor")
         self._process = self.cgroup.spawn(
             compile_c("floor"),
@@ -125,7 +128,8 @@ class Floor:
             stdout=subprocess.PIPE,
             text=True,
         )
-        self._process.stdin.write("".join(f"{job.path}/cpu.stat\n" for job in jobs))
+        for name, every in {"cpu.stat": 1, **(others or {})}.items():
+            self._process.stdin.writelines(f"{every} {job.path}/{name}\n" for job in jobs)
         self._process.stdin.close()
         self._process.stdin = None
 
