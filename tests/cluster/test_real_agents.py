@@ -1,5 +1,6 @@
 """Real agents on real cgroups, of this release and of the first."""
 
+import json
 import subprocess
 import sys
 
@@ -21,7 +22,12 @@ def run_job(root, agent, jobid):
     job.burn(0.1)
     job.empty()
     cput = job.cput
-    agent.job(jobid, cput=cput)  # on a busy machine, the removal could come before the last read
+    # On a busy machine, the removal could come before the last read.
+    wait_for(
+        lambda: (
+            cput in [each["cput"] for each in json.loads(agent.cli("jobs", "--format=json").stdout)]
+        )
+    )
     job.remove()
     wait_for(lambda: jobid in agent.cli("jobs", "--finished").stdout)
     return cput

@@ -40,7 +40,8 @@ def test_every_field_of_a_job_is_described_and_no_other():
 def test_every_metric_is_described_and_no_other(sandbox, agents, tmp_path):
     nvidia = Nvidia(tmp_path / "nvidia", Gpu("GPU-aa", 0))
     config = f'{nvidia.config()}[exporter]\nsteps = true\ncompat = "jobstats"'
-    sandbox.pbs_job("1").sleep()
+    job = sandbox.pbs_job("1")
+    job.sleep()
     agent = agents(sandbox.root.path, config, env=nvidia.environment).start()
     agent.register("1", "--gpus=GPU-aa")
     agent.job("1", gpu_usage=0)
@@ -51,6 +52,8 @@ def test_every_metric_is_described_and_no_other(sandbox, agents, tmp_path):
         for name in first_cells(text)
         if re.fullmatch(ours, name) and name != "cgroup_root" and "_collect_" not in name
     }
+    if not (job.path / "io.stat").exists():  # a node with no io controller has no such series
+        described -= {"cputally_job_io_read_bytes_total", "cputally_job_io_write_bytes_total"}
     scrape = wait_for(lambda: "cputally_node_" in (text := agent.get("/metrics")) and text)
     assert set(re.findall(rf"^# TYPE ({ours})", scrape, re.M)) == described
 

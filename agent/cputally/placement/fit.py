@@ -9,7 +9,12 @@ from typing import Literal
 from cputally.placement.cluster import Cluster, Host, Pool, Tenant
 from cputally.placement.exec_vnode import format_chunk
 from cputally.placement.packing import Free, Packing, free_on, hardest_first, pack
-from cputally.placement.pbs_quirks import PbsScheduler, Refusal
+from cputally.placement.pbs_quirks import (
+    BUSY_VNODE_OVERLOOKED,
+    PbsScheduler,
+    Refusal,
+    free_vnodes,
+)
 from cputally.placement.placer import rounded
 from cputally.placement.question import as_read_by, doubts_about, free_for, open_hosts
 from cputally.placement.request import Chunk, Request
@@ -132,6 +137,9 @@ def _weigh(answer: Fit, request: Request, cluster: Cluster, small_walltime: floa
         _foresee(
             answer, request, hosts, free, lambda room: best_packing(hosts, room), small_walltime
         )
+        is_exclhost = cluster.scheduler == "pbs" and request.exclusive == "host"
+        if is_exclhost and not best_packing(free_vnodes(hosts), free).stuck:
+            answer.doubt(BUSY_VNODE_OVERLOOKED)
 
 
 def _is_impossible(request: Request, hosts: Sequence[Host], capacity: Free) -> bool:

@@ -1,4 +1,4 @@
-"""Where PBS's scheduler turns down a request that there is room for.
+"""Where PBS's scheduler turns down a request that there is room for, or starts one too early.
 
 The rules are from src/scheduler in OpenPBS, and tests/unit/placement holds its real answers.
 """
@@ -19,6 +19,10 @@ from cputally.util.units import format_size
 WRONG_ORDER = (
     "PBS places chunks in the order in which they are written, and an earlier one takes what a "
     "later one needs."
+)
+BUSY_VNODE_OVERLOOKED = (
+    "PBS may start it now all the same. When it checks that a host is unused, it overlooks the "
+    "jobs of a vnode whose state is not free."
 )
 
 
@@ -77,6 +81,14 @@ class PbsScheduler:
                     "the job cannot use that vnode."
                 )
         return None
+
+
+def free_vnodes(hosts: Sequence[Host]) -> list[Host]:
+    """The vnodes that check_node_eligibility_chunk() looks at."""
+    return [
+        replace(host, places=[place for place in host.places if place.state == "free"])
+        for host in hosts
+    ]
 
 
 def _overflow(request: Request, chunk: Chunk, places: list[Place], free: Free) -> str | None:
