@@ -5,7 +5,7 @@ BUILT := $(VENV)/.built
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard _fastpath/*.p*)
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run demo test test-browser test-vm soak sanitize fuzz bench lint format dist clean
+.PHONY: run demo test test-slow test-browser test-vm soak sanitize fuzz bench lint format dist clean
 
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
@@ -30,10 +30,12 @@ $(VENV)/.dev: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 
 # Most tests wait more than they work, so they share the CPUs. Those that measure CPU use do not.
 # They run first, and leave every test file compiled for the four workers.
-test: $(VENV)/.dev
+test: MARKS = not slow
+test-slow: MARKS = slow
+test test-slow: $(VENV)/.dev
 	$(BIN)/python -m compileall -q agent
-	PYTHONDONTWRITEBYTECODE= $(PYTEST) -q -m 'alone and not soak'
-	$(PYTEST) -q -n 4 --dist worksteal -m 'not alone and not soak'
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) -q -m '$(MARKS) and alone and not soak'
+	$(PYTEST) -q -n 4 --dist worksteal -m '$(MARKS) and not alone and not soak'
 
 # Needs Chromium on the PATH, and leaves its screenshots in build/screenshots.
 test-browser: $(VENV)/.dev

@@ -98,6 +98,7 @@ def test_any_partition_adds_up_to_the_whole_to_the_microsecond(empty, given_runs
         assert cput == sum(each.run.cput for each in given_runs)
 
 
+@pytest.mark.slow
 @few
 @given(arrivals, st.tuples(moments, moments), st.sampled_from([["queue"], ["host"]]), st.randoms())
 def test_totals_equal_the_runs_in_whatever_order_they_came(empty, given_runs, ends, by, chance):
@@ -119,6 +120,7 @@ def test_totals_equal_the_runs_in_whatever_order_they_came(empty, given_runs, en
     assert answers[:2] == answers[2:]
 
 
+@pytest.mark.slow
 @few
 @given(arrivals, st.integers(0, 7), st.integers(1, 6), st.sampled_from(["sum", "max"]))
 def test_a_closed_month_never_changes_and_what_is_late_is_billed_to_the_cent(

@@ -95,6 +95,7 @@ def wait_until_storing(*collectors):
     wait_for(lambda: stored() > before)
 
 
+@pytest.mark.slow
 def test_two_collectors_on_one_database_do_no_harm(cluster, nodes):
     every_node = nodes("n1"), nodes("n2")
     with ExitStack() as stack:
@@ -106,6 +107,7 @@ def test_two_collectors_on_one_database_do_no_harm(cluster, nodes):
     check_each_job_is_there_once(cluster, every_node, *count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kills", "restarts"), [(1, 1), pytest.param(200, 20, marks=pytest.mark.soak)]
 )

@@ -90,6 +90,7 @@ def test_escape_codes_in_a_name_reach_no_terminal_log_or_spreadsheet(sandbox, se
     assert (listed["pbs"].count(";"), listed["pbs"].count(" user=")) == (3, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [3, pytest.param(60, marks=pytest.mark.soak)])
 def test_an_agent_that_was_stopped_makes_no_figure_jump_and_no_false_verdict(
     sandbox, serve, seconds

@@ -64,6 +64,7 @@ def test_out_of_inotify_watches(sandbox, serve, name, value):
     assert agent.record(1)["exact"] is True
 
 
+@pytest.mark.slow
 def test_an_overflowed_event_queue(sandbox, serve):
     ending = sandbox.pbs_job("ending")
     agent = serve("[discovery]\nrescan_interval = 3600")
@@ -117,6 +118,7 @@ def resident_mib(agent):
     return int(Path(f"/proc/{agent.process.pid}/statm").read_text().split()[1]) * 4 / 1024
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "lingering"), [(1500, 100), pytest.param(50_000, 2048, marks=pytest.mark.soak)]
 )

@@ -4,6 +4,8 @@ The guest suite `controllers` has the queries that need controllers."""
 
 import re
 
+import pytest
+
 from cputally.host.registry import Registry
 from cputally.model.registration import Registration
 from tests.support.dashboards import (
@@ -31,6 +33,7 @@ max_check_poll = 0.1
 BUSY, IDLE, IDLE_WITH_GPU = "7[1].head", "8.head", "9.head"
 
 
+@pytest.mark.slow
 def test_dashboard_queries_return_data_and_no_gpu_job_is_idle(sandbox, agents, tmp_path):
     nvidia = Nvidia(tmp_path / "nvidia", Gpu("GPU-aa", 0, busy=50), Gpu("GPU-bb", 1))
     agent = agents(sandbox.root.path, CONFIG + nvidia.config(), env=nvidia.environment)

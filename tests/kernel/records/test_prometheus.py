@@ -15,6 +15,7 @@ JOBID = '7[1].s"}\\é\ufffd'
 CONFIG = '[exporter]\nlinger = "1h"'
 
 
+@pytest.mark.slow
 def test_a_jobs_total_is_the_sum_of_the_kernels_counters(sandbox, agents, tmp_path, capsys):
     roots = [sandbox.make(name) for name in "abc"]
     hosts = [agents(root.path, CONFIG, root.path.name).start() for root in roots]

@@ -3,6 +3,8 @@
 import re
 import signal
 
+import pytest
+
 from tests.support.agent import CPUTALLY
 from tests.support.terminal import Terminal
 
@@ -68,6 +70,7 @@ def test_a_session_at_80_by_24(sandbox, serve):
         terminal.shows("exit status 0")
 
 
+@pytest.mark.slow
 def test_a_thousand_jobs(sandbox, serve):
     for number in range(1, 1001):
         (sandbox.root.path / f"torque/{number}").mkdir(parents=True)

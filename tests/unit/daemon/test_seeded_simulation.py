@@ -8,6 +8,7 @@ FAULTS = ("stalls", "crashes", "stops", "losses of state", "reloads", "requeues"
 FAULTS += ("registrations", "hotplugs", "SMT changes", "cpuset changes", "date steps")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", [0, 20])
 def test_no_innocent_job_is_harmed_no_cap_is_left_and_no_time_is_lost(first_seed):
     counts = run_seeds(range(first_seed, first_seed + 20))

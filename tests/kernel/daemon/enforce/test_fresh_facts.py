@@ -5,6 +5,8 @@ import signal
 from contextlib import suppress
 from subprocess import PIPE
 
+import pytest
+
 from cputally.host.registry import Registry
 from cputally.model.registration import Registration
 from tests.support.wait import wait_for
@@ -63,6 +65,7 @@ def has_open(agent, cgroup):
     return False
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_during_the_first_scan_gets_its_own_registration(sandbox, agents):
     agent = agents(sandbox.root.path, STRICT)
     register(agent, "1.s", 0.05)

@@ -59,6 +59,7 @@ def test_health_routes_and_errors(serve):
         assert raised.value.code == status
 
 
+@pytest.mark.slow
 @pytest.mark.alone
 def test_promql_returns_a_busy_jobs_usage(sandbox, serve, tmp_path):
     agent = serve()

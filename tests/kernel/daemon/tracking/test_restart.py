@@ -86,6 +86,7 @@ def test_time_is_declared_after_a_crash_before_any_job(sandbox, serve, parent_ex
 SOAK = [pytest.param(200, seed, marks=pytest.mark.soak) for seed in range(5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kills", "seed"), [(6, 1), *SOAK])
 def test_sigkills_under_churn_lose_and_double_nothing(sandbox, serve, kills, seed):
     parent = sandbox.make(PBS_JOBS)
