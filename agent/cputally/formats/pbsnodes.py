@@ -219,15 +219,18 @@ def _place(
 def _held(
     entry: Entry, place: Place, cluster: Cluster, shared: Container[Pool]
 ) -> dict[Pool, Amount]:
-    """How much of the vnode's own resources is not to be had."""
+    """How much of the resources that this vnode has, or draws on, it keeps from other jobs."""
     # A full vnode also shows as job-exclusive. Then each job frees its own CPUs when it ends.
     is_full = entry.slots.total() >= cluster.capacity.get((entry.name, "ncpus"), 0) > 0
     is_closed = entry.states & WHOLLY_HELD
     is_reserved = "resv-exclusive" in entry.states
     held: dict[Pool, Amount] = {}
     for name, pool in place.pools.items():
-        if pool[0] == entry.name:
-            given = entry.assigned.get(name, str(entry.slots.total() if name == "ncpus" else 0))
+        given = entry.assigned.get(name, str(entry.slots.total() if name == "ncpus" else 0))
+        # Use of a shared resource may be listed on the vnode that draws on it. PBS's scheduler
+        # then counts it only while that vnode is free.
+        is_listed_here = entry.state == "free" and not given.startswith("@")
+        if pool[0] == entry.name or is_listed_here:
             if not (amount := parse_amount(given)):
                 raise entry.fault(f"{ASSIGNED}{name} = {given[:40]!r} is not an amount")
             wholly = is_closed and (is_reserved or name == "ncpus" or not is_full)
