@@ -23,11 +23,9 @@ def store_and_pages(server: Postgres, work: Path) -> None:
 
 OF_AGENT = {
     "128": lambda work: sampling.measure(
-        work, 128, 100, (1.3, 1.2), 55, arguments.window, not arguments.no_netdata
+        work, 128, 100, 1.15, 55, arguments.window, not arguments.no_netdata
     ),
-    "1000": lambda work: sampling.measure(
-        work, 1000, 10, (1.7, 1.5), 90, arguments.window, peer=False
-    ),
+    "1000": lambda work: sampling.measure(work, 1000, 10, 1.3, 60, arguments.window, peer=False),
     "gpus": lambda work: gpus.measure(work, arguments.window),
     "scale": lambda work: scale.measure(work, arguments.window / 2),
     "queries": queries.measure,

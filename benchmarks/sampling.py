@@ -28,7 +28,7 @@ def measure(
     work: Path,
     jobs: int,
     hz: int,
-    targets: tuple[float, ...],
+    target: float,
     memory_target: int,
     window: float,
     peer: bool,
@@ -43,7 +43,7 @@ def measure(
             floor = Floor(sandbox, made["floor"], hz)
             rival = netdata.Netdata(sandbox, work / "netdata", roots["netdata"]) if peer else None
             time.sleep(netdata.SETTLE if rival else window / 2)
-            _samples(agent, floor, rival, jobs * hz, targets, window)
+            _samples(agent, floor, rival, jobs * hz, target, window)
             _scrapes(agent)
             memory = agent.memory_mib("VmHWM")
             report(
@@ -61,7 +61,7 @@ def _samples(
     floor: Floor,
     rival: netdata.Netdata | None,
     rate: int,
-    targets: tuple[float, ...],
+    target: float,
     window: float,
 ) -> None:
     cgroups = [agent.cgroup, floor.cgroup, *([rival.cgroup] if rival else [])]
@@ -78,10 +78,7 @@ def _samples(
     report("share of the set rate", f"{achieved / rate:.1%}", "98%", achieved >= 0.98 * rate)
     report("the whole process, share of one CPU", f"{used[0] / (ended - began):.2%}")
     report("a sample: agent, floor", f"{cost * 1e6:.2f}, {floor_cost * 1e6:.2f} us")
-    for target in targets:
-        report(
-            "agent / floor", f"{cost / floor_cost:.2f}", f"{target}", cost <= target * floor_cost
-        )
+    report("agent / floor", f"{cost / floor_cost:.2f}", f"{target}", cost <= target * floor_cost)
     if rival:
         sampled = rival.jobs_sampled()
         rival_cost = used[2] / (sampled * (ended - began))
