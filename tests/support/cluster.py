@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from functools import partial
+from itertools import accumulate
 from zoneinfo import ZoneInfo
 
 from cputally.cluster import service
@@ -55,14 +56,15 @@ def running(jobid, *arguments, **fields):
 
 def points_of(job, shares=(1, 1)):
     """Its time in equal parts, among which its cput is divided by these shares."""
+    whole = sum(shares)
     return b"".join(
         POINT.pack(
             round(job.walltime * 1e9 * part / len(shares)),
-            round(job.cput * 1e6 * sum(shares[:part]) / sum(shares)),
+            round(job.cput * 1e6 * so_far / whole),
             job.memory_peak_bytes or -1,
             job.memory_peak_bytes or -1,
         )
-        for part in range(len(shares) + 1)
+        for part, so_far in enumerate(accumulate(shares, initial=0))
     )
 
 
