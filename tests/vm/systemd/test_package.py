@@ -118,8 +118,8 @@ def test_a_bad_config_fails_the_reload_and_the_agent_goes_on(service):
     assert subprocess.run(["systemctl", "reload", "cputally"]).returncode != 0
     service.configure("")
     assert (service.show("ActiveState"), service.show("MainPID")) == ("active", pid)
-    fed = service.show("WatchdogTimestampMonotonic")
-    assert int(fed) > int(service.show("ActiveEnterTimestampMonotonic"))
+    started = int(service.show("ActiveEnterTimestampMonotonic"))
+    wait_for(lambda: int(service.show("WatchdogTimestampMonotonic")) > started)
 
 
 def test_nvml_runs_in_the_units_sandbox_and_other_devices_are_closed(service):
