@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from tests.support.agent import AgentProcess
@@ -42,6 +43,14 @@ class Slurm:
 
     def wait_for_state(self, jobid, state):
         wait_for(lambda: self.show(jobid)["JobState"] == state)
+
+    def start_again(self, jobid):
+        """Starts a requeued job without Slurm's usual two minutes of delay."""
+        self.wait_for_state(jobid, "PENDING")
+        # slurmd refuses a launch that is dated in the same second as the job's last kill.
+        killed_by = int(time.time())
+        wait_for(lambda: int(time.time()) > killed_by)
+        output_of("scontrol", "update", f"job={jobid}", "StartTime=now")
 
     def cgroup(self, jobid):
         name = self.show(jobid).get("SLUID", f"job_{jobid}")

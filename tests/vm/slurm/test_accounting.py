@@ -79,8 +79,7 @@ def test_a_suspended_and_then_requeued_job(slurm, agent):
 
     output_of("scontrol", "requeue", jobid)
     first = agent.record(jobid)
-    slurm.wait_for_state(jobid, "PENDING")
-    output_of("scontrol", "update", f"job={jobid}", "StartTime=now")
+    slurm.start_again(jobid)
     second = agent.job(jobid, run=2, user="alice", ncpus=2, state="running", suspended=0)
     assert second["start"] > first["end"]
     assert first["suspended"] == resumed["suspended"]

@@ -63,8 +63,7 @@ def jobs(cluster):
         if run == 1:
             output_of("scontrol", "requeue", requeued)
             agent.record(requeued)
-            slurm.wait_for_state(requeued, "PENDING")
-            output_of("scontrol", "update", f"job={requeued}", "StartTime=now")
+            slurm.start_again(requeued)
     tasks = [slurm.show(f"{array}_{index}")["JobId"] for index in (3, 5)]
     for task in tasks:
         agent.job(task, user="bob", when=lambda job: job["array_id"])
