@@ -98,7 +98,7 @@ def test_a_bad_line_of_an_import_is_named_and_the_rest_goes_in(cluster):
     done = cluster.tell(text + sacct(run(3)).split("\n")[1], status=1)
     assert "line 3" in done.stderr and "job 2: " in done.stderr
     assert cluster.jobids() == ["1", "3"]
-    assert "give sacct `-o" in cluster.tell(saved_output.SACCT, status=2).stderr
+    assert "sacct -P -o JobID" in cluster.tell(saved_output.SACCT, status=2).stderr
 
 
 def test_reconcile_names_each_job_that_differs(cluster):

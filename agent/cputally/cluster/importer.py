@@ -48,7 +48,8 @@ class Importer:
                 elif not jobid or jobid.endswith("+"):
                     self._refuse(jobid or "?", "its id is missing or cut short; use `sacct -P`")
                 elif facts.start is None:
-                    self._refuse(jobid, f"it has no date; give sacct `-o {IMPORT_FIELDS}`")
+                    command = f"SLURM_TIME_FORMAT=%s sacct -P -o {IMPORT_FIELDS}"
+                    self._refuse(jobid, f"it has no date in a known form; use `{command}`")
                 else:
                     told = ToldRun(replace(facts, doubts=[]), job.raw_id, hosts)
                     yield self.cluster or job.cluster, told

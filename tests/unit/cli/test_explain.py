@@ -95,6 +95,12 @@ def test_sacct(explain):
     assert [job["jobid"] for job in explain(saved.SACCT, flags=["--job", "32"])] == ["32_4"]
 
 
+def test_a_date_of_sacct_may_have_a_space_before_its_time(explain):
+    text = "JobID|State|Start|Elapsed\n7|COMPLETED|2026-11-02T10:00:00|01:00:00\n"
+    (job,) = explain(text.replace("02T10", "02 10"))
+    assert job["start"] and [job] == explain(text)
+
+
 def test_sacct_without_steps_gives_no_use_and_no_advice(explain):
     (job,) = explain("JobID|State|Elapsed|TotalCPU|NCPUS\n5|COMPLETED|10:00:00|00:00:00|64\n")
     assert (job["cput"], job["request_lines"]) == (None, [])
@@ -281,6 +287,7 @@ def test_text_of_no_known_format_is_refused(explain, text, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (saved.KILL_LINE + saved.SACCT.replace("|", "\t"), "no | or dashes mark sacct's columns"),
         (saved.SACCT.replace("00:05:00|01", "soon|01"), "line 5: its elapsed is not a time"),
         (saved.ACCOUNTING.replace("79:00:00", "7x"), "line 4: resources_used.cput is not a time"),
         (saved.KILL_LINE + saved.QSTAT_JSON[:-40], "the JSON is cut short"),

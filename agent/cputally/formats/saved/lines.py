@@ -164,6 +164,8 @@ class LineReader:
             self._maybe_header = [] if self._table else names
         elif before and sacct.is_ruler(line):
             self._table = sacct.Table(before, line)
+        elif before and before[0].lower().startswith("jobid") and sacct.starts_with_job_id(line):
+            raise BadLine("no | or dashes mark sacct's columns; save the output of `sacct -P`")
         else:
             return self._table.read(line) if self._table else None
         self.recognised = True

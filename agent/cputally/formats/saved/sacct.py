@@ -18,7 +18,6 @@ _OPEN_STATES = {"PENDING": "queued", "RUNNING": "running", "SUSPENDED": "suspend
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
-_ISO = "%Y-%m-%dT%H:%M:%S"
 _ORDINARY = ("batch", "extern", "interactive")
 IMPORT_FIELDS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Start,End,Elapsed,"
@@ -44,6 +43,10 @@ def is_header(names: list[str]) -> bool:
 
 def is_ruler(line: str) -> bool:
     return bool(re.fullmatch(r" *-{2,}(?: +-+)+ *", line))
+
+
+def starts_with_job_id(line: str) -> bool:
+    return any(map(_JOB_ID.fullmatch, line.split()[:1]))
 
 
 class Table:
@@ -100,7 +103,7 @@ class Table:
     def _fixed_cells(self, line: str) -> list[str] | None:
         assert self._columns
         words = line.split()
-        if not words or (self._names[0].startswith("jobid") and not _JOB_ID.fullmatch(words[0])):
+        if not words or (self._names[0].startswith("jobid") and not starts_with_job_id(line)):
             return None
         text = line.rstrip()
         if not text.isascii():  # sacct pads by bytes
@@ -174,9 +177,9 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         user=text_value(row.get("user")),
         account=text_value(row.get("account")),
         queue=text_value(row.get("partition")),
-        submitted=local_date(row.get("submit"), _ISO),
-        start=local_date(row.get("start"), _ISO),
-        end=local_date(row.get("end"), _ISO) if outcome else None,
+        submitted=_date(row, "submit"),
+        start=_date(row, "start"),
+        end=_date(row, "end") if outcome else None,
         ncpus=ncpus,
         host_count=hosts or None,
         node_list=text_value(row.get("nodelist")),
@@ -202,6 +205,10 @@ def _state(text: str | None) -> str | None:
     name = (text or "").partition(" ")[0].rstrip("+")
     states = [state for state in (*SLURM_STATES, *_OPEN_STATES) if state.startswith(name)]
     return states[0] if len(states) == 1 else None
+
+
+def _date(row: Mapping[str, str], name: str) -> float | None:
+    return local_date(row.get(name, "").replace(" ", "T"), "%Y-%m-%dT%H:%M:%S")
 
 
 def _tres(text: str | None) -> dict[str, Any]:
