@@ -103,7 +103,11 @@ def test_the_manuals_postgresql_with_munge_charts_and_a_reload_in_the_sandbox(re
     usage = json.loads(output_of(CPUTALLY, "usage", "--by", "user", "--format", "json"))
     assert record["cput"] in [row["cput"] for row in usage["rows"]]
     findings = json.loads(output_of(CPUTALLY, "doctor", "--format", "json"))
-    said = {each["check"]: each for each in findings}
+    # Slurm may remove a cgroup before its last read. Doctor must then note that gap, and no other.
+    notes = [each for each in findings if (each["check"], each["status"]) == ("nodes", "note")]
+    host_gaps = [gap["reason"] for gap in usage["gaps"] if gap["host"]]
+    assert host_gaps == ["unattributed"] * len(notes), (host_gaps, notes)
+    said = {each["check"]: each for each in findings if each not in notes}
     for check in "files", "database", "nodes", "munge", "service", "identity":
         assert said[check]["status"] == "ok", said[check]
     assert "postgresql" in said["database"]["message"]
