@@ -103,7 +103,7 @@ class Table:
     def _fixed_cells(self, line: str) -> list[str] | None:
         assert self._columns
         words = line.split()
-        if not words or (self._names[0].startswith("jobid") and not starts_with_job_id(line)):
+        if not words or (self._names[0].startswith("jobid") and not _JOB_ID.fullmatch(words[0])):
             return None
         text = line.rstrip()
         if not text.isascii():  # sacct pads by bytes
