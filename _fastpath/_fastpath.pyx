@@ -11,7 +11,7 @@ from contextlib import suppress
 
 cimport cython
 from libc.errno cimport ENOENT, errno
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset, strdup
 from posix.stat cimport fstat, struct_stat
@@ -20,11 +20,10 @@ from posix.unistd cimport close, read, write
 cimport system
 from counters cimport read_counters
 from disks cimport MAX_DISK_FIGURES, MINOR_BITS, add_up_disks, disks_t, read_disks
+from job_files cimport close_files, open_cgroup
 from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
 from slots cimport free_slabs, free_slot, take_slot
-from slow_files cimport (
-    add_point, open_cgroup, plan_slow_read, read_events, read_slow_files, refresh, turn_of,
-)
+from slow_files cimport add_point, plan_slow_read, read_events, read_slow_files, refresh, turn_of
 from state cimport (
     BACKDATED, FROZEN, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, WATCH_BUCKETS,
     check_sizes, events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
@@ -156,9 +155,11 @@ cdef class Sampler:
     cdef FigureTable figures
     cdef pthread_t thread
     cdef bint running
+    cdef int jobs_to_keep_open  # how many more jobs may keep all of their files open
     cdef readonly int notice_fd
 
-    def __cinit__(self, FigureTable figures not None, *, cput, memory, resident, memory_peak):
+    def __cinit__(self, FigureTable figures not None, *, cput, memory, resident, memory_peak,
+                  int jobs_kept_open):
         cdef table_t table = figures.table
         table.cput = figures.names.index(cput)
         table.memory = figures.names.index(memory)
@@ -171,6 +172,7 @@ cdef class Sampler:
         if table.cput >= table.files[0].count:
             raise ValueError(f"the file with {cput} must be added first")
         self.figures = figures
+        self.jobs_to_keep_open = jobs_kept_open
         self.state = <sampler_t *>calloc(1, sizeof(sampler_t))
         if self.state == NULL:
             raise MemoryError
@@ -299,15 +301,25 @@ cdef class Probe:
         cdef probe_t *probe = self.state
         cdef pace_t pace = sampler.pace
         cdef int64_t clock = monotonic_ns()
+        self.choose_files_to_keep()
         self.follow_pace()
         pthread_mutex_lock(&probe.lock)
         probe.gone = False
         read_counters(&sampler.table, probe, pace.window, &clock)
-        read_slow_files(sampler, probe, directory)
+        read_slow_files(sampler, probe, &directory)
         plan_slow_read(probe, clock, pace.slow_interval)
         add_point(sampler, probe)
         probe.trace_due = clock + pace.trace_interval
         pthread_mutex_unlock(&probe.lock)
+
+    cdef void choose_files_to_keep(self) noexcept:
+        if self.state.token == 0:  # a job's step
+            return
+        if self.sampler.jobs_to_keep_open:
+            self.sampler.jobs_to_keep_open -= 1
+            self.state.to_keep = UINT64_MAX
+        else:
+            self.state.to_keep = <uint64_t>1 << self.sampler.state.table.memory_file
 
     def follow_pace(self):
         cdef probe_t *probe = self.state
@@ -326,7 +338,7 @@ cdef class Probe:
         if grown != NULL or not capacity:
             probe.trace_capacity = capacity
         probe.trace_due = min(probe.trace_due, clock + pace.trace_interval)
-        if probe.memory.fd >= 0:
+        if probe.kept[self.sampler.state.table.memory_file] >= 0:
             probe.memory_due = min(probe.memory_due, clock + pace.memory_interval)
         probe.slow_due = min(probe.slow_due, clock + turn_of(probe, pace.slow_interval))
         pthread_mutex_unlock(&probe.lock)
@@ -370,9 +382,10 @@ cdef class Probe:
         if probe.fd >= 0:
             close(probe.fd)
             probe.fd = -1
-        if probe.memory.fd >= 0:
-            close(probe.memory.fd)
-            probe.memory.fd = -1
+        close_files(probe)
+        if probe.to_keep == UINT64_MAX:
+            self.sampler.jobs_to_keep_open += 1
+        probe.to_keep = 0
 
     def close(self):
         self.detach()

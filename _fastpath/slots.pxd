@@ -8,7 +8,7 @@ from libc.string cimport memset
 from posix.stdlib cimport posix_memalign
 
 from parse cimport ABSENT, quota_t
-from state cimport CACHE_LINE, SLAB_SLOTS, memory_t, probe_t, sampler_t, slab_t, slot_t
+from state cimport CACHE_LINE, KEPT_FILES, SLAB_SLOTS, memory_t, probe_t, sampler_t, slab_t, slot_t
 from system cimport __builtin_ctzll, pthread_mutex_init, pthread_mutex_lock, pthread_mutex_unlock
 from table cimport MAX_FIGURES
 
@@ -47,8 +47,9 @@ cdef inline void wipe(probe_t *probe) noexcept:
     memset(first, 0, <char *>&probe.slab - first)
     probe.fd, probe.gone = -1, True
     probe.memory_due = INT64_MAX
-    probe.memory = memory_t(
-        fd=-1, lowest=ABSENT, kernel_peak=ABSENT, most=ABSENT, most_resident=ABSENT)
+    probe.memory = memory_t(lowest=ABSENT, kernel_peak=ABSENT, most=ABSENT, most_resident=ABSENT)
+    for index in range(KEPT_FILES):
+        probe.kept[index] = -1
     probe.quota = quota_t(quota=ABSENT, period=ABSENT)
     probe.figures.usage_cpus = probe.figures.peak_cpus = -1
     for index in range(MAX_FIGURES):

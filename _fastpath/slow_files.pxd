@@ -1,22 +1,19 @@
-# The files that are opened anew for each read: the table's other than cpu.stat, the job's limits,
+# The files that are not read for every sample: the table's other than cpu.stat, the job's limits,
 # and cgroup.events. Also memory's peaks, and the profile's points. The probe is locked.
 
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t
+from libc.stdint cimport INT64_MAX, UINT32_MAX, UINT64_MAX, int64_t, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport strcmp, strdup
-from posix.stat cimport fstat, struct_stat
-from posix.unistd cimport close
 
 from disks cimport add_up_disks, read_disks
+from job_files cimport UNOPENED, close_cgroup, need_cgroup, read_job_file
 from parse cimport ABSENT, parse_key, parse_quota, parse_single, quota_t
 from state cimport (
-    BACKDATED, FROZEN, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, events_watch_t, figures_t,
-    memory_t, notify, pace_t, point_t, probe_t, sampler_t,
+    BACKDATED, EFFECTIVE_CPUS_FILE, FROZEN, LIMITS_CHANGED, NEW_DISKS, OWN_CPUS_FILE, POPULATED,
+    QUOTA_FILE, TRACE_READY, events_watch_t, figures_t, memory_t, notify, pace_t, point_t, probe_t,
+    sampler_t,
 )
-from system cimport (
-    AT_FDCWD, MILLISECOND, O_CLOEXEC, O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY, SECOND,
-    openat, read_file, reread,
-)
+from system cimport MILLISECOND, SECOND, read_file, reread
 from table cimport MAX_FIGURES, derive, file_t, parse_file, store_file, table_t
 
 cdef enum:
@@ -24,16 +21,7 @@ cdef enum:
     # Resident memory is read again when the memory in use has risen by 1 MiB and by 1 part in 32.
     SMALLEST_RISE = 1048576
     RISE_DIVISOR = 32
-
-
-cdef inline int open_cgroup(probe_t *probe) noexcept nogil:
-    """The probe's own directory, or -1. A reused name has another inode."""
-    cdef struct_stat status
-    cdef int directory = openat(AT_FDCWD, probe.path, O_PATH | O_DIRECTORY | O_CLOEXEC)
-    if directory >= 0 and (fstat(directory, &status) != 0 or status.st_ino != probe.inode):
-        close(directory)
-        return -1
-    return directory
+    GROUPS = 10  # to a slow interval, at least; see plan_slow_read
 
 
 cdef inline void note_memory(table_t *table, probe_t *probe) noexcept nogil:
@@ -48,7 +36,7 @@ cdef inline void note_memory(table_t *table, probe_t *probe) noexcept nogil:
     memory.kernel_peak = values[table.memory_peak]
 
 
-cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
+cdef inline void read_figures(table_t *table, probe_t *probe, int *directory,
                               uint32_t wanted_files) noexcept nogil:
     cdef char[TEXT_SIZE] text
     cdef int64_t[MAX_FIGURES] parsed
@@ -60,7 +48,7 @@ cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
         file = &table.files[number]
         if file.needs & unread or not wanted_files >> number & 1:
             continue
-        length = read_file(directory, file.name.text, text, sizeof(text))
+        length = read_job_file(probe, directory, number, file.name.text, text, sizeof(text))
         if length >= 0 and number == table.disk_file:
             read_disks(&probe.disks, text, length, &table.keys[file.first], file.count)
             add_up_disks(&probe.disks, file.count, &probe.figures.values[file.first])
@@ -75,23 +63,21 @@ cdef inline void read_figures(table_t *table, probe_t *probe, int directory,
         probe.memory.lowest = probe.figures.values[table.memory]
 
 
-cdef inline void keep_memory_open(table_t *table, probe_t *probe, int directory) noexcept nogil:
-    """Tried at each slow read, since a scheduler may enable the controller after its mkdir."""
-    cdef bint is_job = probe.token != 0
-    if is_job and probe.memory.fd < 0 and probe.figures.values[table.memory] != ABSENT:
-        probe.memory.fd = openat(directory, table.files[table.memory_file].name.text,
-                                 O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
-        if probe.memory.fd >= 0:
-            probe.memory_due = 0
+cdef inline void plan_memory_reads(table_t *table, probe_t *probe) noexcept nogil:
+    """Called at each slow read, since a scheduler may enable the controller after its mkdir."""
+    if probe.kept[table.memory_file] < 0:
+        probe.memory_due = INT64_MAX
+    elif probe.memory_due == INT64_MAX:
+        probe.memory_due = 0
 
 
 cdef inline void read_memory(table_t *table, probe_t *probe) noexcept nogil:
     """Reads the memory in use, which is cheap. Resident memory is not, so only after a rise."""
     cdef char[32] text
-    cdef Py_ssize_t length = reread(probe.memory.fd, text, sizeof(text))
+    cdef Py_ssize_t length = reread(probe.kept[table.memory_file], text, sizeof(text))
     cdef int64_t used = parse_single(text, length) if length > 0 else ABSENT
     cdef int64_t lowest = probe.memory.lowest
-    cdef int directory
+    cdef int directory = UNOPENED
     if used < 0 or used == probe.figures.values[table.memory]:
         return
     probe.figures.values[table.memory] = used
@@ -99,16 +85,14 @@ cdef inline void read_memory(table_t *table, probe_t *probe) noexcept nogil:
     derive(table, probe.figures.values)
     note_memory(table, probe)
     if used - lowest > max(<int64_t>SMALLEST_RISE, lowest // RISE_DIVISOR):
-        directory = open_cgroup(probe)
-        if directory >= 0:
-            read_figures(table, probe, directory, table.resident_files)
-            close(directory)
+        read_figures(table, probe, &directory, table.resident_files)
+        close_cgroup(directory)
 
 
-cdef inline bint read_cpu_list(probe_t *probe, int directory, const char *name,
+cdef inline bint read_cpu_list(probe_t *probe, int *directory, int number, const char *name,
                                char **kept) noexcept nogil:
     cdef char[TEXT_SIZE] text
-    cdef Py_ssize_t length = read_file(directory, name, text, sizeof(text))
+    cdef Py_ssize_t length = read_job_file(probe, directory, number, name, text, sizeof(text))
     if length < 0 or length == TEXT_SIZE - 1:
         return False
     if kept[0] == NULL or strcmp(kept[0], text) != 0:
@@ -118,12 +102,14 @@ cdef inline bint read_cpu_list(probe_t *probe, int directory, const char *name,
     return True
 
 
-cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
+cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int *directory) noexcept nogil:
     cdef char[64] text
     cdef quota_t quota
-    if read_cpu_list(probe, directory, b"cpuset.cpus", &probe.own_cpus):
-        read_cpu_list(probe, directory, b"cpuset.cpus.effective", &probe.effective_cpus)
-    cdef Py_ssize_t length = read_file(directory, b"cpu.max", text, sizeof(text))
+    if read_cpu_list(probe, directory, OWN_CPUS_FILE, b"cpuset.cpus", &probe.own_cpus):
+        read_cpu_list(probe, directory, EFFECTIVE_CPUS_FILE, b"cpuset.cpus.effective",
+                      &probe.effective_cpus)
+    cdef Py_ssize_t length = read_job_file(
+        probe, directory, QUOTA_FILE, b"cpu.max", text, sizeof(text))
     if length > 0:
         quota = parse_quota(text, length)
         if quota.quota != probe.quota.quota or quota.period != probe.quota.period:
@@ -133,9 +119,10 @@ cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int directory) 
         probe.limits_unreported = not notify(sampler, probe, LIMITS_CHANGED, 0, 0)
 
 
-cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe, int directory) noexcept nogil:
+cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe,
+                                 int *directory) noexcept nogil:
     read_figures(&sampler.table, probe, directory, UINT32_MAX)
-    keep_memory_open(&sampler.table, probe, directory)
+    plan_memory_reads(&sampler.table, probe)
     read_limits(sampler, probe, directory)
     if probe.disks.placed < probe.disks.count:
         notify(sampler, probe, NEW_DISKS, 0, 0)
@@ -171,17 +158,17 @@ cdef inline void report_events(sampler_t *sampler, events_watch_t *watch,
 cdef inline void refresh(sampler_t *sampler, probe_t *probe) noexcept nogil:
     """Reads every slow file, and each cgroup.events whose event may have been lost."""
     cdef events_watch_t *watch = probe.watches
-    cdef int directory = open_cgroup(probe)
-    if directory < 0:
-        return
+    cdef int directory = UNOPENED
     while watch != NULL:
         if probe.reread_events or watch.wd < 0:
+            if need_cgroup(probe, &directory) < 0:
+                return
             read_events(watch, directory)
         report_events(sampler, watch, 0)
         watch = watch.next_in_probe
     probe.reread_events = False
-    read_slow_files(sampler, probe, directory)
-    close(directory)
+    read_slow_files(sampler, probe, &directory)
+    close_cgroup(directory)
 
 
 cdef inline int64_t turn_of(probe_t *probe, int64_t slow_interval) noexcept nogil:
@@ -198,8 +185,13 @@ cdef inline void plan_slow_read(probe_t *probe, int64_t now, int64_t slow_interv
         wait = SECOND
     elif probe.slow_reads == 2:
         wait = turn_of(probe, slow_interval)
-    probe.slow_reads = min(probe.slow_reads + 1, 3)
     probe.slow_due = now + min(wait, slow_interval)
+    # A read of memory.stat can make the kernel add up every cgroup's counters, and the reads right
+    # after it are spared that. So jobs are read in groups, but only the limited number that keep
+    # their files open: a group of thousands would hold up its sweep.
+    if probe.slow_reads == 3 and probe.to_keep == UINT64_MAX:
+        probe.slow_due -= probe.slow_due % min(slow_interval // GROUPS, <int64_t>SECOND)
+    probe.slow_reads = min(probe.slow_reads + 1, 3)
 
 
 cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
@@ -222,7 +214,7 @@ cdef inline void add_point(sampler_t *sampler, probe_t *probe) noexcept nogil:
 
 cdef inline void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcept nogil:
     cdef table_t *table = &sampler.table
-    cdef int directory
+    cdef int directory = UNOPENED
     cdef uint32_t wanted
     probe.trace_due = max(probe.trace_due + pace.trace_interval,
                           probe.figures.at + pace.trace_interval - pace.interval // 2)
@@ -233,8 +225,6 @@ cdef inline void trace(sampler_t *sampler, probe_t *probe, pace_t *pace) noexcep
         wanted = table.profile_files
         if pace.trace_interval >= pace.slow_interval:
             wanted &= ~table.resident_files
-        directory = open_cgroup(probe)
-        if directory >= 0:
-            read_figures(table, probe, directory, wanted)
-            close(directory)
+        read_figures(table, probe, &directory, wanted)
+        close_cgroup(directory)
     add_point(sampler, probe)

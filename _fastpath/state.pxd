@@ -16,9 +16,15 @@ cdef enum:
     RING_STEPS = 24  # entries to a window, at most; the rest of the ring is slack
     SLAB_SLOTS = 64  # one for each bit of `taken`
     CACHE_LINE = 64
-    SLOT_SIZE = 18 * CACHE_LINE
+    SLOT_SIZE = 20 * CACHE_LINE
     WATCH_BUCKETS = 4096
     SETTLE_SLOTS = 256
+
+cdef enum:  # the numbers of the files with a job's limits, which follow those of the table's files
+    OWN_CPUS_FILE = MAX_FIGURES
+    EFFECTIVE_CPUS_FILE
+    QUOTA_FILE
+    KEPT_FILES
 
 cdef enum:  # bits of an events watch's state
     POPULATED = 1
@@ -41,7 +47,6 @@ cdef struct point_t:  # a stored format: model.profile.POINT
     int64_t resident
 
 cdef struct memory_t:  # what is needed to catch the peaks between slow reads
-    int fd  # of the file with the memory in use; -1 if it is not kept open
     int64_t lowest  # in use, since resident memory was last read
     int64_t kernel_peak  # as last read
     int64_t most  # these two are the highest since the profile's last point
@@ -80,7 +85,7 @@ cdef struct probe_t:
     int trace_capacity
     int64_t slow_due
     int64_t trace_due
-    int64_t memory_due  # INT64_MAX while `memory.fd` is -1
+    int64_t memory_due  # INT64_MAX while the file with the memory in use is not open
     int64_t ring_at  # of the newest entry
     sample_t base  # the oldest entry, where the window starts
     int64_t next_base_at  # of the entry after that; INT64_MAX if there is none
@@ -88,6 +93,8 @@ cdef struct probe_t:
     uint64_t ring_tail
     figures_t figures
     memory_t memory
+    int[KEPT_FILES] kept  # descriptors, by the file's number; -1 for one that is not open
+    uint64_t to_keep  # a bit for each file that may stay open
     sample_t[RING_SIZE] ring
     int64_t token
     uint64_t inode

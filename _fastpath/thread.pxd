@@ -5,10 +5,11 @@ from posix.time cimport CLOCK_THREAD_CPUTIME_ID, timespec
 from posix.unistd cimport close, read
 
 from counters cimport force_events_reread, read_counters
+from job_files cimport open_cgroup
 from slots cimport next_slab
 from slow_files cimport (
-    add_point, open_cgroup, plan_slow_read, read_events, read_memory, read_slow_files, refresh,
-    report_events, trace,
+    add_point, plan_slow_read, read_events, read_memory, read_slow_files, refresh, report_events,
+    trace,
 )
 from state cimport (
     CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, WATCH_BUCKETS,
@@ -51,7 +52,7 @@ cdef inline void events_changed(sampler_t *sampler, events_watch_t *watch,
     read_counters(&sampler.table, probe, pace.window, &clock)
     if directory < 0:
         return
-    read_slow_files(sampler, probe, directory)
+    read_slow_files(sampler, probe, &directory)
     close(directory)
     if probe.empty != was_empty:
         add_point(sampler, probe)

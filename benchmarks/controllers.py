@@ -15,12 +15,13 @@ from benchmarks.rig import CONFIG, DRIFT, Floor, MeasuredAgent, compile_c, repor
 from cputally.config.schema import Sampling
 from cputally.model.job import FIGURES
 from cputally.model.resources.declaration import FromFile
-from tests.support.cgroups import SLURM_SCOPE, Cgroup, Sandbox
+from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 JOBS, HZ, ROUNDS, SETTLE, WINDOW = 128, 10, 5, 60, 30
 USUAL = CONFIG.format(interval=1 / HZ)
 NO_MEMORY = USUAL.replace("[sampling]", '[sampling]\nmemory_interval = "1h"')
 CPU_STAT_ALONE = NO_MEMORY.replace("[sampling]", '[sampling]\nslow_interval = "1h"')
+OPEN_FILES = 524_288  # systemd's limit for a service; the guest boots with 4,096
 LIMIT_FILES = "cpuset.cpus", "cpuset.cpus.effective", "cpu.max"
 
 
@@ -35,7 +36,9 @@ def busy_jobs(root: Cgroup) -> list[Cgroup]:
     scope, program = root.make(SLURM_SCOPE), compile_c("busy")
     jobs = [scope.make(f"job_{number}") for number in range(1, JOBS + 1)]
     for job in jobs:
-        job.make("step_batch/user/task_0").spawn(program)
+        job.make("step_batch/user/task_0").spawn(
+            program, uid=NOBODY, env={"SLURM_JOB_NAME": "bench"}
+        )
         job.write("cpuset.cpus", "0")
         job.write("memory.max", "64M")
     return jobs
@@ -71,8 +74,7 @@ def summarise(what: str, ratios: list[float], target: float | None = None) -> No
 
 
 def main() -> None:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # the floor keeps every file open
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     with tempfile.TemporaryDirectory() as work, Sandbox() as sandbox:
         if "memory" not in sandbox.root.read("cgroup.controllers").split():
             sys.exit(__doc__)

@@ -31,9 +31,16 @@ class Sampler:
     """One thread that reads every open Probe, and never takes the GIL."""
 
     def __init__(
-        self, figures: FigureTable, *, cput: str, memory: str, resident: str, memory_peak: str
+        self,
+        figures: FigureTable,
+        *,
+        cput: str,
+        memory: str,
+        resident: str,
+        memory_peak: str,
+        jobs_kept_open: int,
     ) -> None:
-        """The keywords name the figures that the usage window and the profile are made of."""
+        """The four names are of the figures that the usage window and the profile are made of."""
 
     @property
     def notice_fd(self) -> int: ...

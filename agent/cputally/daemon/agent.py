@@ -84,7 +84,7 @@ class Agent:
             config,
             MachineReader(),
             self._loop,
-            Sampler(),
+            Sampler(self._descriptors.jobs_kept_open),
             errors,
             stored_highest=ledger.highest_run,
         )

@@ -17,6 +17,7 @@ from tests.support.wait import wait_for
 
 RULES = 'cpuburst = true\nmem = true\nmax_check_poll = "500ms"\nkill_delay = 1'
 NO_CAP = "max 100000"
+SYSTEMD_FILE_LIMIT = ["prlimit", "--nofile=524288"]  # under which jobs keep their files open
 
 
 def policy(mode="on", more=""):
@@ -26,7 +27,8 @@ def policy(mode="on", more=""):
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     with Sandbox() as sandbox:
-        agent = AgentProcess(tmp_path_factory.mktemp("agent"), sandbox.root.path).start()
+        directory = tmp_path_factory.mktemp("agent")
+        agent = AgentProcess(directory, sandbox.root.path, prefix=SYSTEMD_FILE_LIMIT).start()
         yield sandbox, agent
         agent.close()
         assert "Traceback" not in agent.log

@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 MOST_FILES = 1 << 20
 OWN_FILES = 128  # the ledger, look-ups, pidfds and the like
+# Under a limit as high as systemd's, this many jobs keep all their files open, which saves CPU
+# time. Each open file holds a page of kernel memory, so further jobs do not.
+ROOMY_LIMIT, JOBS_KEPT_OPEN = 1 << 17, 256
+MOST_FILES_OF_A_JOB = 35  # KEPT_FILES in _fastpath/state.pxd
 
 
 class Descriptors(NamedTuple):
     limit: int
     for_jobs: int  # how many jobs there is room for
     for_connections: int
+    jobs_kept_open: int
 
 
 def claim_descriptors(max_connections: int, controllers: Container[str]) -> Descriptors:
@@ -28,7 +33,9 @@ def share_descriptors(hard: int, max_connections: int, controllers: Container[st
     limit = MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_FILES)
     own, connections = min(OWN_FILES, limit // 3), min(max_connections, limit // 4)
     per_job = 2 if "memory" in controllers else 1  # cpu.stat and memory.current stay open
-    return Descriptors(limit, (limit - own - connections) // per_job, connections)
+    kept_open = JOBS_KEPT_OPEN if limit >= ROOMY_LIMIT else 0
+    left = limit - own - connections - kept_open * MOST_FILES_OF_A_JOB
+    return Descriptors(limit, left // per_job, connections, kept_open)
 
 
 def tune_gc() -> None:

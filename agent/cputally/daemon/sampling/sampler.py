@@ -124,13 +124,15 @@ class Probe:
 
 
 class Sampler:
-    def __init__(self) -> None:
+    def __init__(self, jobs_kept_open: int = 0) -> None:
+        """That many jobs keep all their files open. The rest keep cpu.stat and memory.current."""
         self._native = _fastpath.Sampler(
             figure_table(FIGURES),
             cput="cput",
             memory="memory_bytes",
             resident="memory_resident_bytes",
             memory_peak="memory_peak_bytes",
+            jobs_kept_open=jobs_kept_open,
         )
 
     @property

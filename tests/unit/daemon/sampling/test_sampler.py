@@ -1,8 +1,10 @@
 """The native sampler alone, on plain files."""
 
+import os
 import time
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -67,7 +69,45 @@ def test_a_reused_slot_shows_nothing_of_its_last_job_and_every_job_is_read(tmp_p
     assert sampler.stats().errors == 0
 
 
-def test_a_figure_outlives_its_file_but_a_limit_that_is_lifted_goes(tmp_path):
+def test_only_so_many_jobs_keep_their_files_open_and_one_that_ends_makes_room(tmp_path):
+    sampler, files = Sampler(jobs_kept_open=1), {"cpu.max", "memory.current", "memory.max"}
+
+    def job(token):
+        (tmp_path / str(token)).mkdir()
+        for name in {"cpu.stat", *files}:
+            (tmp_path / str(token) / name).write_text("1\n")
+        return sampler.open(tmp_path / str(token), token)
+
+    def open_files(token):
+        paths = [Path(os.path.realpath(each)) for each in Path("/proc/self/fd").iterdir()]
+        return {path.name for path in paths if path.is_relative_to(tmp_path / str(token))}
+
+    probes = {token: job(token) for token in (0, 1, 2)}  # 0 is a step's
+    assert open_files(0) == {"cpu.stat"}
+    assert open_files(1) == {"cpu.stat", *files}
+    assert open_files(2) == {"cpu.stat", "memory.current"}
+    probes[1].close()
+    del probes[1]  # which must not make room a second time
+    probes |= {token: job(token) for token in (3, 4)}
+    assert open_files(1) == set()
+    assert open_files(3) == {"cpu.stat", *files}
+    assert open_files(4) == {"cpu.stat", "memory.current"}
+
+
+def test_files_that_are_kept_open_are_read_again_and_again(tmp_path):
+    sampler = Sampler(jobs_kept_open=1)
+    sampler.set_pace(Pace(0.001, 0.01, 0.01, 300, 0))
+    (tmp_path / "cpu.stat").write_text("usage_usec 1\n")
+    probe = sampler.open(tmp_path, 1)
+    sampler.start()
+    for cpu in range(8):
+        (tmp_path / "cpuset.cpus").write_text(f"{cpu}\n")
+        wait_for(lambda cpu=cpu: probe.limits().cpuset == {cpu})
+    sampler.stop()
+
+
+@pytest.mark.parametrize("jobs_kept_open", [0, 1])
+def test_a_figure_outlives_its_file_but_a_limit_that_is_lifted_goes(tmp_path, jobs_kept_open):
     def read(**files):
         for name, content in files.items():
             (tmp_path / name.replace("_", ".")).write_text(content)
@@ -75,7 +115,7 @@ def test_a_figure_outlives_its_file_but_a_limit_that_is_lifted_goes(tmp_path):
         return probe.reading().figures
 
     (tmp_path / "cpu.stat").write_text("usage_usec 1\n")
-    probe = Sampler().open(tmp_path, 1)
+    probe = Sampler(jobs_kept_open).open(tmp_path, 1)
     assert read(memory_max="9\n", memory_peak="7\n") == {"cput": 1e-6}  # no memory.current
     assert read(memory_current="5\n", memory_stat="anon 3\nshmem 1\n")["memory_limit_bytes"] == 9
     (tmp_path / "memory.peak").unlink()
