@@ -25,7 +25,7 @@ from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
 from slots cimport free_slabs, free_slot, take_slot
 from slow_files cimport add_point, plan_slow_read, read_events, read_slow_files, refresh, turn_of
 from state cimport (
-    BACKDATED, FROZEN, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, WATCH_BUCKETS,
+    BACKDATED, FROZEN, KEPT_FILES, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, WATCH_BUCKETS,
     check_sizes, events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
 )
 from system cimport (
@@ -42,6 +42,7 @@ from thread cimport sample_until_stopped
 
 check_sizes()
 
+MOST_FILES_OF_A_JOB = KEPT_FILES  # besides cpu.stat
 IN_CREATE, IN_DELETE = system.IN_CREATE, system.IN_DELETE
 IN_MOVED_FROM, IN_MOVED_TO = system.IN_MOVED_FROM, system.IN_MOVED_TO
 IN_ISDIR, IN_ONLYDIR, IN_Q_OVERFLOW = system.IN_ISDIR, system.IN_ONLYDIR, system.IN_Q_OVERFLOW
@@ -80,7 +81,7 @@ cdef class FigureTable:
 
     cdef int add_figure(self, str name, divisor, uint32_t files_behind) except -1:
         if self.table.figure_count == MAX_FIGURES:
-            raise ValueError(f"no room for {name}: raise MAX_FIGURES in _fastpath/table.pxd")
+            raise ValueError(f"no room for {name}: the sampler holds {MAX_FIGURES} figures")
         self.names.append(name)
         self.divisors.append(divisor)
         self.files_behind.append(files_behind)

@@ -1,6 +1,6 @@
 # Opens and reads a job's files other than cpu.stat. Opening a cgroup file costs several times as
 # much as reading it, so files stay open as far as there are descriptors to spare for them.
-# The probe is locked.
+# The probe is locked, or marked gone, so that the sampler leaves it alone.
 #
 # `directory` points at a descriptor of the job's cgroup, or at UNOPENED until one is needed.
 

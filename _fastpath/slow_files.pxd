@@ -21,7 +21,7 @@ cdef enum:
     # Resident memory is read again when the memory in use has risen by 1 MiB and by 1 part in 32.
     SMALLEST_RISE = 1048576
     RISE_DIVISOR = 32
-    GROUPS = 10  # to a slow interval, at least; see plan_slow_read
+    GROUPS = 10  # the fewest groups in one slow interval; see plan_slow_read
 
 
 cdef inline void note_memory(table_t *table, probe_t *probe) noexcept nogil:
@@ -121,6 +121,8 @@ cdef inline void read_limits(sampler_t *sampler, probe_t *probe, int *directory)
 
 cdef inline void read_slow_files(sampler_t *sampler, probe_t *probe,
                                  int *directory) noexcept nogil:
+    if probe.token == 0:  # a job's step, of which only cput is shown
+        return
     read_figures(&sampler.table, probe, directory, UINT32_MAX)
     plan_memory_reads(&sampler.table, probe)
     read_limits(sampler, probe, directory)

@@ -85,7 +85,7 @@ cdef struct probe_t:
     int trace_capacity
     int64_t slow_due
     int64_t trace_due
-    int64_t memory_due  # INT64_MAX while the file with the memory in use is not open
+    int64_t memory_due  # INT64_MAX if the last slow read left memory.current closed
     int64_t ring_at  # of the newest entry
     sample_t base  # the oldest entry, where the window starts
     int64_t next_base_at  # of the entry after that; INT64_MAX if there is none
@@ -160,6 +160,7 @@ cdef inline void check_sizes() noexcept nogil:
     """Does nothing when run. The build fails here if a probe outgrows its slot."""
     STATIC_ASSERT(sizeof(probe_t) <= <size_t>SLOT_SIZE)
     STATIC_ASSERT(sizeof(point_t) == 32)
+    STATIC_ASSERT(<int>MAX_FIGURES <= 32)  # sets of files are bits of a uint32_t
 
 
 cdef inline bint notify(sampler_t *sampler, probe_t *probe, int subject, int state,

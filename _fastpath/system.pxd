@@ -1,6 +1,5 @@
 # The parts of the C library that Cython does not declare, and small helpers around them.
 
-from libc.errno cimport errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport close, read
@@ -79,14 +78,12 @@ cdef inline Py_ssize_t reread(int fd, char *text, size_t size) noexcept nogil:
 
 cdef inline Py_ssize_t read_file(int directory, const char *name, char *text,
                                  size_t size) noexcept nogil:
-    """Returns the length of the terminated text, or minus errno."""
+    """Returns the length of the terminated text, or -1."""
     cdef int fd = openat(directory, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
     if fd < 0:
-        return -errno
+        return -1
     cdef Py_ssize_t length = read(fd, text, size - 1)
-    if length < 0:
-        length = -errno
-    else:
+    if length >= 0:
         text[length] = 0
     close(fd)
     return length

@@ -5,6 +5,7 @@ Results are dicts, keyed by the fields of the classes that cputally.daemon.sampl
 
 from typing import Any
 
+MOST_FILES_OF_A_JOB: int
 IN_CREATE: int
 IN_DELETE: int
 IN_MOVED_FROM: int
@@ -58,7 +59,7 @@ class Sampler:
     def stats(self) -> dict[str, Any]: ...
 
 class Probe:
-    """One cgroup's kept-open cpu.stat. Its figures outlive the cgroup and `close`."""
+    """One cgroup's open files. Its figures outlive the cgroup and `close`."""
 
     def __init__(self, sampler: Sampler, path: bytes, token: int) -> None: ...
     @property

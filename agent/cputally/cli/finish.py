@@ -17,9 +17,9 @@ from cputally.model.pbs_status import read_pbs_status
 from cputally.policy.advice.answer import answer
 from cputally.report import answer as text
 from cputally.util.dates import parse_moment
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, UsageError, reason_of
 from cputally.util.text import decode
-from cputally.web.client import HttpClient, reason_of
+from cputally.web.client import HttpClient
 
 EXAMPLES = """  cputally finish 4711 --scheduler slurm --outcome timeout --walltime 2h
   cputally finish 123.server --scheduler pbs --pbs-status 0 --summary"""

@@ -53,7 +53,7 @@ class Inbox:
                 self._registry.remove(self._uncommitted.pop())
         try:
             names = set(os.listdir(self._registry.inbox))
-        except OSError:  # the registrar makes the directory, and reports a failure to
+        except OSError:  # the registrar makes this directory, and reports it if that fails
             return
         self._handled &= names
         for name in names & FAULT_FILES.keys():

@@ -10,7 +10,7 @@ from cputally.daemon.exporter.routes import Routes, is_costly
 from cputally.daemon.exporter.source import Source
 from cputally.daemon.runtime.lock import StateLock
 from cputally.host.local_socket import SOCKET_NAME
-from cputally.util.errors import CputallyError
+from cputally.util.errors import CputallyError, reason_of
 from cputally.web.access_control import AccessControl
 from cputally.web.server import Server, listen_locally, listen_on
 from cputally.web.webconfig import WebConfig, load_web_config
@@ -63,7 +63,7 @@ class Listeners:
             self._server.serve(self._local)
             self._local_inode, self._local_problem = self._socket_path.lstat().st_ino, ""
         except (OSError, CputallyError) as error:
-            if (problem := getattr(error, "strerror", None) or str(error)) != self._local_problem:
+            if (problem := reason_of(error)) != self._local_problem:
                 log.warning("no local socket in %s: %s", self._state_dir, problem)
                 self._local_problem = problem
 

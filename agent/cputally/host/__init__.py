@@ -1,1 +1,1 @@
-"""What this host is: its cgroup2 mount, CPUs and clocks."""
+"""This host: its cgroups, CPUs, mounts, devices, users and run_dir."""

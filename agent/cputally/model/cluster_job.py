@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from cputally.model.device_use import sum_known
 from cputally.model.facts import JobFacts
 from cputally.model.job import FIGURES, Job
 from cputally.model.multi_host import attempts
@@ -54,8 +55,8 @@ class ClusterJob(BaseModel):
 
 
 def _sum(values: Iterable[Any]) -> Any:
-    known = [value for value in values if value is not None]
-    return round(sum(known), 6) if known else None
+    total = sum_known(list(values))
+    return total and round(total, 6)
 
 
 def _added_up(runs: Sequence[Job], starts: list[list[Job]]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A job as every output shows it: the JSON API, the metrics, the records and the reports."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
@@ -20,9 +20,9 @@ State = Literal["running", "suspended", "finished"]
 LabelSource = Literal["registered", "environment"]
 Closure = Literal["removal", "downtime", "reboot"]
 
-RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle")
+RULES: tuple[Rule, ...] = get_args(Rule)
 CPU_RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage")
-ACTIONS: tuple[Action, ...] = ("warn", "throttle", "kill", "impossible")
+ACTIONS: tuple[Action, ...] = get_args(Action)
 
 
 class Verdict(BaseModel):

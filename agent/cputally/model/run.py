@@ -16,7 +16,8 @@ from cputally.model.resources.declaration import FromFile, PeakOf
 from cputally.model.wallclock import WallClock
 
 UNREGISTERED = Registration(jobid="")
-# A sum over disks is among them, since a new agent does not see a disk that has been removed.
+# Totals over disks are kept like peaks: a restarted agent cannot see a removed disk, so its own
+# total may be lower.
 PEAKS = tuple(
     each.name
     for each in FIGURES
@@ -110,7 +111,7 @@ class Run:
         if closed_by and reading.cput is None:  # gone before its first read: a lower bound
             zero = reading.figures | {"cput": 0.0}
             reading = replace(reading, figures=zero, read_while_empty=False)
-        figures = reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
+        figures = self._sampled_figures(reading)
         clock, allocation, registered = self.clock, self.allocation, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
         finished = state == "finished"
@@ -172,8 +173,11 @@ class Run:
 
     def measured_figures(self, reading: Reading) -> dict[str, Any]:
         """The sampler's and the devices', without the cost of a whole Job."""
-        figures = reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
+        figures = self._sampled_figures(reading)
         return figures | self.devices.figures() if self.devices else figures
+
+    def _sampled_figures(self, reading: Reading) -> dict[str, int | float]:
+        return reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
 
     def peaks(self, reading: Reading) -> dict[str, int | float]:
         """Each peak over the run's whole life, across restarts of the agent."""
@@ -199,7 +203,7 @@ _ALL_FIELDS = attrgetter(*Run.__slots__)
 
 
 def _raised_peaks(figures: dict[str, int | float], average: float | None) -> dict[str, int | float]:
-    """A peak misses what came before the agent, or since its own last read. Others may not."""
+    """Raises a peak to a figure that proves it too low: the average, or the highest sample."""
     raised = {}
     if average is not None and average > figures.get("peak_cpus", average):
         raised["peak_cpus"] = average

@@ -15,8 +15,8 @@ from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
 from cputally.model.totals import Grouping, Total, add_up
 from cputally.records.source import by_start
-from cputally.util.errors import CputallyError, NotFound, UsageError
-from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
+from cputally.util.errors import CputallyError, NotFound, UsageError, reason_of
+from cputally.web.client import HttpClient, SecretInUrl, Url
 from cputally.web.credentials import Credentials
 
 TIMEOUT = 30.0

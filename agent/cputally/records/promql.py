@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, UsageError, reason_of
 from cputally.util.files import read_text
-from cputally.web.client import HttpClient, SecretInUrl, Url, reason_of
+from cputally.web.client import HttpClient, SecretInUrl, Url
 from cputally.web.credentials import Credentials
 
 TIMEOUT = 130.0  # Prometheus gives up after two minutes, and then says why

@@ -11,10 +11,10 @@ from urllib.parse import urlencode
 
 from cputally.config.cluster import Client
 from cputally.host.local_socket import service_socket
-from cputally.util.errors import CputallyError, NotFound, UsageError
+from cputally.util.errors import CputallyError, NotFound, UsageError, reason_of
 from cputally.util.files import read_text
 from cputally.web import munge
-from cputally.web.client import HttpClient, Url, reason_of
+from cputally.web.client import HttpClient, Url
 from cputally.web.credentials import MAX_PASSWORD_BYTES, Credentials
 
 TIMEOUT = 600.0

@@ -19,6 +19,10 @@ class NotFound(CputallyError):
     pass
 
 
+def reason_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
+
+
 def missing_extra(feature: str, library: str, extra: str) -> CputallyError:
     cure = f"in cputally's source folder, run {sys.executable} -m pip install '.[{extra}]'"
     if sys.prefix == PACKAGED_AT:

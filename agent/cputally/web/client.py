@@ -107,7 +107,3 @@ class _LocalConnection(http.client.HTTPConnection):
         place = self._place
         with short_path(place) if isinstance(place, Path) else nullcontext(place) as path:
             self.sock.connect(path)
-
-
-def reason_of(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)

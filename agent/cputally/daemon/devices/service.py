@@ -57,6 +57,7 @@ class _Poller:
 
     def close(self) -> None:
         self._closed = True
+        self._workers.close()
         if not self.is_reading:
             self._reader.close()
 

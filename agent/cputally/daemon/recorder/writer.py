@@ -17,12 +17,13 @@ from cputally.daemon.recorder.spool import Spool
 from cputally.daemon.recorder.store import Batch, Entry, Store, set_aside
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.lock import StateLock
+from cputally.daemon.runtime.logs import RECORDS
 from cputally.model.job import Job
 from cputally.records import ledger_schema as schema
 from cputally.util.errors import CputallyError
 
 log = logging.getLogger(__name__)
-record_log = logging.getLogger("cputally.records")
+record_log = logging.getLogger(RECORDS)
 
 MAX_WAITING_RECORDS = 10_000
 MAX_WAITING_PROFILE_BYTES = 8 << 20

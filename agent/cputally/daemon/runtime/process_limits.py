@@ -5,12 +5,13 @@ import resource
 from collections.abc import Container
 from typing import NamedTuple
 
+from cputally._fastpath import MOST_FILES_OF_A_JOB
+
 MOST_FILES = 1 << 20
 OWN_FILES = 128  # the ledger, look-ups, pidfds and the like
 # Under a limit as high as systemd's, this many jobs keep all their files open, which saves CPU
 # time. Each open file holds a page of kernel memory, so further jobs do not.
 ROOMY_LIMIT, JOBS_KEPT_OPEN = 1 << 17, 256
-MOST_FILES_OF_A_JOB = 35  # KEPT_FILES in _fastpath/state.pxd
 
 
 class Descriptors(NamedTuple):

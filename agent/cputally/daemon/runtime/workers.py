@@ -17,7 +17,7 @@ class Workers:
     def __init__(self, name: str, errors: ErrorCounter) -> None:
         self._errors = errors
         self._name = name
-        self._tasks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._threads = 0
         self._idle = False
         self._count_lock = threading.Lock()
@@ -33,6 +33,10 @@ class Workers:
         self._tasks.put(task)
         self.replace_stuck_threads()
 
+    def close(self) -> None:
+        """The threads end once the tasks that were submitted are done."""
+        self._tasks.put(None)
+
     def replace_stuck_threads(self) -> None:
         stuck = not self._tasks.empty() and time.monotonic() - self._progress_at > STUCK_AFTER
         with self._count_lock:
@@ -46,10 +50,12 @@ class Workers:
             with self._count_lock:
                 if self._idle:  # one idle thread is enough, so the spares end
                     self._threads -= 1
-                    return
+                    return None
                 self._idle = True
             task = self._tasks.get()
             self._idle, self._progress_at = False, time.monotonic()
+            if task is None:
+                return self.close()  # for the next thread
             try:
                 task()
             except Exception as error:

@@ -150,7 +150,7 @@ class Sampler:
         self._native.stop()
 
     def open(self, path: str, token: int) -> Probe:
-        """Raises OSError. The cgroup's notices carry `token`."""
+        """Raises OSError. Notices carry `token`. With 0, for a step, only cpu.stat is read."""
         return Probe(_fastpath.Probe(self._native, os.fsencode(path), token))
 
     def notices(self) -> list[Notice]:

@@ -15,7 +15,7 @@ from cputally.util.errors import CputallyError
 
 WAIT_FOR_EXIT = 10.0
 MAX_CGROUPS = 100_000
-NOT_JOBS = ("sessions", "services")
+MAY_BE_LEFT = ("sessions", "services")
 
 
 class CannotStart(CputallyError):
@@ -35,7 +35,7 @@ def choose_parent(config: Config, in_own_scope: bool) -> Path:
         raise CannotStart(str(error)) from error
     names = cgroupfs.own_cgroup()
     own = mount / names
-    built_in = [layout for name in BUILT_IN.keys() - NOT_JOBS for layout in BUILT_IN[name]]
+    built_in = [layout for name in BUILT_IN.keys() - MAY_BE_LEFT for layout in BUILT_IN[name]]
     layouts = [pattern.layout() for pattern in config.discovery.patterns] + built_in
     if job := enclosing_job(names.split("/"), layouts):
         if not _is_delegated(own):

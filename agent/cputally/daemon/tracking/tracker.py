@@ -201,7 +201,9 @@ class Tracker:
             start_estimated=True,
             end_estimated=True,
             registration=given,
-            allocation=find_allocation(given, Limits(), None, self.machine, False),
+            allocation=find_allocation(
+                given, Limits(), None, self.machine, self.config.node.ncpus_are_cores
+            ),
         )
         self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
 

@@ -84,6 +84,7 @@ def test_only_so_many_jobs_keep_their_files_open_and_one_that_ends_makes_room(tm
 
     probes = {token: job(token) for token in (0, 1, 2)}  # 0 is a step's
     assert open_files(0) == {"cpu.stat"}
+    assert "memory_bytes" in probes[1].reading().figures.keys() - probes[0].reading().figures
     assert open_files(1) == {"cpu.stat", *files}
     assert open_files(2) == {"cpu.stat", "memory.current"}
     probes[1].close()
@@ -127,7 +128,7 @@ def test_a_figure_outlives_its_file_but_a_limit_that_is_lifted_goes(tmp_path, jo
 @pytest.mark.parametrize(
     ("sources", "cause"),
     [
-        ([FromFile("pids.events", f"key{n}") for n in range(32)], "raise MAX_FIGURES"),
+        ([FromFile("pids.events", f"key{n}") for n in range(32)], "holds 32 figures"),
         ([FromFile("cpu.stat")], "disagree on its format"),
         ([FromFile("cpu.stat", "k" * 48)], "too long"),
     ],

@@ -6,6 +6,7 @@ import dataclasses
 import pytest
 
 from cputally.daemon.tracking.live import FoundJob, LiveRun, Observer
+from cputally.model.machine import Machine
 from cputally.model.registration import Registration
 from cputally.model.schedulers import SCHEDULERS
 from tests.simulation.node import PBS
@@ -52,6 +53,13 @@ def test_a_requeued_job_gets_the_next_run_number(node):
     node.tracker.record_missed(FoundJob("/jobs/7", PBS, "7", 0), Registration("7", ncpus=2))
     assert node.job(node.start_job("7")).run == 3
     assert [(each.run, each.ncpus, each.exact) for each in node.records][1:] == [(2, 2, False)]
+
+
+def test_a_job_that_was_missed_is_given_every_thread_of_its_cores(node):
+    node.machine = Machine("n1", "boot", 0.004, {cpu: cpu // 2 for cpu in range(16)}, 2)
+    node.start_agent(node={"ncpus_are_cores": True})
+    node.tracker.record_missed(FoundJob("/jobs/7", PBS, "7", 0), Registration("7", ncpus=2))
+    assert [(each.ncpus, each.threads) for each in node.records] == [(2, 4)]
 
 
 def test_a_restart_keeps_the_run_and_closes_what_ended_meanwhile(node):
