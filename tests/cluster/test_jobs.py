@@ -86,6 +86,28 @@ def test_a_job_that_only_the_scheduler_knows_is_kept_and_marked(cluster):
     assert (None, "no_record") in cluster.gaps()
 
 
+def test_one_run_of_a_job_that_only_the_scheduler_knows_can_be_chosen(cluster):
+    cluster.tell(sacct(run(1), State="NODE_FAIL"))
+    cluster.tell(sacct(run(1, "2025-11-12T08:00", hours=2)))
+    chosen = cluster.json("job", 1, "--run", 1)
+    assert [each["outcome"] for each in chosen["scheduler_runs"]] == ["node_failure"]
+    assert "completed" not in chosen["headline"]
+
+
+@pytest.mark.parametrize(
+    "gpus", ["gres/gpu:a100=3,gres/gpu:v100=1", "gres/gpu:a100=4,gres/gpu=4", "gres/gpu=4"]
+)
+def test_an_import_counts_gpus_of_every_type_once(cluster, gpus):
+    cluster.tell(sacct(run(1), AllocTRES=f"cpu=4,{gpus},node=1"))
+    assert cluster.json("job", 1)["scheduler_runs"][0]["gpu_count"] == 4
+
+
+def test_a_cluster_name_that_is_not_allowed_is_never_stored(cluster):
+    assert "not a cluster's name" in cluster.tell(sacct(run(1)), "--cluster=a b", status=2).stderr
+    cluster.tell(sacct(run(1)), "--cluster=good")
+    assert cluster.json("job", 1)["cluster"] == "good"
+
+
 def test_a_pbs_log_joins_the_records_by_a_short_or_long_server_name(cluster):
     cluster.store(run("4711.head.example.org", 1775574120, ncpus=20, scheduler="pbs", account=None))
     assert cluster.tell(saved_output.FORMATS["accounting"]).stdout == "Runs: 2 new.\n"

@@ -1,1 +1,1 @@
-"""One module for each command. Each has `configure(parser)` and `execute(arguments)`."""
+"""One module for each of `main.COMMANDS`, with `configure` and `execute`. The rest are helpers."""

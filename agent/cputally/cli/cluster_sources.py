@@ -3,11 +3,9 @@
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
+from contextlib import contextmanager
 
+from cputally.cli.cluster_database import database_url, default_file, need_extra
 from cputally.config.schema import Config
 from cputally.host.user_names import user_name
 from cputally.model.cluster_job import ClusterJob
@@ -17,49 +15,9 @@ from cputally.records.cluster import ClusterRecords, FoundInCluster
 from cputally.records.lookup import Found
 from cputally.records.server import ServerClient, Service
 from cputally.report.output import note
-from cputally.util.errors import UsageError, missing_extra
+from cputally.util.errors import UsageError
 
-PACKAGED_STATE = Path("/var/lib/cputally-cluster")
-SQLITE = "sqlite:///"
 NODE_FLAGS = ("agent", "state_dir", "prometheus", "local")
-
-
-def has_extra() -> bool:
-    return all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "matplotlib")))
-
-
-def need_extra(feature: str) -> None:
-    if not has_extra():
-        raise missing_extra(feature, "the cluster service's libraries", "cluster")
-
-
-def _default_file(config: Config) -> Path:
-    """The packaged service's own, for its user and for root."""
-    is_packaged = "state_dir" not in config.model_fields_set and os.access(PACKAGED_STATE, os.W_OK)
-    return (PACKAGED_STATE if is_packaged else config.state_dir) / "cluster.sqlite"
-
-
-def configured_database(config: Config) -> str:
-    return config.cluster.database or f"{SQLITE}{_default_file(config)}"
-
-
-def database_url(arguments: argparse.Namespace, config: Config) -> str:
-    return arguments.database or configured_database(config)
-
-
-def file_of(url: str) -> Path | None:
-    return Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
-
-
-def make_file_for_service(url: str) -> None:
-    """A database that root starts in the packaged service's folder must be that service's.
-
-    SQLite then gives its other files the same owner."""
-    if os.geteuid() == 0 and (path := file_of(url)) and path.parent == PACKAGED_STATE:
-        # If it cannot be made, opening the database says why.
-        with suppress(OSError), open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
-            owner = PACKAGED_STATE.stat()
-            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
 
 
 def wants_cluster(arguments: argparse.Namespace, config: Config) -> bool:
@@ -79,15 +37,13 @@ def server_url(arguments: argparse.Namespace, config: Config) -> str:
 
 def configured_server(config: Config) -> str:
     """With none given, the service on this host."""
-    listen = config.cluster.listen
-    if listen.host in ("", "0.0.0.0", "::"):
-        listen = listen._replace(host="127.0.0.1")
+    listen = config.cluster.listen.from_this_host()
     return config.client.server or f"http{'s' * bool(config.cluster.tls_cert)}://{listen}"
 
 
 @contextmanager
 def open_service(arguments: argparse.Namespace, config: Config) -> Iterator[Service]:
-    has_database = config.cluster.database or os.access(_default_file(config), os.W_OK)
+    has_database = config.cluster.database or os.access(default_file(config), os.W_OK)
     if not arguments.database and (arguments.server or config.client.server or not has_database):
         yield ServerClient(server_url(arguments, config), config.client)
         return

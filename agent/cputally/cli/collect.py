@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from cputally.cli import options
-from cputally.cli.cluster_sources import database_url, make_file_for_service, need_extra
+from cputally.cli.cluster_database import database_url, make_file_for_service, need_extra
 from cputally.config.files import Key
 from cputally.config.load import load
 from cputally.daemon.runtime.logs import log_in_background

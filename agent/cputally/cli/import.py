@@ -10,7 +10,7 @@ import argparse
 from contextlib import closing
 
 from cputally.cli import options
-from cputally.cli.cluster_sources import database_url, make_file_for_service, need_extra
+from cputally.cli.cluster_database import database_url, make_file_for_service, need_extra
 from cputally.cli.sources import load_config
 from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
 from cputally.formats.saved.sacct import IMPORT_FIELDS

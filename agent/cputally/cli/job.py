@@ -86,7 +86,9 @@ def _from_cluster(arguments: argparse.Namespace, config: Config) -> None:
             return
         job = answer.one_job()
         if arguments.run is not None:
-            job = job.model_copy(update={"runs": [cluster_sources.chosen_run(arguments, job)]})
+            run = cluster_sources.chosen_run(arguments, job)
+            told = job.told if job.measured else [job.told[run.run - 1]]
+            job = job.model_copy(update={"runs": [run], "told": told})
         has_sparkline = form == "table" and cluster_job.is_on_one_host(job)
         rows = records.profile(job.runs[-1]) if has_sparkline else []
     cluster_job.write_cluster_job(job, rows, limits, form, one_job.array_json(found))

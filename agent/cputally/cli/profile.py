@@ -51,6 +51,8 @@ def _read(arguments: argparse.Namespace, config: Config) -> tuple[Job, list[Row]
             job = cluster_sources.chosen_run(arguments, whole)
             return job, records.profile(job)
     cluster_sources.refuse_cluster_flags(arguments)
+    if arguments.cluster is not None:
+        raise UsageError("--cluster needs --server or --database")
     sources = node_sources(arguments, config)
     job = chosen_run(sources, arguments)
     return job, sources.profile(job)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from cputally.cli import cluster_sources
+from cputally.cli import cluster_database
 from cputally.config.schema import Config
 from cputally.doctor.service_host import ServiceHost
 from cputally.host.user_names import user_name
@@ -14,11 +14,11 @@ from cputally.util.text import without_password
 
 def find_service_host(config: Config) -> ServiceHost | None:
     """One config may serve a whole cluster, so its keys count only beside the libraries."""
-    packaged, url = cluster_sources.PACKAGED_STATE, cluster_sources.configured_database(config)
-    file = cluster_sources.file_of(url)
+    packaged, url = cluster_database.PACKAGED_STATE, cluster_database.configured_database(config)
+    file = cluster_database.file_of(url)
     uid = packaged.stat().st_uid if packaged.is_dir() else None
     is_set_up = config.cluster.database or config.cluster.nodes or (file and os.path.exists(file))
-    if not (is_set_up or uid is not None) or not cluster_sources.has_extra():
+    if not (is_set_up or uid is not None) or not cluster_database.has_extra():
         return None
     from cputally.cluster.collect.node_list import NodeList
     from cputally.cluster.reports import rates

@@ -118,7 +118,6 @@ class Service:
         config, stop = self._config, asyncio.Event()
         state = ServerState(self._database, config, Gate.of(config.cluster), self._render_metrics)
         listener = Listener(config.cluster)
-        state.url = listener.url
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._reload, state)
         for each in signal.SIGTERM, signal.SIGINT:

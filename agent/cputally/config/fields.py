@@ -32,6 +32,11 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
+    def from_this_host(self) -> "Address":
+        """Where a client on the same host reaches a server that listens here."""
+        loopback = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+        return self._replace(host=loopback.get(self.host, self.host))
+
 
 def parse_address(value: object) -> Address:
     host, colon, port = str(value).rpartition(":")

@@ -8,11 +8,12 @@ from pathlib import Path
 from cputally.config.enforce import Enforce
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
-from cputally.doctor.finding import Check, Finding, Status, some_of
+from cputally.doctor.finding import Check, Finding, Status
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey, label
 from cputally.host import cgroup_files, cgroupfs
 from cputally.model.job import CPU_RULES, Rule
+from cputally.util.text import some_of
 
 CHECK = Check("actions")
 UNIT_CURE = "Run the agent as root. Its unit must not set ProtectControlGroups= or DynamicUser=."

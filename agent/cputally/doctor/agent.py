@@ -15,12 +15,12 @@ from prometheus_client.samples import Sample
 from cputally import __version__
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
-from cputally.doctor.finding import Check, Finding, Status, some_of
+from cputally.doctor.finding import Check, Finding, Status
 from cputally.doctor.survey import Survey, label
 from cputally.host.local_socket import SOCKET_NAME, peer_of, short_path
 from cputally.model.job import Job
 from cputally.util.errors import CputallyError, UsageError
-from cputally.util.text import decode
+from cputally.util.text import decode, some_of
 from cputally.util.units import count
 
 CHECK = Check("agent")

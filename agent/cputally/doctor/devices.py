@@ -7,11 +7,12 @@ from contextlib import closing
 from cputally.config.schema import Config
 from cputally.daemon.devices.readers import GpuReader, MeterReader
 from cputally.doctor.agent import LOG, AgentState
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import Survey, label
 from cputally.host import cgroup_files, cgroupfs
 from cputally.host.devices import gpu_makers
 from cputally.model.gpu_sample import GpuSample, numbers_are_clear
+from cputally.util.text import some_of
 from cputally.util.units import count
 
 GPUS, ENERGY, IO = Check("gpus"), Check("energy"), Check("io")

@@ -1,6 +1,5 @@
 """What a check reports."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +8,6 @@ from cputally.util.text import decode
 # note: a limit worth knowing. warning: something is probably missed. fault: something that the
 # config asks for does not work.
 Status = Literal["ok", "note", "warning", "fault"]
-MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,3 @@ class Check:
 
     def found(self, status: Status, message: str, advice: str, config: str = "") -> Finding:
         return Finding(self.name, status, decode(message), decode(advice), decode(config) or None)
-
-
-def some_of(names: Sequence[str]) -> str:
-    rest = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")

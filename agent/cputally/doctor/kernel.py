@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import Survey, label, read
 from cputally.host import cgroup_files, cgroupfs, facts
 from cputally.host.mounts import Mount
 from cputally.util.cpulist import format_cpu_list
+from cputally.util.text import some_of
 from cputally.util.units import count, format_duration
 
 CGROUP, CONTROLLERS, PSI, TICK = map(Check, ("cgroup", "controllers", "psi", "tick"))

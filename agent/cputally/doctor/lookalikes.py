@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cputally.config.schema import Config, Discovery
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import MAX_OTHERS, Names, Survey, is_populated
 from cputally.model.schedulers import BUILT_IN, RUN_PREFIX, SCHEDULERS, Layout
-from cputally.util.text import decode
+from cputally.util.text import decode, some_of
 from cputally.util.units import count
 
 CHECK = Check("unmatched")

@@ -7,11 +7,12 @@ from contextlib import suppress
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.agent import AgentState
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import Survey, label, read
 from cputally.host import cgroup_files
 from cputally.host.registry import Registry
 from cputally.model.schedulers import pbs_sequence
+from cputally.util.text import some_of
 from cputally.util.units import count
 
 CHECK = Check("ncpus")

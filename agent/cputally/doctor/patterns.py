@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.survey import Survey, is_populated
 from cputally.host.mounts import Mount
 from cputally.model.schedulers import Layout
+from cputally.util.text import some_of
 from cputally.util.units import count
 
 CHECK = Check("patterns")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey
 from cputally.host.registry import Registry
+from cputally.util.text import some_of
 
 CHECK = Check("permissions")
 

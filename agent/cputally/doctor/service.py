@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding, Status, some_of
+from cputally.doctor.finding import Check, Finding, Status
 from cputally.host.user_names import user_name
 from cputally.records.server import NotAdmitted, NotIdentified, ServerClient
 from cputally.util.errors import CputallyError
+from cputally.util.text import some_of
 from cputally.web import munge
 from cputally.web.client import Unreachable
 

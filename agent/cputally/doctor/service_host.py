@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from cputally.config.cluster import Cluster
-from cputally.doctor.finding import MOST_NAMED, Check, Finding, some_of
+from cputally.doctor.finding import Check, Finding
 from cputally.doctor.service import LOG
 from cputally.util.errors import CputallyError
+from cputally.util.text import MOST_NAMED, some_of
 from cputally.util.units import count
 
 DATABASE, NODES, RATES, FILES = Check("database"), Check("nodes"), Check("rates"), Check("files")

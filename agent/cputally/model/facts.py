@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cputally.model.job_id import owners_id
 from cputally.model.outcome import Outcome
 
 # Hosts can disagree, and the one on which the job went wrong knows best.
@@ -144,7 +145,7 @@ class JobFacts:
         outcome = next((each for each in TELLING_FIRST if each in known("outcome")), None)
         gpus = sum(count_gpus(each.get("gpus", ()), each.get("exec_vnode")) for each in latest)
         return cls(
-            jobid=(first("scheduler") == "slurm" and first("array_id")) or first("jobid"),
+            jobid=owners_id(first("scheduler"), first("jobid"), first("array_id")),
             scheduler=first("scheduler"),
             state=state,
             outcome=outcome if state == "finished" else None,

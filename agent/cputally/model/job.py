@@ -123,6 +123,10 @@ class Job(Io, Energy, Gpu, Memory, Cpu, _Description):
         object.__setattr__(job, "__pydantic_fields_set__", _ALL_FIELDS)
         return job
 
+    @property
+    def memory_asked_for(self) -> int | None:
+        return self.mem_request_bytes or self.memory_limit_bytes
+
     def compact(self) -> bytes:
         """JSON without the defaults, which validation puts back."""
         return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)

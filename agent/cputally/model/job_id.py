@@ -6,6 +6,11 @@ _ID = re.compile(r"(\d+)(?:_(\d+|\*)|\[(\d*)\])?(?:\.([A-Za-z][\w-]*)[\w.-]*)?",
 _COMPONENT = re.compile(r"(\d{1,12})\+(\d{1,6})", re.ASCII)
 
 
+def owners_id(scheduler: str | None, jobid: str, array_id: str | None) -> str:
+    """Slurm gives an array's task a number of its own, which its owner does not know."""
+    return array_id if scheduler == "slurm" and array_id else jobid
+
+
 def number_of(jobid: str) -> str | None:
     """The number that every spelling of this id starts with, and every task of its array."""
     return match[1] if (match := _ID.fullmatch(jobid)) else None

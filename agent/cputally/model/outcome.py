@@ -19,6 +19,7 @@ Outcome = Literal[
     "node_failure",
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+STARTS_AGAIN = ("requeued", "preempted", "node_failure")  # the scheduler may start such a job anew
 Record = TypeVar("Record", bound=Mapping[str, Any])  # a Job's fields, by name
 
 _OUTCOME_OF_KILL: dict[str, Outcome] = {

@@ -83,7 +83,7 @@ class Allotment:
 
     def _spread_memory(self, job: Job, ncpus: Shares) -> Shares:
         """Puts memory on the vnodes of the job's CPUs first, as the kernel would."""
-        wanted = job.mem_request_bytes or job.memory_limit_bytes or 0
+        wanted = job.memory_asked_for or 0
         if not wanted:
             return {}
         wanted = min(wanted, sum(self._memory.values()))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
+from cputally.model.facts import count_gpus
 from cputally.model.job import Job
 from cputally.placement.view import Amount, Holdings
 from cputally.util.units import format_kb, format_number, parse_size, whole_if_possible
@@ -37,14 +38,9 @@ def parse_exec_vnode(text: str) -> Holdings:
     return holdings
 
 
-def has_gpus(exec_vnode: str | None) -> bool:
-    """PBS says how many GPUs a job has, but not which."""
-    return bool(exec_vnode and re.search(r":ngpus=0*[1-9]", exec_vnode))
-
-
 def holds_gpus(job: Job) -> bool:
     """Such a job's CPUs often wait for its GPUs, and are not wasted."""
-    return bool(job.gpus) or has_gpus(job.exec_vnode)
+    return bool(count_gpus(job.gpus, job.exec_vnode))
 
 
 def format_chunk(holdings: Holdings, sizes: Container[str]) -> str:

@@ -11,8 +11,8 @@ from cputally.placement.request import HOST_OR_PROPERTY, Chunk, Request, Spread
 from cputally.placement.view import Amount, Holdings
 
 Free = dict[Pool, Amount]
-# Given a host, a chunk that no one vnode can hold, the vnodes that are open to it, those of them
-# that an earlier chunk of its shape did not pass over, and what is free: the vnodes it may span.
+# Chooses the vnodes that a chunk may span when no single vnode holds it. Its arguments: the host,
+# the chunk, its eligible vnodes, those that no earlier chunk of its shape skipped, what is free.
 MaySpan = Callable[[Host, Chunk, list[Place], list[Place], Free], list[Place]]
 
 

@@ -46,7 +46,7 @@ class PbsScheduler:
         return Refusal(f"There is room, but {outcome}", _select(cure) if cure else None)
 
     def _attempt(self, request: Request) -> Packing | str:
-        """It must succeed with and without the overflow, since a list may not say which it has."""
+        """Tries with and without OpenPBS's 32-bit overflow: a node list may not give a version."""
         as_released = self._attempt_as(request, has_overflow=True)
         return as_released if isinstance(as_released, str) else self._attempt_as(request, False)
 

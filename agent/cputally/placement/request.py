@@ -45,7 +45,7 @@ class Request:
     exclusive: Literal["vnode", "host"] | None = None
     queues: list[str] = field(default_factory=list)
     excluded: set[str] = field(default_factory=set)  # hosts
-    # As written, what its one chunk takes if the vnodes have it.
+    # Job-wide `-l` resources, as written. They join the chunk only if the vnodes list them.
     perhaps_on_nodes: dict[str, str] = field(default_factory=dict)
     not_weighed: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -1,1 +1,1 @@
-"""Reading jobs' records: from a ledger, an agent or Prometheus, through one interface."""
+"""One interface to jobs' records, from a ledger, an agent, Prometheus or the cluster service."""

@@ -12,7 +12,7 @@ from cputally.records.source import by_start
 
 
 class AgentGroup:
-    """A RecordSource. An agent that fails fails the whole answer, which would else look whole."""
+    """A RecordSource. If one agent fails, so does the request: a part would look like the whole."""
 
     def __init__(self, agents: Sequence[AgentClient]) -> None:
         self._agents = agents

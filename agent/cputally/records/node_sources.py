@@ -54,10 +54,7 @@ class NodeSources:
             return AgentClient.at(self._urls[0], self._credentials)
         if self._has(SOCKET_NAME) or self._state_dir_given:
             return AgentClient.local(self.state_dir)
-        listen = self.config.exporter.listen
-        if listen.host in ("", "0.0.0.0", "::"):
-            listen = listen._replace(host="::1" if listen.host == "::" else "127.0.0.1")
-        return AgentClient.at(f"http://{listen}")
+        return AgentClient.at(f"http://{self.config.exporter.listen.from_this_host()}")
 
     @cached_property
     def agents(self) -> AgentClient | AgentGroup:

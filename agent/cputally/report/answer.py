@@ -5,11 +5,11 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 from cputally.util.units import count, format_energy, format_hms, format_size
 
 WIDTH = 88
@@ -74,26 +74,22 @@ def figure_rows(facts: JobFacts) -> Rows:
         ),
         "Memory": memory_peaks(facts),
         "GPUs": listed(
-            ("busy {} of the time", _shown(facts.gpu_utilization, "{:.0%}".format)),
-            ("memory peak at least {}", _shown(facts.gpu_memory_peak, format_size)),
+            ("busy {} of the time", shown(facts.gpu_utilization, "{:.0%}".format)),
+            ("memory peak at least {}", shown(facts.gpu_memory_peak, format_size)),
         ),
-        "Energy": _shown(facts.energy, format_energy),
+        "Energy": shown(facts.energy, format_energy),
         "Local disk": listed(
-            ("read {}", _shown(facts.disk_read, format_size)),
+            ("read {}", shown(facts.disk_read, format_size)),
             (
                 "written {} (NFS and Lustre are not counted)",
-                _shown(facts.disk_written, format_size),
+                shown(facts.disk_written, format_size),
             ),
         ),
     }.items()
 
 
-def _shown(value: float | None, show: Callable[..., str]) -> str | None:
-    return None if value is None else show(value)
-
-
 def _time(seconds: float | None) -> str | None:
-    return _shown(seconds, format_hms)
+    return shown(seconds, format_hms)
 
 
 def memory_peaks(facts: JobFacts) -> str:

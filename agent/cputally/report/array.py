@@ -7,8 +7,7 @@ from typing import Any
 from cputally.model.facts import JobFacts
 from cputally.report import output
 from cputally.report.answer import total_of
-from cputally.report.jobs import shown
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 from cputally.util.units import count, format_hms, format_number, format_size
 
 Task = Sequence[JobFacts]  # each of its starts

@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import TextIO
 
 from cputally.report import output
-from cputally.report.jobs import shown
-from cputally.report.usage import COLUMNS, NO_ACCOUNT, Json, short_time, write_gaps
-from cputally.util.text import printable
+from cputally.report.gaps import Json, short_time, write_gaps
+from cputally.report.usage import COLUMNS, NO_ACCOUNT
+from cputally.util.text import printable, shown
 
 CSV_COLUMNS = """
     bill kind month account user queue measured not_charged allocated_cpu_seconds cput

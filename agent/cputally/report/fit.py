@@ -1,15 +1,15 @@
 """The answer to "why won't this start here?"."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from cputally.placement.exec_vnode import format_amount
 from cputally.placement.fit import Backfill, Fit
 from cputally.placement.shortage import TASKS, Shortage
 from cputally.report import output
-from cputally.util.text import printable
-from cputally.util.units import format_hms, format_number, format_size
+from cputally.util.text import printable, some_of
+from cputally.util.units import count, format_hms, format_number, format_size
 
 WIDTH = 88
 MOST_NAMED = 8
@@ -80,15 +80,6 @@ def _pbs_line(answer: Fit) -> str:
     return f"    comment = {verdict}: {answer.mismatch or '; '.join(reasons)}"
 
 
-def _some(names: Sequence[str], separator: str = ", ") -> str:
-    more = len(names) - MOST_NAMED
-    return separator.join(names[:MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
-def _cpus(ncpus: float) -> str:
-    return f"{format_number(ncpus)} CPU{'s' * (ncpus != 1)}"
-
-
 def _facts(answer: Fit) -> Iterator[tuple[str, str]]:
     verdict = answer.verdict_on_the_rest or answer.verdict
     if answer.verdict_on_the_rest:
@@ -105,15 +96,16 @@ def _facts(answer: Fit) -> Iterator[tuple[str, str]]:
         yield "Start", _start(answer)
     if answer.waits_for:
         label = "Held by" if answer.start_in_seconds is None else "Waits for"
-        yield label, _some(answer.waits_for)
+        yield label, some_of(answer.waits_for, MOST_NAMED)
     if answer.exec_vnode:
-        yield "Placement", _some(answer.exec_vnode.replace(")+(", ")\n(").split("\n"), "+")
+        chunks = answer.exec_vnode.replace(")+(", ")\n(").split("\n")
+        yield "Placement", some_of(chunks, MOST_NAMED, "+")
     if backfill := answer.backfill:
         gaps = [
             f"{gap.vnode}: {format_number(gap.ncpus)}" + f" (CPU {gap.cpuset})" * bool(gap.cpuset)
             for gap in backfill.vnodes
         ]
-        free = f"{_cpus(backfill.ncpus)} free until then, on {_some(gaps)}"
+        free = f"{count(backfill.ncpus, 'CPU')} free until then, on {some_of(gaps, MOST_NAMED)}"
         yield "Backfill", free if gaps else "no CPU is free until then"
 
 
@@ -150,10 +142,11 @@ def _small_job(backfill: Backfill, window: float | None) -> str | None:
         return None if asked is None else "No small job can start there now, however short."
     if window is None:
         return None if asked is None else "So it is unknown whether a small job would delay it."
-    job = f"A job of up to {_cpus(backfill.ncpus)}"
+    job = f"A job of up to {count(backfill.ncpus, 'CPU')}"
     if backfill.spare_ncpus == backfill.ncpus:
         return f"{job} would not delay it, however long: the request will not need those CPUs."
-    unless = f", unless it keeps to {_cpus(backfill.spare_ncpus)}" * bool(backfill.spare_ncpus)
+    spare = backfill.spare_ncpus
+    unless = f", unless it keeps to {count(spare, 'CPU')}" * bool(spare)
     if asked is None:
         return f"{job} would delay it if it ran longer than {format_hms(window)}{unless}."
     if not asked:

@@ -14,8 +14,8 @@ from cputally.policy.advice.answer import answer
 from cputally.policy.advice.finding import Answer
 from cputally.report import answer as text
 from cputally.report.answer import WIDTH, labelled, listed
-from cputally.report.jobs import shown
 from cputally.report.output import format_date
+from cputally.util.text import shown
 from cputally.util.units import count, format_energy, format_hms, format_size
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -80,7 +80,7 @@ def figures(
         "Asked for",
         listed(
             ("{}", ncpus or "an unknown number of CPUs"),
-            ("{} of memory", shown(job.mem_request_bytes or job.memory_limit_bytes, format_size)),
+            ("{} of memory", shown(job.memory_asked_for, format_size)),
             ("walltime {}", shown(job.walltime_limit, format_hms)),
             ("cput {}", shown(job.cput_limit, format_hms)),
             ("{}", count(len(job.gpus), "GPU") if job.gpus else None),

@@ -1,14 +1,13 @@
 """Lists of jobs."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from cputally.model.job import Job
+from cputally.model.job_id import owners_id
 from cputally.model.resources.declaration import CPUS, SHARE, WHOLE
 from cputally.report import output, pbs
+from cputally.util.text import shown
 from cputally.util.units import format_hms, format_number, format_size
-
-Value = TypeVar("Value")
 
 # Programs read CSV by position, so released columns keep their places, and new fields go last.
 _RELEASED_COLUMNS = """
@@ -25,10 +24,6 @@ _RELEASED_COLUMNS = """
     energy_joules io_read_bytes io_write_bytes gpu_devices
 """
 CSV_COLUMNS = list(dict.fromkeys([*_RELEASED_COLUMNS.split(), *Job.model_fields]))
-
-
-def shown(value: Value | None, show: Callable[[Value], str]) -> str | None:
-    return None if value is None else show(value)
 
 
 def _notes(job: Job) -> str:
@@ -66,7 +61,7 @@ def _write_table(jobs: Iterable[Job], finished: bool, with_host: bool) -> None:
     rows = (
         [
             *[job.host] * with_host,
-            (with_host and job.scheduler == "slurm" and job.array_id) or job.jobid,
+            owners_id(job.scheduler, job.jobid, job.array_id) if with_host else job.jobid,
             str(job.run),
             job.scheduler,
             job.user,

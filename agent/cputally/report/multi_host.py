@@ -9,8 +9,7 @@ from cputally.model.multi_host import HostRun, MultiHostJob, facts_of_each_start
 from cputally.policy.advice.answer import answer
 from cputally.report import answer as text
 from cputally.report import output
-from cputally.report.jobs import shown
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 from cputally.util.units import count, format_hms, format_number, format_size
 
 

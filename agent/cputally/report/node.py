@@ -8,8 +8,7 @@ from cputally.placement.cluster import Cluster
 from cputally.placement.exec_vnode import format_amount
 from cputally.placement.view import NodeJob, NodeView, Resource, Vnode
 from cputally.report import output
-from cputally.report.jobs import shown
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 from cputally.util.units import format_hms, format_kb, format_number, format_size
 
 

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from cputally.model.profile import COLUMNS, PROFILE_FIGURES, Row
 from cputally.report import output
-from cputally.report.jobs import shown
+from cputally.util.text import shown
 from cputally.util.units import format_number, format_size
 
 

@@ -1,8 +1,9 @@
 """Our records against the scheduler's, and against each host's kernel."""
 
 from cputally.report import output
-from cputally.report.jobs import shown
-from cputally.report.usage import Json, hours, period_in_words, short_time, write_gaps
+from cputally.report.gaps import Json, period_in_words, short_time, write_gaps
+from cputally.report.usage import hours
+from cputally.util.text import shown
 from cputally.util.units import format_hms
 
 MOST_JOBS_SHOWN = 50

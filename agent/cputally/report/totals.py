@@ -6,7 +6,7 @@ from typing import Any
 from cputally.model.resources.declaration import SECONDS, SHARE, WHOLE, Column
 from cputally.model.totals import TOTALLED, Grouping, Total
 from cputally.report import output
-from cputally.report.jobs import shown
+from cputally.util.text import shown
 
 _RELEASED = "gpu_measured_seconds gpu_idle_seconds energy_joules io_read_bytes io_write_bytes"
 # A new figure that declares a total follows the released columns.

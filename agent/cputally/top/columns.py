@@ -7,12 +7,11 @@ from operator import attrgetter
 from rich.text import Text
 
 from cputally.model.job import DEVICE_FIGURES, FIGURES, Job
-from cputally.report.jobs import shown
 from cputally.report.output import UNKNOWN
 from cputally.top import figures
 from cputally.top.history import LENGTH, History
 from cputally.top.selection import ORDERS
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 from cputally.util.units import format_hms, format_number, format_size
 
 COLOURS: dict[figures.Fit, str] = {
@@ -84,7 +83,7 @@ def _declared_columns() -> Iterator[Column]:
 
 
 def _memory_asked(job: Job) -> int | None:
-    return job.mem_request_bytes or job.memory_limit_bytes
+    return job.memory_asked_for
 
 
 JOBID = Column("JOBID", 6, lambda job, *_: job.jobid, "jobid")

@@ -8,11 +8,11 @@ from rich.text import Text
 
 from cputally.model.job import Job
 from cputally.placement.view import NodeView, Vnode
-from cputally.report.jobs import shown
 from cputally.top import figures
 from cputally.top.columns import COLOURS
 from cputally.top.history import bar
 from cputally.util.cpulist import parse_cpu_list
+from cputally.util.text import shown
 from cputally.util.units import format_number, format_size
 
 WIDEST_CELL = 4

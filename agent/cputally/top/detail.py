@@ -14,11 +14,11 @@ from cputally.config.schema import Advice
 from cputally.model.job import Job
 from cputally.model.profile import Row
 from cputally.report import job_summary
-from cputally.report.jobs import shown
+from cputally.report.answer import labelled
 from cputally.top import figures
 from cputally.top.feed import Feed
 from cputally.top.history import History
-from cputally.util.text import printable
+from cputally.util.text import shown
 from cputally.util.units import format_size
 
 PROFILE_EVERY = 30.0
@@ -72,6 +72,5 @@ class Detail(Screen[None]):
             "Cpuset": job.cpuset,
             "Cgroup": job.cgroup,
         }
-        lines = [printable(f"  {label:<10} {text}") for label, text in now.items() if text]
         told = job_summary.render(job, self._rows, self._advice, width=max(self.size.width - 2, 20))
-        self._body.update(Text("\n".join([told, "", *lines])))
+        self._body.update(Text("\n".join([told, "", labelled(now.items())])))

@@ -1,7 +1,12 @@
-"""Keeps users' text as text."""
+"""Helpers for text, most of which keep what users wrote from acting as anything else."""
 
 import os
 import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Value = TypeVar("Value")
+MOST_NAMED = 5
 
 # Control characters, and those that change the direction of text.
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -16,6 +21,15 @@ def as_printed(line: str) -> str:
     if quoting := _QUOTING.match(line):
         line = line[quoting.end() :]
     return line.rstrip("\n").replace("\xa0", " ").removeprefix("\ufeff")
+
+
+def shown(value: Value | None, show: Callable[[Value], str]) -> str | None:
+    return None if value is None else show(value)
+
+
+def some_of(names: Sequence[str], most: int = MOST_NAMED, separator: str = ", ") -> str:
+    rest = len(names) - most
+    return separator.join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def decode(raw: bytes | str) -> str:

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from cputally.cli import cluster_sources
+from cputally.cli import cluster_database
 from cputally.web import munge
 from tests.support.agent import cputally
 from tests.support.cgroups import NOBODY
@@ -165,7 +165,7 @@ def test_root_leaves_the_packaged_service_files_that_it_can_use(
 ):
     (state := public_dir / "state").mkdir(0o700)
     os.chown(state, NOBODY, NOBODY)
-    monkeypatch.setattr(cluster_sources, "PACKAGED_STATE", state)
+    monkeypatch.setattr(cluster_database, "PACKAGED_STATE", state)
     (saved := public_dir / "sacct").write_text(sacct(run(1)))
     (empty := public_dir / "config.toml").touch()
     cputally("import", saved, "--config", empty)

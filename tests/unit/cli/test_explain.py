@@ -336,6 +336,22 @@ def test_users_text_stays_text(explain):
     assert ",'=cmd()\\x1b[2J," in explain(text, form="csv")
 
 
+def test_a_line_of_a_jobs_output_joins_sacct_unless_two_clusters_have_that_id(explain):
+    table = "JobID|Cluster|State|AllocCPUS|Elapsed\n4711|one|TIMEOUT|4|01:00:00\n"
+    line = "slurmstepd: error: *** JOB 4711 ON n1 CANCELLED AT 2026-04-07T10:00:00 "
+    line += "DUE TO TIME LIMIT ***\n"
+    assert [(job["ncpus"], job["outcome"]) for job in explain(line, table)] == [(4, "timeout")]
+    both = table + "4711|two|COMPLETED|8|00:10:00\n"
+    assert [job["ncpus"] for job in explain(both, line)] == [4, 8, None]
+
+
+def test_a_bad_job_in_qstats_json_is_named_and_costs_no_other():
+    jobs = {f"{n}.s": {"resources_used": {"cput": cput}} for n, cput in enumerate(("1", "x", "3"))}
+    done = cputally("explain", "--format=json", input=json.dumps({"Jobs": jobs}), status=None)
+    assert [job["cput"] for job in json.loads(done.stdout)] == [1, 3]
+    assert "in job 1.s, resources_used.cput is not" in done.stderr
+
+
 PEAK = (
     "import sys; from cputally.cli.main import main; main(sys.argv[1:]); "
     "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], file=sys.stderr)"

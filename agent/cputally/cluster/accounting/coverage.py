@@ -19,13 +19,14 @@ class Node(NamedTuple):
     read_until: int | None = None  # everything up to here is stored
     problem: str | None = None  # why the last poll failed
 
+    # These three together are the cursor.
     ledger: str | None = None
-    sequence: int = 0  # this and the next are the rest of its cursor
+    sequence: int = 0
     amendment: int = 0
     last_record: str | None = None  # the one at `sequence`, by which a restored ledger is noticed
 
     boot_id: str | None = None
-    started: int | None = None  # its agent
+    started: int | None = None  # when its agent started
     unattributed: int = 0
     dropped_records: int = 0
 

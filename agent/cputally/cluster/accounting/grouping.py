@@ -13,13 +13,12 @@ from cputally.cluster.accounting.run import HOST_LOCAL, MILLI, Run, lineage_of
 from cputally.model.facts import TELLING_FIRST
 from cputally.model.job_id import number_of
 from cputally.model.multi_host import attempts
-from cputally.model.outcome import Outcome, decide_outcome
+from cputally.model.outcome import STARTS_AGAIN, Outcome, decide_outcome
 
 # How long after a run a new one with its id is still the same job.
 ALWAYS_THE_SAME = 10 * MINUTE
 IF_ITS_END_IS_UNKNOWN = 7 * DAY
 IF_IT_WAS_REQUEUED = 90 * DAY
-STARTS_AGAIN = ("requeued", "preempted", "node_failure")
 ROUNDING = 2 * SECOND  # a scheduler's dates are whole seconds
 # sacct's dates have no zone, so in the hour that autumn repeats they can be an hour off.
 FURTHEST_MATCH = 65 * MINUTE

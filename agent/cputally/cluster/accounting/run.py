@@ -72,7 +72,8 @@ class Run(NamedTuple):
     # The rest follows from the job's other runs, and is set by `grouping`.
     job_id: int = 0
     told_key: str | None = None  # of the scheduler's record of the same start
-    is_counted: bool = False  # a told run is not, once a measured one stands for it
+    # Whether it is in the totals. A scheduler's run is not if a measured run matches it.
+    is_counted: bool = False
     state: str = ""
     outcome: Outcome | None = None
     held_cpus: int = 0
@@ -152,7 +153,7 @@ def measured_run(job: Job, record: bytes, cluster: str, node_id: int | None) -> 
         cput=microseconds(job.cput or 0),
         cpus=None if is_claimed else cpus,
         claimed_cpus=cpus if is_claimed else None,
-        memory=job.mem_request_bytes or job.memory_limit_bytes,
+        memory=job.memory_asked_for,
         memory_peak=job.memory_peak_bytes or job.memory_sampled_peak_bytes,
         gpus=count_gpus(job.gpus, job.exec_vnode) * MILLI if job.gpus or job.exec_vnode else 0,
         host_count=job.host_count or 1,

@@ -107,7 +107,10 @@ class Observer:
         return cursor + f"-{node.amendment}" * bool(node.amendment)
 
     def take_page(self, page: RawPage) -> list[Any]:
-        """Moves the cursor, and returns the records that are new. Sets `page.more` if it must."""
+        """Moves the cursor, and returns the records that are new.
+
+        Sets `page.more` if the ledger was replaced or restored, and must be read from its start.
+        """
         ledger, *numbers = page.next.split("-")
         sequence, amendment = int(numbers[0]), int(numbers[1]) if numbers[1:] else 0
         node, records, overlap = self.node, page.records, self._overlap() * (not page.reset)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, Text, seconds
 from cputally.cluster.store.tables import HAS_VERDICTS, jobs
-from cputally.model.job_id import number_of
+from cputally.model.job_id import number_of, owners_id
 from cputally.model.outcome import Outcome
 
 PAGE = 50
@@ -45,11 +45,6 @@ def _conditions(context: Context, asked: BrowseQuestion) -> list[sql.ColumnEleme
     for column, value in (jobs.c.queue, asked.queue), (jobs.c.array_number, asked.array):
         found += [column == value] if value else []
     return found
-
-
-def owners_id(job: Any) -> str:
-    """The id by which its owner knows it."""
-    return str(job.array_id if job.scheduler == "slurm" and job.array_id else job.jobid)
 
 
 def browse(context: Context, asked: BrowseQuestion) -> Json:
@@ -107,7 +102,8 @@ def browse(context: Context, asked: BrowseQuestion) -> Json:
 def _described(job: Any) -> Json:
     names = "id", "name", "user", "account", "queue", "state", "outcome", "measured"
     verdicts = job.verdicts.split(",") if job.verdicts else []
-    known = {"jobid": owners_id(job), "verdicts": verdicts, "end": seconds(job.end)}
+    jobid = owners_id(job.scheduler, job.jobid, job.array_id)
+    known = {"jobid": jobid, "verdicts": verdicts, "end": seconds(job.end)}
     return {name: getattr(job, name) for name in names} | known
 
 

@@ -7,11 +7,11 @@ import sqlalchemy as sql
 from cputally.cluster.accounting.calendar import Period
 from cputally.cluster.accounting.run import HOST_LOCAL
 from cputally.cluster.reports import gaps as gap_report
-from cputally.cluster.reports.browse import owners_id
 from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, seconds
 from cputally.cluster.reports.sums import add_up
 from cputally.cluster.store.nodes import load_nodes
 from cputally.cluster.store.tables import gaps, jobs
+from cputally.model.job_id import owners_id
 
 MOST_LISTED = 1000  # of each kind
 
@@ -47,7 +47,7 @@ def _against_scheduler(context: Context, period: Period) -> Json:
     listed = [
         {
             "id": job.id,
-            "jobid": owners_id(job),
+            "jobid": owners_id(job.scheduler, job.jobid, job.array_id),
             "cluster": job.cluster or None,
             "user": job.user,
             "account": job.account,

@@ -30,7 +30,7 @@ class Unidentified(CputallyError):
 class Identity(NamedTuple):
     user: str
     is_operator: bool = False  # root, or the user that runs the service
-    has_token: bool = False  # which an admin gave out, so it needs no other leave
+    has_token: bool = False  # a token's holder is admitted even without cluster.allow_users
 
 
 def digest(secret: str) -> str:
@@ -79,7 +79,7 @@ class Gate:
         if request.client and request.client.host == LOCAL_USER:
             uid = request.client.port
             return Identity(user_name(uid), is_operator=uid in (0, os.geteuid()))
-        if user := self.user_from_proxy(request):
+        if user := self._user_from_proxy(request):
             return Identity(user)
         if scheme.lower() == "bearer":
             if not (user := self.tokens.get(digest(credential.strip()))):
@@ -97,10 +97,10 @@ class Gate:
             return Identity(user_name(uid), is_operator=uid == 0)
         return None
 
-    def user_from_proxy(self, request: Request) -> str | None:
+    def _user_from_proxy(self, request: Request) -> str | None:
         config = self.config
         names = request.headers.getlist(config.proxy_header) if config.proxy_header else []
-        if len(names) != 1 or not request.client or request.client.host == LOCAL_USER:
+        if len(names) != 1 or not request.client:
             return None
         address = ipaddress.ip_address(request.client.host)
         address = getattr(address, "ipv4_mapped", None) or address

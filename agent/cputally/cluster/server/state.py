@@ -69,7 +69,6 @@ class ServerState:
     config: Config
     gate: Gate
     render_metrics: Callable[[str], tuple[str, bytes]]  # for an Accept header
-    url: str = ""  # by which this host reaches it
     is_demo: bool = False  # every page says that its jobs are made up, and links work again
     turns: Turns = field(default_factory=Turns)
 

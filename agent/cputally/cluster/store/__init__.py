@@ -1,1 +1,1 @@
-"""The database: its tables, its migrations, and everything that writes to it."""
+"""The database: its tables and migrations, and the writing of runs, nodes and totals."""

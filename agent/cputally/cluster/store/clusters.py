@@ -13,9 +13,11 @@ from cputally.cluster.store import database as db
 from cputally.cluster.store.tables import nodes
 from cputally.util.errors import UsageError
 
+_NAME = re.compile(r"[\w.-]{0,64}", re.ASCII)
+
 
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"[\w.-]{0,64}", name, re.ASCII):
+    if not _NAME.fullmatch(name):
         raise ValueError(f"{name[:80]!r} is not a cluster's name; use letters, digits, _, . and -")
     return name
 
@@ -32,7 +34,7 @@ def name_for_import(connection: Connection, name: str | None) -> str:
     """The caller holds the write lock."""
     of_nodes = set(connection.scalars(sql.select(nodes.c.cluster).distinct()))
     if name:
-        if name not in of_nodes and not name_of_unnamed(connection):
+        if _NAME.fullmatch(name) and name not in of_nodes and not name_of_unnamed(connection):
             db.set_setting(connection, "unnamed_cluster", name)
         return stored_name(connection, name)
     if "" in of_nodes or not of_nodes:

@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.job_metrics import identity
 from cputally.model.job import FINISHED_JOB_METRICS, Job
-from cputally.placement.exec_vnode import has_gpus
+from cputally.placement.exec_vnode import holds_gpus
 from cputally.util.text import label_value
 
 
@@ -22,7 +22,7 @@ def _gpus(job: Job) -> list[Labels]:
     if job.gpu_measured_seconds is not None:
         return [{}]
     named = [{"gpu" if gpu.isdecimal() else "UUID": label_value(gpu)} for gpu in job.gpus]
-    return named or ([{}] if has_gpus(job.exec_vnode) else [])
+    return named or ([{}] if holds_gpus(job) else [])
 
 
 def cluster_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:

@@ -7,7 +7,7 @@ from cputally.formats.saved import pbs_logs, qstat_json, sacct
 from cputally.formats.saved.clue import MAX_TEXT, BadLine, Clue
 from cputally.formats.saved.messages import read_message
 from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
-from cputally.util.text import as_printed
+from cputally.util.text import as_printed, printable
 from cputally.util.units import format_size
 
 MAX_JSON = 256 << 20
@@ -78,12 +78,16 @@ class LineReader:
         del lines
         while True:
             try:
-                clues, after = qstat_json.read_document(text)
+                jobs, after = qstat_json.read_document(text)
             except qstat_json.BadJson as error:
                 self._complain(began + error.line - 1, str(error))
                 break
             self.recognised = True
-            yield from clues
+            for jobid, attributes in jobs:
+                try:
+                    yield clue_of(jobid, attributes).set(scheduler="pbs")
+                except BadLine as error:
+                    self._complain(began, f"in job {printable(jobid[:80])}, {error}")
             # What follows is another document, as from a loop over jobs, or other formats.
             following = re.search(r"^[ \t]*\{", after, re.MULTILINE)
             began = self._number - after.count("\n")

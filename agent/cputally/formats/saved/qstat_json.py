@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cputally.formats.saved.clue import BadLine, Clue
-from cputally.formats.saved.pbs_attributes import clue_of
+from cputally.formats.saved.clue import BadLine
 
 # The block ends at a brace that is indented as its name is; or, all on one line, before a comma.
 _VARIABLES = re.compile(
@@ -25,8 +24,8 @@ class BadJson(BadLine):
         self.line = line  # counted from the document's first, which is 1
 
 
-def read_document(text: str) -> tuple[Iterator[Clue], str]:
-    """The jobs, and the text that follows the document."""
+def read_document(text: str) -> tuple[Iterator[tuple[str, dict[str, str]]], str]:
+    """Each job's id and attributes, and the text that follows the document."""
     try:
         document, rest = decode_leniently(text)
     except json.JSONDecodeError as error:
@@ -39,8 +38,7 @@ def read_document(text: str) -> tuple[Iterator[Clue], str]:
     jobs = document.get("Jobs")
     if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
         raise BadJson('the JSON has no "Jobs". For a finished job, use qstat -x -f -F json', 1)
-    clues = (clue_of(jobid, _flat(job)).set(scheduler="pbs") for jobid, job in jobs.items())
-    return clues, rest
+    return ((jobid, _flat(job)) for jobid, job in jobs.items()), rest
 
 
 def decode_leniently(text: str) -> tuple[Any, str]:

@@ -40,6 +40,7 @@ class SavedText:
         self._complain = complain
         self._wanted = wanted
         self._unnamed = itertools.count()
+        self._names_clusters = False
         # The empty name is a file that SQLite deletes itself.
         self._database = sqlite3.connect(":memory:" if in_memory else "")
         self._database.execute(f"PRAGMA temp_store = {'MEMORY' if in_memory else 'DEFAULT'}")
@@ -97,6 +98,7 @@ class SavedText:
             raw_id = clue.fields.get("raw_id")
             if clue.jobid and self._wanted and not self._is_wanted(self._wanted, clue):
                 continue
+            self._names_clusters |= bool(clue.jobid and clue.scope)
             if clue.jobid or clue.scope:
                 # 500.head and 500.head.example.org are one job.
                 job = f"{'.'.join((clue.jobid or '').split('.')[:2])} {clue.scope}"
@@ -123,8 +125,8 @@ class SavedText:
         """In the order in which the text first names them."""
         database = self._database
         try:
-            self._join_fragments()
             database.execute("CREATE INDEX clues_by_job ON clues (job)")
+            self._join_fragments()
             for (job,) in database.execute(
                 "SELECT job FROM clues GROUP BY job ORDER BY min(rowid)"
             ):
@@ -138,12 +140,22 @@ class SavedText:
             raise CputallyError(f"cannot sort the jobs in a temporary file: {error}") from error
 
     def _join_fragments(self) -> None:
-        """A line from a job's output lacks its id, or has Slurm's plain number for it."""
+        """A line of a job's output lacks its id or cluster, or has Slurm's plain number for it."""
         database = self._database
         database.execute(
             "UPDATE clues SET job = (SELECT job FROM raw_ids WHERE raw = clues.job) "
             "WHERE job IN (SELECT raw FROM raw_ids)"
         )
+        if self._names_clusters:
+            # A key is the id, a space and the cluster. One with no cluster joins its only match.
+            in_clusters = (
+                "FROM clues other WHERE other.job > clues.job "
+                "AND other.job < rtrim(clues.job) || '!'"  # "!" sorts just after a space
+            )
+            database.execute(
+                f"UPDATE clues SET job = (SELECT other.job {in_clusters}) "
+                f"WHERE job LIKE '% ' AND (SELECT count(DISTINCT other.job) {in_clusters}) = 1"
+            )
         distinct = f"SELECT DISTINCT job FROM clues WHERE job {{}} '{_NO_ID}%' LIMIT 2"
         named = database.execute(distinct.format("NOT LIKE")).fetchall()
         unnamed = database.execute(distinct.format("LIKE")).fetchall()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, whole_number
 from cputally.formats.saved.messages import SLURM_STATES
+from cputally.model.outcome import STARTS_AGAIN
 
 _FIELDS = """
     jobid jobidraw jobname user account partition cluster state exitcode submit start end elapsed
@@ -184,7 +185,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         host_count=hosts or None,
         node_list=text_value(row.get("nodelist")),
         gpu_count=_count(tres.get("gres/gpu"))
-        or any(n.startswith("gres/gpu:") for n in tres)
+        or sum(_count(tres[name]) or 0 for name in tres if name.startswith("gres/gpu:"))
         or None,
         memory_limit=_size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
         walltime_limit=_duration(row, "timelimit") or (minutes and minutes * 60) or None,
@@ -195,7 +196,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         cput_is_lower_bound=outcome not in ("completed", "failed", None) or bool(signal),
     )
     clue.run = row.get("start") or (
-        outcome if outcome in ("requeued", "preempted", "node_failure") else "last",
+        outcome if outcome in STARTS_AGAIN else "last",
         walltime,
     )
     return clue

@@ -18,7 +18,7 @@ from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Json, month_in
 from cputally.cluster.server.state import ServerState
 from cputally.cluster.store.database import now
-from cputally.report import usage
+from cputally.report import gaps, usage
 from cputally.util import units
 from cputally.util.text import printable
 
@@ -57,10 +57,10 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.globals.update(link=link, version=__version__, count=units.count)
 TEMPLATES.filters.update(
     with_code=_with_code,
-    span=usage.span_in_words,
+    span=gaps.span_in_words,
     hours=_unless_none(usage.hours),
     percent=_unless_none(usage.percent),
-    short_time=_unless_none(usage.short_time),
+    short_time=_unless_none(gaps.short_time),
     hms=_unless_none(units.format_hms),
     energy=_unless_none(units.format_energy),
     size=_unless_none(units.format_size),
