@@ -35,12 +35,14 @@ Series = Callable[[], Iterable[Metric]]
 Encoder = Callable[[Collector], bytes]
 
 
-class _Families(Collector):
-    def __init__(self, read: Series) -> None:
-        self._read = read
+class _Family(Collector):
+    """The encoders hold all of their lines at once, so they are given one family at a time."""
+
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
 
     def collect(self) -> Iterable[Metric]:
-        return self._read()
+        return [self._metric]
 
 
 class Renderer:
@@ -57,7 +59,8 @@ class Renderer:
             "0 if this source of series failed in this scrape.",
             (({"source": name}, int(part is not None)) for name, part in parts.items()),
         )
-        return b"".join([*filter(None, parts.values()), encode(_Families(lambda: [success]))])
+        texts = chain.from_iterable(filter(None, parts.values()))
+        return b"".join([*texts, encode(_Family(success))])
 
     def _sources(self) -> dict[str, Series]:
         agent, config = self._source, self._source.config
@@ -76,10 +79,10 @@ class Renderer:
             sources["steps"] = lambda: step_metrics(agent.steps())
         return sources
 
-    def _part(self, name: str, read: Series, encode: Encoder) -> bytes | None:
+    def _part(self, name: str, read: Series, encode: Encoder) -> list[bytes] | None:
         """All of a source's series, or none: some of them alone would look like jobs that ended."""
         try:
-            return encode(_Families(read)).removesuffix(END_OF_OPENMETRICS)
+            return [encode(_Family(each)).removesuffix(END_OF_OPENMETRICS) for each in read()]
         except (OSError, CputallyError) as error:
             self._source.errors.report("read", f"a scrape lacks its {name} series: {error}")
         except Exception as error:
