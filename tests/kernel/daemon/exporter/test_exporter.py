@@ -18,6 +18,8 @@ def agent_with_a_job(sandbox, serve):
     agent.register(1, "--ncpus=2", "--walltime=100ms", "--enforce-time")
     sandbox.slurm_job(1)[1].sleep()
     agent.job(1, when=lambda job: job["violations"] and job["peak_cpus"] is not None)
+    # The node's usage needs two readings, so its series are the last to appear.
+    wait_for(lambda: agent.metrics().value("node_outside_jobs_cpus") is not None)
     return agent
 
 
