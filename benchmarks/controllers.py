@@ -74,10 +74,10 @@ def summarise(what: str, ratios: list[float], target: float | None = None) -> No
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     with tempfile.TemporaryDirectory() as work, Sandbox() as sandbox:
         if "memory" not in sandbox.root.read("cgroup.controllers").split():
             sys.exit(__doc__)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
         root = sandbox.make("jobs/agent")
         busy_jobs(root)
         floor = Floor(sandbox, busy_jobs(sandbox.make("jobs/floor")), HZ, other_files())

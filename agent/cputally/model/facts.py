@@ -3,11 +3,11 @@
 `cputally finish` uses it, so it avoids pydantic.
 """
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cputally.model.gpu_count import count_gpus
 from cputally.model.job_id import owners_id
 from cputally.model.outcome import Outcome
 
@@ -193,11 +193,6 @@ class JobFacts:
                 if each.get("ncpus") and each.get("walltime") and each.get("cput") is not None
             ],
         )
-
-
-def count_gpus(gpus: Sequence[str], exec_vnode: str | None) -> int:
-    """OpenPBS says how many, but not which."""
-    return len(gpus) or sum(map(int, re.findall(r":ngpus=(\d{1,6})", exec_vnode or "")))
 
 
 def _breach(violation: Mapping[str, Any]) -> Breach:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
-from cputally.model.facts import count_gpus
+from cputally.model.gpu_count import count_gpus
 from cputally.model.job import Job
 from cputally.placement.view import Amount, Holdings
 from cputally.util.units import format_kb, format_number, parse_size, whole_if_possible

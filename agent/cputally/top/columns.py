@@ -82,10 +82,6 @@ def _declared_columns() -> Iterator[Column]:
             yield replace(number, figure=figure.name if figure.name in DEVICE_FIGURES else None)
 
 
-def _memory_asked(job: Job) -> int | None:
-    return job.memory_asked_for
-
-
 JOBID = Column("JOBID", 6, lambda job, *_: job.jobid, "jobid")
 HISTORY = Column("HISTORY", 8, _sparkline, priority=3)
 NOTES = Column("VERDICT", 10, _notes, "verdict")
@@ -98,7 +94,7 @@ COLUMNS = (
     Column("OF REQUEST", GAUGE_WIDTH + 5, _gauge, "request", priority=1),
     HISTORY,
     *_declared_columns(),
-    _number("MEM ASKED", 10, _memory_asked, format_size, priority=7),
+    _number("MEM ASKED", 10, lambda job: job.memory_asked_for, format_size, priority=7),
     _number("WALLTIME", 9, lambda job: job.walltime, format_hms, "walltime", priority=6),
     NOTES,
 )

@@ -19,7 +19,7 @@ class NotFound(CputallyError):
     pass
 
 
-def reason_of(error: Exception) -> str:
+def reason_of(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from cputally.cluster.accounting.calendar import DAY, microseconds
-from cputally.model.facts import JobFacts, count_gpus
+from cputally.model.facts import JobFacts
+from cputally.model.gpu_count import count_gpus
 from cputally.model.job import Job
 from cputally.model.job_id import id_of_component
 from cputally.model.outcome import Outcome
@@ -155,7 +156,7 @@ def measured_run(job: Job, record: bytes, cluster: str, node_id: int | None) -> 
         claimed_cpus=cpus if is_claimed else None,
         memory=job.memory_asked_for,
         memory_peak=job.memory_peak_bytes or job.memory_sampled_peak_bytes,
-        gpus=count_gpus(job.gpus, job.exec_vnode) * MILLI if job.gpus or job.exec_vnode else 0,
+        gpus=count_gpus(job.gpus, job.exec_vnode) * MILLI,
         host_count=job.host_count or 1,
         gpus_measured=microseconds(job.gpu_measured_seconds or 0),
         gpus_busy=microseconds(job.gpu_busy_seconds or 0),

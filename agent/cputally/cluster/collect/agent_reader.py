@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from cputally.model.agent_status import AgentStatus
 from cputally.model.profile import POINT, Trace
-from cputally.util.errors import CputallyError
+from cputally.util.errors import CputallyError, reason_of
 from cputally.util.units import format_size
 
 TIMEOUT = 30.0
@@ -143,7 +143,7 @@ def _reason(error: BaseException) -> str:
         return f"its certificate is not trusted: {error.verify_message}; see cluster.agent_ca"
     if isinstance(error, ConnectionRefusedError):
         return "connection refused"
-    return getattr(error, "strerror", None) or str(error) or "it closed the connection"
+    return reason_of(error) or "it closed the connection"
 
 
 def _status_in_metrics(reply: Reply, is_ready: bool) -> AgentStatus:

@@ -13,7 +13,7 @@ from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.device_poll import GpuPoll, MeterPoll
 from cputally.model.device_use import DeviceUse
 from cputally.model.energy import EnergyTotals, MeterReading, host_shares, joules_between
-from cputally.model.facts import count_gpus
+from cputally.model.gpu_count import count_gpus
 from cputally.model.gpu_sample import find_gpus
 from cputally.model.gpu_shares import Claim, Interval, share_out
 from cputally.model.wallclock import WallClock
@@ -70,9 +70,7 @@ class DeviceAccounts:
         claims = {}
         for token, live in tracker.live.items():
             run, given = live.run, live.run.registration
-            count = (
-                count_gpus(given.gpus, given.exec_vnode) if given.gpus or given.exec_vnode else 0
-            )
+            count = count_gpus(given.gpus, given.exec_vnode)
             if count or token in on_gpus or (run.devices and run.devices.gpus):
                 stay = self._stays[token] = _Stay(run.clock, given.gpus)
                 was_there = run.clock.running and stays.get(token) == stay

@@ -50,12 +50,13 @@ class Workers:
             with self._count_lock:
                 if self._idle:  # one idle thread is enough, so the spares end
                     self._threads -= 1
-                    return None
+                    return
                 self._idle = True
             task = self._tasks.get()
             self._idle, self._progress_at = False, time.monotonic()
             if task is None:
-                return self.close()  # for the next thread
+                self.close()  # so that the next thread ends too
+                return
             try:
                 task()
             except Exception as error:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
+from cputally.util.text import some_of
 from cputally.util.units import count, format_cpus, format_number, format_span
 
 if TYPE_CHECKING:
@@ -108,8 +109,7 @@ def _note_idle_hosts(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
     cure = "A program runs on other hosts only if it is started there, as with mpirun or srun."
     idle = [each.host for each in facts.hosts if each.average_cpus < limits.idle_host * each.ncpus]
     if idle and len(idle) < len(facts.hosts):
-        names = ", ".join(idle[:5]) + f" and {len(idle) - 5} more" * (len(idle) > 5)
-        answer.add("idle_host", f"It left {count(len(idle), 'host')} idle: {names}. {cure}")
+        answer.add("idle_host", f"It left {count(len(idle), 'host')} idle: {some_of(idle)}. {cure}")
         return True
     one_host = (facts.ncpus or 0) / (facts.host_count or 1)
     if not facts.hosts and (facts.average_cpus or 0) <= limits.overuse * one_host:
