@@ -125,6 +125,8 @@ class Gpu:
 
 
 def main(timeout: float) -> None:
+    # If the agent stops during a poll, end without a traceback in its log.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     gpus: list[Gpu] = []
     for _ in sys.stdin:
         # If the agent has died meanwhile, nothing else would end a call that hangs.

@@ -4,10 +4,13 @@ import csv
 import io
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from cputally.daemon.devices.nvidia import PROGRAM
 from tests.support.devices import GIB, HANGS, LOST, Gpu, Nvidia, children_of, rapl_zone
 from tests.support.wait import wait_for
 
@@ -136,6 +139,15 @@ def test_a_missing_library_is_named_with_its_cure(sandbox, agents, nvidia):
     agent = agents(sandbox.root.path, nvidia.config()).start()
     wait_for(lambda: "NVML Shared Library Not Found" in agent.log)
     assert "Install the driver's libnvidia-ml.so.1" in agent.cli("doctor", status=None).stdout
+
+
+def test_the_child_ends_quietly_if_the_agent_stops_during_a_poll():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-P", PROGRAM, "60"], **pipes) as child:
+        child.stdout.close()
+        child.stdin.write(b"\n")
+        child.stdin.close()
+        assert child.stderr.read() == b""
 
 
 def test_rapl_is_shared_out_and_read_no_finer_than_is_safe(sandbox, serve, tmp_path):
