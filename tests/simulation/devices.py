@@ -51,6 +51,7 @@ class SimulatedDevices:
         self.gpus = [SimulatedGpu(f"GPU-{n}", n, minor) for n, minor in enumerate(minors)]
         self.host_watts, self.includes_gpus = host_watts, includes_gpus
         self.hangs = False
+        self.before_poll = lambda: None  # in the same turn of the agent's loop
 
     def attach(self, tracker, errors):
         self.accounts, self._loop = DeviceAccounts(tracker, errors), tracker.loop
@@ -65,6 +66,7 @@ class SimulatedDevices:
             samples = tuple(gpu.sample(now, pids) for gpu in self.gpus)
             cgroups = {pid: f"{each.path}/task" if each else "/" for each, pid in pids.items()}
             problem = "".join(sample.problem or "" for sample in samples)
+            self.before_poll()
             self._tracker.handle_notices()
             self.accounts.take_gpus(GpuPoll(now, samples, cgroups, {"nvidia": problem}))
         if self.host_watts:

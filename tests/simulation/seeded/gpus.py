@@ -8,7 +8,8 @@ from tests.simulation.devices import SimulatedDevices, lost
 from tests.simulation.seeded.jobs import Run
 
 GPUS = 3
-INTERVAL, WARN_AFTER, KILL_AFTER = 2, 8, 4
+# KILL_AFTER ends between two polls, so that a notice counted from the wrong moment comes out short.
+INTERVAL, WARN_AFTER, KILL_AFTER = 2, 8, 5
 DRIVERS_MEMORY = 2.5 * INTERVAL  # how far back its buffer of utilisation reaches
 
 

@@ -1,10 +1,12 @@
 """The model scheduler: each job's life, as a generator of the pauses between its events."""
 
+import math
+
 from cputally.model.registration import Registration
 from tests.simulation.seeded.host import CORES, Cgroup
 
 # The agent cannot see a change that is undone within one of its periods. docs/enforcement.md says
-# so, and no event here is undone sooner than this.
+# so, and nothing that it has to poll for is undone sooner than this.
 SHORTEST_CHANGE = 4.0
 WALLTIME_MARGIN = 3.0
 
@@ -24,6 +26,8 @@ class Run:
         self.has_verdict = False
         self.cgroup = None
         self.steady_since = 0.0
+        self.resumed_at = self.warned_at = -math.inf
+        self.sigterm_sent_under = self.sigterm_saved_under = None  # see Scenario._terms_of_a_kill
 
     def registration(self):
         limits = {"ncpus": self.ncpus, "mem": self.mem, "walltime": self.walltime}
@@ -75,6 +79,9 @@ class Run:
             yield chance.choice([0.01, 1])
             self.register()
         if self.guilty:
+            if chance.random() < 0.3:
+                yield chance.uniform(0, 4)
+                yield from self._suspend(chance.choice([0, SHORTEST_CHANGE]))
             stretches = [chance.uniform(20, 90)]
         for number, stretch in enumerate(stretches):
             if self.walltime and number:
@@ -120,6 +127,21 @@ class Run:
     def _some_cpus(self, count):
         return frozenset(self.chance.sample(range(CORES), count))
 
+    def _suspend(self, seconds):
+        """With 0, the agent's main thread hears of the freeze and the thaw together."""
+        scenario, loop = self.scenario, self.host.loop
+        scenario.tell(f"job {self.jobid} is suspended")
+        self.cgroup.change(frozen=True)
+        if seconds:
+            yield seconds
+        else:
+            loop.time += 0.001
+        scenario.tell(f"job {self.jobid} is resumed")
+        self.cgroup.change(frozen=False)
+        self.steady_since = loop.now()
+        if not scenario.is_stalled:  # a stopped agent cannot see a short suspension
+            self.resumed_at = loop.now()
+
     def _change(self):
         chance, cgroup, scenario = self.chance, self.cgroup, self.scenario
         kind = chance.choice(["registrations", "registrations", "suspensions", "cpuset changes"])
@@ -128,11 +150,7 @@ class Run:
             self.ncpus, self.mem = chance.choice([1, 2, 4]), self.mem and chance.choice([50, 400])
             self.register()
         elif kind == "suspensions":
-            scenario.tell(f"job {self.jobid} is suspended")
-            cgroup.change(frozen=True)
-            yield chance.uniform(SHORTEST_CHANGE, 15)
-            scenario.tell(f"job {self.jobid} is resumed")
-            cgroup.change(frozen=False)
+            yield from self._suspend(chance.uniform(SHORTEST_CHANGE, 15))
         else:
             cgroup.change(cpuset=self._some_cpus(chance.choice([1, 4, CORES])))
             scenario.tell(f"job {self.jobid} gets the cpuset {sorted(cgroup.cpuset)}")

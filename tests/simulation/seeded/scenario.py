@@ -1,14 +1,17 @@
-"""One seed: jobs and faults in a random mix, and the four things that must hold throughout.
+"""One seed: jobs and faults in a random mix, and the five things that must hold throughout.
 
 1. No innocent job gets a verdict or a signal.
 2. A guilty job gets a verdict, once the agent has had time to see it.
 3. No cap outlives its reason, or the agent.
 4. The records' cput and the unattributed time add up to the kernel's counter.
+5. A guilty job is judged afresh after a suspension. It gets the whole notice after a warning,
+   and one SIGTERM for a kill that a restart of the agent interrupts.
 """
 
 import functools
 import heapq
 import itertools
+import math
 import random
 from collections import Counter
 from collections.abc import Iterator
@@ -26,6 +29,7 @@ from tests.simulation.seeded.jobs import SHORTEST_CHANGE, Run
 DURATION = 200
 JOBS = 60
 LENIENT = 9  # a factor that no job here can exceed
+TRIAL_PERIOD = 1
 TIME_TO_JUDGE = 25
 TIME_TO_LIFT = 3.5  # a look-up, or a second's check of the CPUs, and an event's delay
 
@@ -36,7 +40,8 @@ def config_of(mode, action, factor, confine, with_command, ncpus_are_cores):
     enforce = {"mode": mode, "action": action, "confine": confine, "kill_delay": 3}
     enforce |= dict.fromkeys(("cpuburst", "cpuaverage", "mem", "walltime"), True)
     enforce |= {"delta_cpufactor": factor, "delta_percent_over": 0}
-    enforce |= {"average_cpufactor": factor, "average_percent_over": 0, "average_trialperiod": 1}
+    enforce |= {"average_cpufactor": factor, "average_percent_over": 0}
+    enforce |= {"average_trialperiod": TRIAL_PERIOD}
     enforce |= {"min_check_poll": 2, "max_check_poll": 4, "verdict_command": ["x"] * with_command}
     enforce |= {"gpuidle": True, "gpuidle_warn_after": gpus.WARN_AFTER}
     enforce |= {"gpuidle_kill_after": gpus.KILL_AFTER * (action == "kill")}
@@ -74,6 +79,7 @@ class Scenario:
         self._disturbed_at = self.loop.now()
         self._time_before_first_sight = None
         self._has_gpu_fault = False
+        self._admins_changes = 0
 
     def run(self):
         chance = self.chance
@@ -85,6 +91,7 @@ class Scenario:
         for gpu in self.devices.gpus if self.devices else ():
             self._spawn(self._jobs_on(gpu))
         if self.devices:
+            self.devices.before_poll = self._repeat_a_registration
             self._spawn(self._gpu_driver())
         while self._events:
             due, _, life = heapq.heappop(self._events)
@@ -147,6 +154,7 @@ class Scenario:
             yield chance.uniform(SHORTEST_CHANGE, chance.choice([10, 60]))
             what = chance.choice(["reloads", "reloads", "SMT changes", "hotplugs", "date steps"])
             self._disturb(what)
+            self._admins_changes += 1
             if what == "reloads":
                 self.config = self._some_config()
                 self.tell(str(self.config.enforce.model_dump(exclude_defaults=True)))
@@ -167,6 +175,14 @@ class Scenario:
             jobid = f"{gpu.uuid}-{next(self._order)}"
             yield from gpus.GpuRun(self, jobid, gpu, is_idle=self.chance.random() < 0.3).life()
             yield self.chance.uniform(0.1, 10)
+
+    def _repeat_a_registration(self):
+        """A run that has just changed is not judged by this poll, whatever work the poll shows."""
+        for run in self.runs.values():
+            if isinstance(run, gpus.GpuRun) and not run.is_idle and self.chance.random() < 0.1:
+                self.count["registrations during a poll"] += 1
+                run.register()
+                self.agent.registrar.drain()
 
     def _gpu_driver(self):
         devices, chance = self.devices, self.chance
@@ -269,6 +285,13 @@ class Scenario:
             self._check_no_cap_is_left()
 
     def _end_agent(self):
+        for cgroup, run in self.runs.items():
+            intent = self.host.journal.intents.get(cgroup.inode)
+            if not (intent and intent.kill and intent.kill.sigterm_sent):
+                continue
+            if run.sigterm_sent_under == self._terms_of_a_kill():
+                self.count["interrupted kills"] += 1
+                run.sigterm_saved_under = run.sigterm_sent_under
         self.agent, self.host.writes_until_crash = None, None
         self.loop.forget_timers()
         for cgroup in self.host.cgroups:
@@ -296,8 +319,29 @@ class Scenario:
         run = self.runs[live.cgroup]
         is_guilty = run.is_idle if violation.rule == "gpuidle" else run.guilty
         assert is_guilty, f"innocent job {run.jobid} got a verdict: {violation.arithmetic}"
+        if violation.rule == "gpuidle":
+            self._check_notice(run, violation)
+        else:
+            self._check_judged_since_resumption(run, violation)
         run.has_verdict = True
         self.count["verdicts"] += 1
+
+    def _check_notice(self, run, violation):
+        if violation.limit == gpus.WARN_AFTER:
+            run.warned_at = self.loop.now()
+        else:
+            notice = round(self.loop.now() - run.warned_at, 6)
+            assert gpus.KILL_AFTER <= notice < math.inf, f"job {run.jobid} had {notice} s of notice"
+
+    def _check_judged_since_resumption(self, run, violation):
+        seconds, smoothing = self.loop.now() - run.resumed_at, self.config.enforce.smoothing
+        if violation.rule == "cpuaverage":
+            assert seconds > TRIAL_PERIOD, f"job {run.jobid} got no new trial period"
+        elif violation.rule == "cpuburst":
+            # A new moving average starts at the job's threads, and can rise only this fast.
+            weight = smoothing.delta_weightup * seconds / smoothing.max_check_poll
+            highest = run.threads + (run.cgroup.load - run.threads) * weight + 1e-6
+            assert violation.measured <= highest, f"job {run.jobid} kept its moving average"
 
     def _check_action(self, cgroup, action):
         run = self.runs[cgroup]
@@ -306,6 +350,14 @@ class Scenario:
         assert self._is_due(run, "throttle" if action == "cap" else "kill"), (
             f"job {run.jobid} got a {action} that the config does not call for"
         )
+        if action == "SIGTERM":
+            run.sigterm_sent_under = self._terms_of_a_kill()
+            is_repeated = run.sigterm_sent_under == run.sigterm_saved_under
+            assert not is_repeated, f"the kill of job {run.jobid} was begun again"
+
+    def _terms_of_a_kill(self):
+        """An admin's change may call a kill off, and an agent with no journal forgets it."""
+        return self._admins_changes, self.host.journal
 
     def _is_due(self, run, action):
         enforce = self.config.enforce
@@ -326,7 +378,7 @@ class Scenario:
                 assert self._is_due(run, "throttle"), f"job {run.jobid}'s cap outlived its reason"
             if run.is_idle and cgroup.populated and enforce.mode != "off":
                 self._check_idle_gpu(run)
-            if not (run.guilty and cgroup.populated):
+            if not (run.guilty and cgroup.populated) or cgroup.frozen:
                 continue
             assert cgroup.quota in (None, quota_for(run.threads)), f"job {run.jobid}'s cap is stale"
             is_judged = enforce.mode != "off" and enforce.delta_cpufactor != LENIENT
