@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
 from cputally.util.text import printable, shown
-from cputally.util.units import count, format_energy, format_hms, format_size
+from cputally.util.units import count, format_energy, format_hms, format_share, format_size
 
 WIDTH = 88
 Rows = Iterable[tuple[str, str | None]]  # a label and its text; one without text is left out
@@ -50,7 +50,7 @@ def figures(facts: JobFacts) -> str:
 
 def figure_rows(facts: JobFacts) -> Rows:
     average = facts.average_cpus
-    share = f"{average / facts.ncpus:.0%}" if facts.ncpus and average is not None else None
+    share = format_share(average / facts.ncpus) if facts.ncpus and average is not None else None
     at_least = "at least " * facts.cput_is_lower_bound
     owner = ("{}", facts.user), ("account {}", facts.account), ("queue {}", facts.queue)
     return {
@@ -74,7 +74,7 @@ def figure_rows(facts: JobFacts) -> Rows:
         ),
         "Memory": memory_peaks(facts),
         "GPUs": listed(
-            ("busy {} of the time", shown(facts.gpu_utilization, "{:.0%}".format)),
+            ("busy {} of the time", shown(facts.gpu_utilization, format_share)),
             ("memory peak at least {}", shown(facts.gpu_memory_peak, format_size)),
         ),
         "Energy": shown(facts.energy, format_energy),

@@ -8,7 +8,7 @@ from cputally.model.facts import JobFacts
 from cputally.report import output
 from cputally.report.answer import total_of
 from cputally.util.text import printable, shown
-from cputally.util.units import count, format_hms, format_number, format_size
+from cputally.util.units import count, format_hms, format_number, format_share, format_size
 
 Task = Sequence[JobFacts]  # each of its starts
 
@@ -55,7 +55,7 @@ def write_table(array: str, tasks: Sequence[Task], where: str) -> None:
             shown(each.get("ncpus"), format_number) if "state" in each else "",
             shown(each["cput"], format_hms),
             shown(each["walltime"], format_hms),
-            shown(each["efficiency"], "{:.0%}".format),
+            shown(each["efficiency"], format_share),
             shown(each["memory_peak_bytes"], format_size),
         ]
         for each in [*whole["tasks"], whole["total"]]

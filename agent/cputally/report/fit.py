@@ -8,6 +8,7 @@ from cputally.placement.exec_vnode import format_amount
 from cputally.placement.fit import Backfill, Fit
 from cputally.placement.shortage import TASKS, Shortage
 from cputally.report import output
+from cputally.report.answer import labelled
 from cputally.util.text import printable, some_of
 from cputally.util.units import count, format_hms, format_number, format_size
 
@@ -39,11 +40,11 @@ def write_fit(answer: Fit, form: str) -> None:
     elif form == "pbs":
         print(printable(_pbs_line(answer)))
     else:
-        print(printable(f"{answer.request} {VERDICTS[answer.verdict]}."), end="\n\n")
-        for label, text in _facts(answer):
-            print(f"  {label:<10} {printable(text)}")
+        parts = [printable(f"{answer.request} {VERDICTS[answer.verdict]}.")]
+        parts.append(labelled(_facts(answer)))
         for paragraph in _paragraphs(answer):
-            print("", textwrap.fill(printable(paragraph), WIDTH, break_on_hyphens=False), sep="\n")
+            parts.append(textwrap.fill(printable(paragraph), WIDTH, break_on_hyphens=False))
+        print(*filter(None, parts), sep="\n\n")
 
 
 def _row(answer: Fit) -> dict[str, object]:

@@ -10,7 +10,7 @@ from cputally.policy.advice.answer import answer
 from cputally.report import answer as text
 from cputally.report import output
 from cputally.util.text import printable, shown
-from cputally.util.units import count, format_hms, format_number, format_size
+from cputally.util.units import count, format_hms, format_number, format_share, format_size
 
 
 def write_multi_host_job(
@@ -33,10 +33,6 @@ def blocks(job: MultiHostJob) -> tuple[str, str]:
     return _table(job), "\n".join(map(printable, remarks(job)))
 
 
-def _percent(share: float | None) -> str | None:
-    return shown(share, "{:.0%}".format)
-
-
 def _table(job: MultiHostJob) -> str:
     hosts = count(len({run.host for run in job.hosts}), "host")
     owner = f" of {job.user}" if job.user else ""
@@ -48,16 +44,16 @@ def _table(job: MultiHostJob) -> str:
             str(run.run),
             shown(run.ncpus, format_number),
             shown(run.cput, format_hms),
-            _percent(run.share),
+            shown(run.share, format_share),
             shown(run.walltime, format_hms),
-            _percent(run.efficiency),
+            shown(run.efficiency, format_share),
             shown(run.memory_peak_bytes, format_size),
             run.data,
         ]
         for run in job.hosts
     ]
     total = ["total", "", "", shown(job.ncpus, format_number), format_hms(job.cput), ""]
-    total += [format_hms(job.walltime), _percent(job.efficiency), ""]
+    total += [format_hms(job.walltime), shown(job.efficiency, format_share), ""]
     headers = ["HOST", "STATE", "RUN", "NCPUS", "CPUT", "SHARE", "WALLTIME", "EFFICIENCY"]
     last = [*total, "ok" if job.complete else "lower bound"]
     lines = output.table_lines([*headers, "PEAK WITH CACHE", "DATA"], [*rows, last], left=2)

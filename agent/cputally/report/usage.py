@@ -6,7 +6,7 @@ from typing import Any
 from cputally.report import output
 from cputally.report.gaps import Json, period_in_words, write_gaps
 from cputally.util.text import shown
-from cputally.util.units import format_energy, format_size
+from cputally.util.units import format_energy, format_share, format_size
 
 MOST = 0.99
 NO_ACCOUNT = "(none)"
@@ -22,21 +22,17 @@ def hours(seconds: float) -> str:
     )
 
 
-def percent(share: float) -> str:
-    return f"{share:.0%}"
-
-
 COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "jobs": ("JOBS", "{:,}".format),
     "cput": ("USED", hours),
     "allocated_cpu_seconds": ("ALLOCATED", hours),
     "idle_cpu_seconds": ("IDLE", hours),
-    "efficiency": ("EFFICIENCY", percent),
+    "efficiency": ("EFFICIENCY", format_share),
     "memory_gib_seconds": ("MEMORY", hours),
-    "memory_efficiency": ("MEM EFF", percent),
+    "memory_efficiency": ("MEM EFF", format_share),
     "gpu_seconds": ("GPUS", hours),
     "idle_gpu_seconds": ("IDLE GPUS", hours),
-    "gpu_efficiency": ("GPU EFF", percent),
+    "gpu_efficiency": ("GPU EFF", format_share),
     "energy_joules": ("ENERGY", format_energy),
     "io_read_bytes": ("DISK READ", format_size),
     "io_write_bytes": ("DISK WRITTEN", format_size),
@@ -80,10 +76,10 @@ def _write_table(report: Json) -> None:
     if any(row.get("account", "") is None for row in rows):
         print(f"\n{NO_ACCOUNT}: neither root nor the scheduler gave these jobs an account.")
     if 0 < total["measured_gpu_seconds"] < MOST * total["gpu_seconds"]:
-        share = percent(total["measured_gpu_seconds"] / total["gpu_seconds"])
+        share = format_share(total["measured_gpu_seconds"] / total["gpu_seconds"])
         print(f"\nIdle GPUs: known for only {share} of the GPU hours.")
     if (metered := total["energy_coverage"]) and metered < MOST:
-        print(f"\nEnergy: known only for jobs with {percent(metered)} of the CPU hours.")
+        print(f"\nEnergy: known only for jobs with {format_share(metered)} of the CPU hours.")
     if total["io_write_bytes"]:
         print("\nDisk: local disks only. NFS and Lustre are not counted.")
     if total["unmeasured_jobs"]:

@@ -96,6 +96,10 @@ def format_cpus(cpus: float) -> str:
     return count(round(cpus, 2 if cpus < 0.95 else 1), "CPU")
 
 
+def format_share(share: float) -> str:
+    return f"{share:.0%}"
+
+
 def count(number: float, noun: str) -> str:
     return f"{format_number(number)} {noun}{'s' * (number != 1)}"
 

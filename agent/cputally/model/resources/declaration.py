@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from cputally.util.units import format_energy, format_hms, format_size
+from cputally.util.units import format_energy, format_hms, format_share, format_size
 
 MICROSECONDS = 1e6
 Annotation = TypeVar("Annotation")
@@ -93,7 +93,7 @@ SECONDS = Unit(format_hms, _short_time)
 JOULES = Unit(format_energy, format_energy)
 BYTES = Unit(format_size, format_size)
 CPUS = Unit("{:.2f}".format, "{:.2f}".format)
-SHARE = Unit("{:.0%}".format, "{:.0%}".format)
+SHARE = Unit(format_share, format_share)
 WHOLE = Unit(_whole, _whole)
 
 

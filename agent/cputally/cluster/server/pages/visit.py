@@ -59,7 +59,7 @@ TEMPLATES.filters.update(
     with_code=_with_code,
     span=gaps.span_in_words,
     hours=_unless_none(usage.hours),
-    percent=_unless_none(usage.percent),
+    percent=_unless_none(units.format_share),
     short_time=_unless_none(gaps.short_time),
     hms=_unless_none(units.format_hms),
     energy=_unless_none(units.format_energy),
