@@ -8,11 +8,10 @@ from cputally.placement.exec_vnode import format_amount
 from cputally.placement.fit import Backfill, Fit
 from cputally.placement.shortage import TASKS, Shortage
 from cputally.report import output
-from cputally.report.answer import labelled
+from cputally.report.answer import WIDTH, labelled
 from cputally.util.text import printable, some_of
 from cputally.util.units import count, format_hms, format_number, format_size
 
-WIDTH = 88
 MOST_NAMED = 8
 VERDICTS = {
     "fits": "fits now",

@@ -12,7 +12,7 @@ from cputally.top import figures
 from cputally.top.history import LENGTH, History
 from cputally.top.selection import ORDERS
 from cputally.util.text import printable, shown
-from cputally.util.units import format_hms, format_number, format_size
+from cputally.util.units import format_hms, format_number, format_share, format_size
 
 COLOURS: dict[figures.Fit, str] = {
     "over": "#ff6b6b",
@@ -43,7 +43,7 @@ def _gauge(job: Job, *_: object) -> Text | None:
     if (share := figures.share_of_request(job)) is None:
         return None
     filled, colour = round(min(share, 1) * GAUGE_WIDTH), COLOURS[figures.fit(job)]
-    percent = f"{share:.0%}" if share < 9.995 else f"{share:.0f}×"
+    percent = format_share(share) if share < 9.995 else f"{share:.0f}×"
     empty = "─" * (GAUGE_WIDTH - filled)
     return Text.assemble(("━" * filled, colour), (empty, "dim"), (f"{percent:>5}", colour))
 

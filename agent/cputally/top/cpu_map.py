@@ -13,7 +13,7 @@ from cputally.top.columns import COLOURS
 from cputally.top.history import bar
 from cputally.util.cpulist import parse_cpu_list
 from cputally.util.text import shown
-from cputally.util.units import format_number, format_size
+from cputally.util.units import format_number, format_share, format_size
 
 WIDEST_CELL = 4
 CHOSEN = "#74c0fc"
@@ -93,7 +93,7 @@ def _totals(vnode: Vnode) -> list[str]:
     return [
         f"{shown(vnode.ncpus_assigned, format_number) or '-'}/{vnode.ncpus} held",
         f"{shown(vnode.used_cpus, '{:.1f}'.format) or '-'} busy",
-        f"{vnode.mem_used_bytes / (vnode.mem_bytes or 1):.0%} of",
+        f"{format_share(vnode.mem_used_bytes / (vnode.mem_bytes or 1))} of",
         format_size(vnode.mem_bytes),
     ]
 

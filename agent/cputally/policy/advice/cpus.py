@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
 from cputally.util.text import some_of
-from cputally.util.units import count, format_cpus, format_number, format_span
+from cputally.util.units import count, format_cpus, format_number, format_share, format_span
 
 if TYPE_CHECKING:
     from cputally.config.schema import Advice
@@ -88,16 +88,17 @@ def _note_waiting(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
     share = (facts.waiting or 0) / (facts.walltime or 1)
     if share <= limits.waiting:
         return False
+    waited = format_share(min(share, 1))
     if (facts.average_cpus or 0) >= NEARLY_FULL * (facts.threads or facts.ncpus or 0):
         answer.add(
             "more_threads_than_cpus",
-            f"It had more threads than CPUs: for {min(share, 1):.0%} of its time, some had to wait "
+            f"It had more threads than CPUs: for {waited} of its time, some had to wait "
             "their turn. Ask for more CPUs, or have the program start fewer threads.",
         )
     else:
         answer.add(
             "waited_for_cpus",
-            f"For {min(share, 1):.0%} of its time it had to wait for a CPU, although it used few. "
+            f"For {waited} of its time it had to wait for a CPU, although it used few. "
             "Other work had its CPUs, or its threads are all tied to the same ones.",
         )
     return True

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from cputally.model.facts import JobFacts
 from cputally.policy.advice.finding import Answer
-from cputally.util.units import count
+from cputally.util.units import count, format_share
 
 if TYPE_CHECKING:
     from cputally.config.schema import Advice
@@ -23,7 +23,8 @@ def advise_on_gpus(facts: JobFacts, limits: "Advice", answer: Answer, may_lower:
         return
     if (measured := (facts.gpu_measured or 0) / (held * facts.walltime)) < ENOUGH_MEASURED:
         text = (
-            f"Its GPUs were measured for only {measured:.0%} of its time, too little to advise on."
+            f"Its GPUs were measured for only {format_share(measured)} of its time, "
+            "too little to advise on."
         )
         answer.add_detail("gpu_unknown", text)
     elif not used:
@@ -44,7 +45,7 @@ def advise_on_gpus(facts: JobFacts, limits: "Advice", answer: Answer, may_lower:
     elif busy < limits.gpu_underuse and not facts.gpu_shared:
         answer.add(
             "gpu_underused",
-            f"Its {'GPU was' if held == 1 else 'GPUs were'} busy only {busy:.0%} of the time. "
-            "A GPU often waits for its data: try more CPUs for loading it, larger batches, or a "
-            "faster disk.",
+            f"Its {'GPU was' if held == 1 else 'GPUs were'} busy only {format_share(busy)} of the "
+            "time. A GPU often waits for its data: try more CPUs for loading it, larger batches, "
+            "or a faster disk.",
         )
