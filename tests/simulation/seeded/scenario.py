@@ -378,7 +378,7 @@ class Scenario:
                 assert self._is_due(run, "throttle"), f"job {run.jobid}'s cap outlived its reason"
             if run.is_idle and cgroup.populated and enforce.mode != "off":
                 self._check_idle_gpu(run)
-            if not (run.guilty and cgroup.populated) or cgroup.frozen:
+            if not (run.guilty and cgroup.populated):
                 continue
             assert cgroup.quota in (None, quota_for(run.threads)), f"job {run.jobid}'s cap is stale"
             is_judged = enforce.mode != "off" and enforce.delta_cpufactor != LENIENT
