@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 
 from cputally.cluster.accounting.calendar import Period, microseconds
 from cputally.cluster.reports import bill
+from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Context, Owned, Viewer
 from cputally.cluster.reports.sums import add_up, from_runs
 from cputally.cluster.store import database as db
 from cputally.cluster.store.ingest import ingest
 from cputally.config.schema import Config
+from cputally.model.records import RecordFilter
+from cputally.records.cluster import ClusterRecords
 from tests.support.cluster import GIB, HOUR, ZONE, arrival, at, run, running
 
 # Summer time ends on 26 October 2025, and begins on 29 March 2026.
@@ -185,3 +188,20 @@ def test_a_later_suspension_does_not_change_days_that_were_seen(cluster):
     )
     assert cluster.total("--month", "2025-10") == before
     assert cluster.total("--month", "2025-11")["allocated_cpu_seconds"] == 3 * 4 * HOUR
+
+
+def test_a_run_that_ends_at_a_bound_is_in_the_period_that_begins_there(cluster):
+    # At these dates, floats are 2**-22 s apart: about four to a microsecond.
+    jobs = [run(n, at("2025-11-10T12:00") + n * (1 + 2**-22)) for n in range(1, 33)]
+    cluster.store(*jobs)
+    with cluster.open() as database:
+        reports = Reports(database, Config(), Viewer("root", is_admin=True))
+
+        def found(records, **bound):
+            return [each.key for each in records.finished(RecordFilter(**bound))]
+
+        keys = [job.key for job in jobs]
+        for place, job in enumerate(jobs):
+            assert found(ClusterRecords(reports), since=job.end) == keys[place:]
+            assert found(ClusterRecords(reports), until=job.end) == keys[:place]
+            assert found(ClusterRecords(reports, since=f"@{job.end}")) == keys[place:]

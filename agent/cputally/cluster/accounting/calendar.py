@@ -4,6 +4,7 @@ A moment is whole microseconds since the epoch. A day is its date's ordinal, and
 first day.
 """
 
+import math
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
@@ -27,7 +28,10 @@ class Period(NamedTuple):
 
 
 def microseconds(seconds: float) -> int:
-    return round(seconds * SECOND)
+    """Rounds as `datetime` does, so that a run's end equals the same time typed as a bound."""
+    # A whole date times a million is too large for a float to keep its fraction exactly.
+    fraction, whole = math.modf(seconds)
+    return int(whole) * SECOND + round(fraction * SECOND)
 
 
 @cache
