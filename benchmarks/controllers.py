@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from benchmarks.rig import CONFIG, DRIFT, Floor, MeasuredAgent, compile_c, report
 from cputally.config.schema import Sampling
-from cputally.model.job import FIGURES
 from cputally.model.resources.declaration import FromFile
+from cputally.model.run import FIGURES
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 JOBS, HZ, ROUNDS, SETTLE, WINDOW = 128, 10, 5, 60, 30

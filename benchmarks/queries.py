@@ -17,10 +17,10 @@ from cputally.daemon.recorder.store import Batch, Entry, Store
 from cputally.model.reading import Reading
 from cputally.model.records import RecordFilter
 from cputally.model.resources.memory import Memory
-from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 from cputally.model.wallclock import WallClock
-from cputally.records.ledger import LedgerReader
-from cputally.records.ledger_schema import FILE_NAME
+from cputally.sources.ledger import LedgerReader
+from cputally.sources.ledger_schema import FILE_NAME
 from tests.support.agent import CPUTALLY
 
 RECORDS = 1_000_000
@@ -33,7 +33,9 @@ GROUP_BY = """
 
 
 def _fill(path: Path) -> None:
-    run = Run("", "node1", "b" * 36, 1, "/sys/fs/cgroup/job", "slurm", "", WallClock(0), 0, 1)
+    run = TrackedRun(
+        "", "node1", "b" * 36, 1, "/sys/fs/cgroup/job", "slurm", "", WallClock(0), 0, 1
+    )
     figures = dict.fromkeys(Memory.model_fields, 1 << 30) | {"oom_kills": 0}
     figures |= {"cput": 55.5, "cput_user": 50.1, "cput_system": 5.4, "throttled": 0.0}
     figures |= {"waiting": 0.1, "usage_cpus": 1.0, "peak_cpus": 1.0}

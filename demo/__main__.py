@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 
 from cputally.cluster.accounting.calendar import DAY
-from cputally.cluster.server.application import application
-from cputally.cluster.server.identity import Gate, Identity
-from cputally.cluster.server.listener import Listener
-from cputally.cluster.server.sign_in import new_link
-from cputally.cluster.server.state import ServerState
 from cputally.cluster.store.database import Database
+from cputally.cluster.web.application import application
+from cputally.cluster.web.identity import Gate, Identity
+from cputally.cluster.web.listener import Listener
+from cputally.cluster.web.sign_in import new_link
+from cputally.cluster.web.state import ServerState
 from cputally.config.schema import Config
 from cputally.util.errors import CputallyError
 from demo.history import RATES, fill
@@ -45,7 +45,7 @@ def main() -> None:
         settings |= {"admins": ["admin"], "managers": {"genomics": ["manager"]}}
         config = Config.model_validate({"cluster": settings})
         listener = Listener(config.cluster)
-        with Database(f"sqlite:///{directory}/demo.sqlite", create=True) as database:
+        with Database.open(f"sqlite:///{directory}/demo.sqlite", create=True) as database:
             fill(database, config, days=100)
             asyncio.run(serve(database, config, listener))
 

@@ -1,7 +1,9 @@
 """Fills a database as months of collecting, importing and billing would have."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from cputally import __version__
 from cputally.cluster.accounting.calendar import (
     DAY,
     HOUR,
@@ -11,15 +13,14 @@ from cputally.cluster.accounting.calendar import (
     month_of,
 )
 from cputally.cluster.accounting.coverage import Gap, Node
-from cputally.cluster.accounting.run import measured_run, told_run
+from cputally.cluster.accounting.record import Record
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Viewer
 from cputally.cluster.store import database as db
-from cputally.cluster.store import tables
-from cputally.cluster.store.ingest import Arrival, ingest
+from cputally.cluster.store import rows, tables
+from cputally.cluster.store.ingest import ingest
 from cputally.config.schema import Config
-from cputally.model.cluster_job import TOLD_RUN, ToldRun
-from cputally.model.facts import JobFacts
+from cputally.model.join import one_job
 from demo.jobs import HOSTS, Generator, MadeUp
 
 RATES = """currency = "EUR"
@@ -30,22 +31,19 @@ gpu_hour = 0.5
 """
 
 
-def _measured(run: MadeUp) -> Arrival:
-    record, node_id = run.job.compact(), HOSTS.index(run.job.host) + 1
-    return Arrival(measured_run(run.job, record, "", node_id), record, run.trace)
+def _measured(run: MadeUp) -> Record:
+    return replace(Record.of_run(run.job, "", HOSTS.index(run.job.host) + 1), trace=run.trace)
 
 
-def _told(runs: Sequence[MadeUp]) -> Arrival:
-    facts = JobFacts.of_records([run.job.model_dump() for run in runs])
-    facts.breaches = []
-    told = ToldRun(facts, runs[0].job.jobid, [run.job.host for run in runs])
-    record = TOLD_RUN.dump_json(told, exclude_defaults=True)
-    return Arrival(told_run(facts, told.raw_id, record, ""), record)
+def _by_the_scheduler(runs: Sequence[MadeUp]) -> Record:
+    attempt = one_job([run.job for run in runs]).latest
+    named = {"raw_id": runs[0].job.jobid, "host_names": [run.job.host for run in runs]}
+    return Record.of_attempt(replace(attempt, runs=(), breaches=[], qos="normal", **named), "")
 
 
 def _nodes_and_gaps(now: int) -> tuple[list[Node], list[Gap]]:
     # Nothing polls these, and the long interval keeps them from ever being overdue.
-    fresh = {"interval": 1000 * DAY, "version": "0.1.0", "contacted": now, "read_until": now}
+    fresh = {"interval": 1000 * DAY, "version": __version__, "contacted": now, "read_until": now}
     nodes = [Node(n, f"http://{host}:19306", "", host, **fresh) for n, host in enumerate(HOSTS, 1)]
     down = dict.fromkeys(("contacted", "read_until"), now - HOUR)
     nodes.append(
@@ -62,12 +60,14 @@ def fill(database: db.Database, config: Config, days: int) -> None:
     starts = list(Generator(now / SECOND).history(days))
     # The nodes missed one job, and the records of another come after its month is closed.
     missed, late = starts[-40], starts[len(starts) * 3 // 5]
-    arrivals = [_told(runs) for runs in starts if runs[0].job.final and runs is not late]
+    arrivals = [
+        _by_the_scheduler(runs) for runs in starts if runs[0].job.final and runs is not late
+    ]
     arrivals += (_measured(run) for runs in starts if runs not in (missed, late) for run in runs)
     with database.writing() as connection:
-        for table, rows in zip((tables.nodes, tables.gaps), _nodes_and_gaps(now), strict=True):
-            db.insert_rows(connection, table, rows)
-        ingest(connection, calendar, arrivals)
+        for table, own in zip((tables.nodes, tables.gaps), _nodes_and_gaps(now), strict=True):
+            rows.insert(connection, table, [each._asdict() for each in own])
+        ingest(connection, arrivals)
     month, first = month_of(calendar.day_of(now)), month_of(calendar.day_of(now - days * DAY))
     ended = []
     while (month := month_before(month)) >= first:
@@ -75,4 +75,4 @@ def fill(database: db.Database, config: Config, days: int) -> None:
     for name in reversed(ended):
         Reports(database, config, Viewer("admin", is_admin=True)).ask("close", {"month": name})
     with database.writing() as connection:
-        ingest(connection, calendar, [_told(late), *map(_measured, late)])
+        ingest(connection, [_by_the_scheduler(late), *map(_measured, late)])

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cputally.model.device_use import DeviceUse, GpuUse
-from cputally.model.job import Job
 from cputally.model.profile import POINT, FigureChanges, Trace
+from cputally.model.run import Run
 
 HOUR, DAY, GIB = 3600, 86400, 1 << 30
 HOSTS = [f"n{number:02}" for number in range(1, 17)]
@@ -93,7 +93,7 @@ USERS = {
 
 
 class MadeUp(NamedTuple):
-    job: Job
+    job: Run
     trace: Trace
 
 
@@ -198,4 +198,4 @@ class Generator:
         changes, figures = FigureChanges(), (use.figures() for use in uses)
         packed = map(changes.add_to, itertools.starmap(POINT.pack, points), figures)
         trace = Trace.of_mixed(0, 0.004, b"".join(packed))
-        return MadeUp(Job.model_validate(known | fields), trace)
+        return MadeUp(Run.model_validate(known | fields), trace)

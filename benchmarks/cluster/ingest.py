@@ -20,26 +20,30 @@ from tests.support.cluster import ZONE, points_of
 from tests.support.postgres import Postgres
 
 RECORDS, ROUNDS = 50_000, 3
-TABLES = ("runs", "jobs", "profiles", "totals")
+TABLES = ("runs", "jobs", "slices", "profiles", "totals")
 
 
 def _ingest(url: str, pages: list[bytes], traces: dict[str, Trace]) -> float:
     """From each page's JSON to its commit."""
     fine = {"ready": True, "ledger_up": True, "untracked": 0, "dropped_records": 0}
-    status = AgentStatus(now=time.time(), version="0", host="n", unattributed=0, **fine)
-    with db.Database(url, ZONE, create=True) as database:
+    status = AgentStatus(
+        now=time.time(), version="0", host="n", boot_id="b", unattributed=0, **fine
+    )
+    with db.Database.open(url, ZONE, create=True) as database:
         observer = Observer(Node(1, "", "", "n"), status, db.now(), database.calendar)
         began, together = time.perf_counter(), RECORDS_AT_ONCE // PAGE
         for first in range(0, len(pages), together):
             raw = (each for page in pages[first : first + together] for each in json.loads(page))
-            batch = [observer.arrival(each)._replace(trace=traces[each["key"]]) for each in raw]
+            batch = list(map(observer.arrival, raw))
+            for record in batch:
+                record.trace = traces[record.key]
             with database.writing() as connection:
-                assert ingest(connection, database.calendar, batch).new == len(batch)
+                assert ingest(connection, batch).new == len(batch)
         return time.perf_counter() - began
 
 
 def _copy(source: str, target: str) -> float:
-    db.Database(target, ZONE, create=True).close()
+    db.Database.open(target, ZONE, create=True).close()
     rows = {}
     with psycopg.connect(source) as connection:
         for table in TABLES:

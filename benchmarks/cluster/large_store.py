@@ -3,43 +3,49 @@
 100,000 go in the usual way. SQL then adds 99 copies of each, under new ids, and scales the totals.
 """
 
+import itertools
+
 import sqlalchemy as sql
 
 from benchmarks.cluster.made_up import FIRST, YEAR, made_up_run
 from benchmarks.rig import report, timed
 from cputally.cluster.accounting.calendar import parse_month
-from cputally.cluster.accounting.rollup import SUMS
+from cputally.cluster.accounting.measures import GROUPINGS, MEASURES
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Viewer
 from cputally.cluster.store import database as db
-from cputally.cluster.store import tables
+from cputally.cluster.store import rows, tables
 from cputally.cluster.store.ingest import ingest
 from cputally.config.load import load
 from tests.support.cluster import Cluster, arrival
 
 SEED, MONTH = 100_000, "2025-11"
-GROUP_BY = sql.text("""
-    SELECT account, count(*), sum(cput), sum(walltime * held_cpus::numeric) FROM runs
-    WHERE "end" >= :since AND "end" < :until GROUP BY account
-""")
+GROUP_BY = """
+    SELECT {0}, count(*), sum(cput), sum(allocated_cpu_seconds) FROM slices
+    WHERE day >= :first AND day < :last GROUP BY {0}
+"""
+PERIODS = {
+    "a month": {"month": MONTH},
+    "30 days from noon": {"since": "2025-11-01T12:00", "until": "2025-12-01T12:00"},
+}
 
 
 def _seed(database: db.Database) -> None:
     for first in range(0, SEED, 5000):
         jobs = (made_up_run(n, FIRST + YEAR * n / SEED) for n in range(first, first + 5000))
         with database.writing() as connection:
-            ingest(connection, database.calendar, list(map(arrival, jobs)))
+            ingest(connection, list(map(arrival, jobs)))
     with database.writing() as connection:
         connection.exec_driver_sql("ANALYZE")
 
 
 def _multiply(database: db.Database, times: int) -> None:
     jobid = f"(jobid::bigint + copy * {SEED})::text"
-    changed = {"jobid": jobid, "number": jobid, "lineage": f"'/slurm/' || {jobid}"}
+    changed = {"jobid": jobid, "number": jobid, "job_key": f"'/slurm/' || {jobid}"}
     changed |= {"id": f"id + copy * {SEED}", "job_id": f"job_id + copy * {SEED}"}
     changed |= {"key": "key || '-' || copy"}
     with database.writing() as connection:
-        for table in tables.runs, tables.jobs:
+        for table in tables.runs, tables.jobs, tables.slices:
             for index in table.indexes:
                 index.drop(connection)
             columns = ", ".join(changed.get(each.name, f'"{each.name}"') for each in table.c)
@@ -51,9 +57,11 @@ def _multiply(database: db.Database, times: int) -> None:
             for index in table.indexes:
                 index.create(connection)
         connection.execute(
-            tables.totals.update().values({n: tables.totals.c[n] * times for n in SUMS})
+            tables.totals.update().values(
+                {n: tables.totals.c[n] * times for n in ("jobs", *MEASURES)}
+            )
         )
-        db.set_setting(connection, "next_job_id", SEED * times + 1)
+        rows.set_setting(connection, "next_job_id", SEED * times + 1)
         connection.exec_driver_sql("ANALYZE")
 
 
@@ -68,10 +76,15 @@ def measure(cluster: Cluster, runs: int) -> None:
 
             return timed(ask, 301)
 
-        def group_by(_: int) -> None:
-            with database.reading() as connection:
-                period = database.calendar.month(parse_month(MONTH))
-                assert connection.execute(GROUP_BY, period._asdict()).all()
+        def group_by(*names: str) -> float:
+            query = sql.text(GROUP_BY.format(", ".join(f'"{name}"' for name in names)))
+
+            def ask(_: int) -> None:
+                with database.reading() as connection:
+                    first = parse_month(MONTH)
+                    assert connection.execute(query, {"first": first, "last": first + 30}).all()
+
+            return timed(ask, 3)
 
         _seed(database)
         small = one_job(SEED)
@@ -79,21 +92,28 @@ def measure(cluster: Cluster, runs: int) -> None:
         with database.reading() as connection:
             size = connection.scalar(sql.text("SELECT pg_database_size(current_database())"))
         report("the database, without profiles", f"{size / runs:,.0f} bytes a run")
-        floor = timed(group_by, 5)
+        floor = group_by("account")
         usage = timed(lambda _: reports.ask("usage", {"month": MONTH}), 5)
         large = one_job(runs)
         report("a month's usage, a plain GROUP BY", f"{usage * 1e3:.0f}, {floor * 1e3:.0f} ms")
         report("GROUP BY / usage", f"{floor / usage:.0f}", "10 or more", floor >= 10 * usage)
         report(f"one job: at {SEED:,} runs, and now", f"{small * 1e3:.1f}, {large * 1e3:.1f} ms")
         report("now / then", f"{large / small:.2f}", "2", large <= 2 * small)
-        for words, name, asked in (
-            ("a month's bill", "bill", {"month": MONTH}),
-            ("a month's reconcile", "reconcile", {"month": MONTH}),
-            ("usage of a month by host and user", "usage", {"month": MONTH, "by": "host,user"}),
-            (
-                "usage of 30 days, from noon",
-                "usage",
-                {"since": "2025-11-01T12:00", "until": "2025-12-01T12:00"},
-            ),
-        ):
-            report(words, f"{timed(lambda _, a=(name, asked): reports.ask(*a), 1):.2f} s")
+        for name in "bill", "reconcile":
+            took = timed(lambda _, name=name: reports.ask(name, {"month": MONTH}), 3)
+            report(f"a month's {name}", f"{took:.2f} s")
+        floors = {pair: group_by(*pair) for pair in itertools.combinations(GROUPINGS, 2)}
+        for words, period in PERIODS.items():
+            times = {
+                pair: timed(lambda _, q=period | {"by": ",".join(pair)}: reports.ask("usage", q), 3)
+                for pair in floors
+            }
+            slowest = max(times, key=times.get)
+            worst = max(times, key=lambda pair: times[pair] / floors[pair])
+            took, ratio = times[slowest], times[worst] / floors[worst]
+            report(f"usage of {words}, at worst by {slowest}", f"{took:.2f} s", "1 s", took < 1)
+            report(f"  / GROUP BY, at worst by {worst}", f"{ratio:.2f}", "1", ratio <= 1)
+        for sort in "end", "idle", "efficiency":
+            took = timed(lambda _, s=sort: reports.ask("browse", {"month": MONTH, "sort": s}), 3)
+            figures = f"{took:.2f} s, {took / floor:.2f}"
+            report(f"a month's jobs by {sort}, and / GROUP BY", figures, "1", took <= floor)

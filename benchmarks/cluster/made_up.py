@@ -2,8 +2,8 @@
 
 import random
 
-from cputally.model.job import Job
 from cputally.model.resources.memory import Memory
+from cputally.model.run import Run
 from tests.support.cluster import at, run
 
 FIRST, YEAR = at("2025-01-01"), 365 * 86400
@@ -11,7 +11,7 @@ USERS, ACCOUNTS, HOSTS = 400, 50, 500
 QUEUES = ("short", "main", "long")
 
 
-def made_up_run(number: int, start: float, host: str | None = None) -> Job:
+def made_up_run(number: int, start: float, host: str | None = None) -> Run:
     """Half last under ten minutes, and one in a hundred over a day."""
     chance = random.Random(number)
     user, host = chance.randrange(USERS), host or f"n{chance.randrange(HOSTS):03}"

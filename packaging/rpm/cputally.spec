@@ -17,7 +17,7 @@
 %global _binary_payload w7.zstdio
 
 Name:           cputally
-Version:        0.1.0
+Version:        0.2.0
 Release:        %{package_release}%{?dist}
 Summary:        CPU accounting for the batch jobs on a compute node
 # rpmbuild needs this tag. The project states no licence, which SPDX writes so.
@@ -177,5 +177,8 @@ fi
 %{units}/system-preset/10-cputally-login.preset
 
 %changelog
+* Wed Dec 30 2026 Cputally maintainers <maintainers@users.noreply.cputally.example> - 0.2.0-1
+- See CHANGELOG.md.
+
 * Fri Dec 25 2026 Cputally maintainers <maintainers@users.noreply.cputally.example> - 0.1.0-1
 - First package.

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from cputally.cluster.reports.catalog import REPORTS
-from cputally.cluster.server.pages.routes import VIEWS
+from cputally.cluster.reports.question import REPORTS
+from cputally.cluster.web.pages.routes import VIEWS
 from tests.support.agent import cputally
 from tests.support.cluster import HOUR, RATES, Cluster, run, running, sacct
 from tests.support.cluster_service import ServerThread, ServiceProcess, with_tokens
@@ -38,6 +38,7 @@ QUESTIONS = [
     f"profile?key={ANNS.key}",
     "usage?by=account,user,queue",
     "usage?by=host",
+    "usage?by=day,outcome&queue=hushq",
     "usage?by=host&month=2025-11&user=ann",
     "usage?since=2025-11-10T12:30&account=hushlab",
     "bill?month=2025-11",
@@ -61,6 +62,7 @@ PAGES = [
     "statement.csv?month=2025-12",
     *(f"{page}?month=2025-11" for page in ("waste", "verdicts", "coverage")),
     "explain",
+    "report?name=usage&by=user,qos,day",
 ]
 
 
@@ -113,7 +115,7 @@ def test_an_owner_a_manager_and_an_admin_each_see_their_share(service):
         listed = json.loads(service.cli(user, "jobs", "--finished", "--format=json").stdout)
         assert sorted(job["jobid"] for job in listed) == jobids
     bill = json.loads(service.cli("meg", "bill", "2025-11", "--format=json").stdout)
-    assert [(each["account"], each["total"]) for each in bill["accounts"]] == [("hushlab", "0.40")]
+    assert [(each["account"], each["total"]) for each in bill["accounts"]] == [("hushlab", "0.80")]
     assert service.cli("meg", "profile", "4700_1").stdout.count("\n") == 4
     for command in ["bill", "2025-12", "--close"], ["reconcile"]:
         assert "only the cluster's admins" in service.cli("meg", *command, status=1).stderr

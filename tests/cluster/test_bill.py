@@ -45,6 +45,7 @@ def test_the_largest_term_is_chosen_over_the_whole_job(cluster, combine, cost):
 def test_only_an_account_from_root_or_the_scheduler_is_charged(cluster):
     cluster.store(run(1), run(2, account_source="environment", account="victim", user="eve"))
     cluster.tell(sacct(run(3, user="bob")))
+    cluster.rates_file.write_text("charge_unmeasured = false\n" + RATES)
     bill = cluster.json("bill", "2025-11")
     assert totals(bill) == {"physics": "0.40"}
     assert [(each["user"], each["not_charged"]) for each in bill["not_charged"]] == [
@@ -53,7 +54,7 @@ def test_only_an_account_from_root_or_the_scheduler_is_charged(cluster):
     ]
     rows = csv.DictReader(io.StringIO(cluster.cli("bill", "2025-11", "--format=csv").stdout))
     assert sum(Decimal(row["cost"] or 0) for row in rows) == Decimal("0.40")
-    cluster.rates_file.write_text("charge_unmeasured = true\n" + RATES)
+    cluster.rates_file.write_text(RATES)
     assert cluster.json("bill", "2025-11")["total"] == "0.80"
 
 

@@ -1,4 +1,4 @@
-"""A job is its runs. What was measured and what the scheduler told stay apart."""
+"""A job is its runs. What was measured and the scheduler's record stay apart."""
 
 import csv
 import io
@@ -82,7 +82,11 @@ def test_a_job_that_only_the_scheduler_knows_is_kept_and_marked(cluster):
     assert cluster.json("job", 1)["measured"] is False
     assert "scheduler's own figures" in cluster.cli("job", 1, "--database", cluster.url).stdout
     total = cluster.total()
-    assert (total["cput"], total["jobs"], total["unmeasured_cpu_seconds"]) == (0, 0, 4 * HOUR)
+    assert (total["cput"], total["jobs"], total["unmeasured_cpu_seconds"]) == (
+        2 * HOUR,
+        1,
+        4 * HOUR,
+    )
     assert (None, "no_record") in cluster.gaps()
 
 
@@ -112,7 +116,8 @@ def test_a_pbs_log_joins_the_records_by_a_short_or_long_server_name(cluster):
     cluster.store(run("4711.head.example.org", 1775574120, ncpus=20, scheduler="pbs", account=None))
     assert cluster.tell(saved_output.FORMATS["accounting"]).stdout == "Runs: 2 new.\n"
     job = cluster.json("job", 4711)
-    assert (job["account"], job["cput"], len(job["scheduler_runs"])) == ("my lab", 10 * HOUR, 2)
+    assert (job["account"], len(job["scheduler_runs"])) == ("my lab", 2)
+    assert job["cput"] == 10 * HOUR + job["scheduler_runs"][0]["cput"]  # which no node recorded
 
 
 def test_a_bad_line_of_an_import_is_named_and_the_rest_goes_in(cluster):
@@ -184,3 +189,26 @@ def test_a_bad_question_is_named(on_sqlite, flags, words):
 def test_a_policy_is_tried_on_the_whole_history(cluster):
     cluster.store(run(1, load=3), run(2, host="n2"), run(3, load=4, host="n3"), shares=(1, 1))
     assert {row["jobid"] for row in cluster.json("policy", "replay")} == {"1", "3"}
+
+
+def test_usage_goes_by_each_attempts_own_dimensions_and_counts_a_job_once(cluster):
+    first = run(1, "2025-10-31T23:00", hours=2, reported_outcome="requeued")
+    again = run(1, "2025-11-02", run=2)
+    cluster.store(first, again)
+    cluster.tell(sacct(first, State="REQUEUED", QOS="low", Reservation="course", Eligible=1))
+    cluster.tell(sacct(again, QOS="high"))
+
+    def rows(by, *flags):
+        report = cluster.json("usage", "--by", by, "--sort", by, *flags)
+        assert report["total"]["jobs"] == 1
+        return [(r[by], r["jobs"], r["allocated_cpu_seconds"] / HOUR) for r in report["rows"]]
+
+    assert rows("account") == [("physics", 1, 12)]
+    assert rows("qos") == [("high", 1, 4), ("low", 1, 8)]
+    assert rows("reservation") == [("course", 1, 8), (None, 1, 4)]
+    assert rows("outcome") == [("completed", 1, 4), ("requeued", 1, 8)]
+    assert rows("month") == [("2025-10", 1, 4), ("2025-11", 1, 8)]
+    assert rows("day", "--qos=low") == [("2025-10-31", 1, 4), ("2025-11-01", 1, 4)]
+    assert rows("user", "--since=2025-10-31T23:30", "--until=2025-11-02T00:30") == [("ann", 1, 8)]
+    job = cluster.json("job", 1)
+    assert (job["qos"], job["submitted"], job["eligible"]) == ("high", first.start - 60, 1)

@@ -234,3 +234,15 @@ def test_a_bad_reply_is_named_and_the_other_nodes_are_read(on_sqlite, nodes, mon
     assert len(said) == len(bad)
     for words, node in bad.items():
         assert words in said[node.url]
+
+
+def test_an_agent_that_is_too_old_is_a_gap_and_loses_nothing(cluster, nodes):
+    node = nodes()
+    node.add(run(1))
+    node.replies["/api/v1/status"] = lambda: (404, "{}")
+    cluster.collect(node)
+    (gap,) = cluster.json("usage")["gaps"]
+    assert "upgrade it" in gap["text"]
+    node.replies.clear()
+    cluster.collect(node)
+    assert cluster.jobids() == ["1"]

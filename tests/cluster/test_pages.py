@@ -12,10 +12,10 @@ import pytest
 
 from cputally.cluster.accounting.calendar import DAY, MINUTE
 from cputally.cluster.reports import browse
-from cputally.cluster.server import sign_in
-from cputally.cluster.server.pages import explain, job_chart
+from cputally.cluster.web import sign_in
+from cputally.cluster.web.pages import explain, job_chart
 from cputally.model.profile import Trace
-from cputally.report.usage import hours
+from cputally.util.units import format_hours as hours
 from tests.support import saved_output
 from tests.support.agent import cputally
 from tests.support.cluster import GIB, HOUR, Cluster, points_of, run, running, sacct
@@ -74,8 +74,8 @@ def test_my_jobs_are_searched_filtered_sorted_and_paged(service, monkeypatch):
         "since=7d": "40",
         "month=2025-10": "1",
         "array=10&sort=name": "10_0 10_1 10_2",
-        "sort=efficiency": "2 1 10 20 30 3 40 60",
-        "sort=idle&reverse=1&account=physics&month=2025-11": "3 10 20 2 60",
+        "sort=efficiency": "2 1 60 10 20 30 3 40",
+        "sort=idle&reverse=1&account=physics&month=2025-11": "3 60 10 20 2",
         "whose=all&search=50": "",
     }.items():
         assert listed(service, query) == jobids.split(), query

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from itertools import pairwise
@@ -11,15 +12,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cputally.cluster.accounting.calendar import Period, microseconds
+from cputally.cluster.accounting.measures import GROUPINGS, MEASURES
 from cputally.cluster.reports import bill
 from cputally.cluster.reports.catalog import Reports
-from cputally.cluster.reports.context import Context, Owned, Viewer
-from cputally.cluster.reports.sums import add_up, from_runs
+from cputally.cluster.reports.context import Context, Viewer
+from cputally.cluster.reports.question import Question
 from cputally.cluster.store import database as db
 from cputally.cluster.store.ingest import ingest
 from cputally.config.schema import Config
 from cputally.model.records import RecordFilter
-from cputally.records.cluster import ClusterRecords
+from cputally.sources.cluster import ClusterRecords
 from tests.support.cluster import GIB, HOUR, ZONE, arrival, at, run, running
 
 # Summer time ends on 26 October 2025, and begins on 29 March 2026.
@@ -58,7 +60,7 @@ runs = st.builds(
 )
 shares = st.none() | st.lists(st.integers(0, 9), min_size=1, max_size=6).filter(any)
 arrivals = st.lists(
-    st.builds(arrival, runs, shares), min_size=1, max_size=7, unique_by=lambda each: each.run.key
+    st.builds(arrival, runs, shares), min_size=1, max_size=7, unique_by=lambda each: each.key
 )
 few = settings(max_examples=25)
 
@@ -66,7 +68,7 @@ few = settings(max_examples=25)
 @pytest.fixture(scope="module")
 def empty(new_url):
     """Gives a context on a database that forgets what was written in it."""
-    with db.Database(new_url(), ZONE, create=True) as database:
+    with db.Database.open(new_url(), ZONE, create=True) as database:
 
         @contextmanager
         def context():
@@ -78,10 +80,15 @@ def empty(new_url):
         yield context
 
 
+def copies(records):
+    """Storing a record gives it its job's id."""
+    return list(map(replace, records))
+
+
 def amounts(context, period, by):
     found = Counter()
-    for each in add_up(context, period, by, Owned()):
-        found.update({(each.names, name): n for name, n in each.amounts._asdict().items()})
+    for group, part in context.sums(period, Question()).amounts(by):
+        found.update({(group, name): amount for name, amount in part.items()})
     return found
 
 
@@ -89,36 +96,47 @@ def amounts(context, period, by):
 @given(arrivals, st.lists(moments, max_size=4), st.sampled_from([["account", "user"], ["host"]]))
 def test_any_partition_adds_up_to_the_whole_to_the_microsecond(empty, given_runs, cuts, by):
     with empty() as context:
-        ingest(context.connection, context.calendar, given_runs)
+        ingest(context.connection, copies(given_runs))
         everything = context.calendar.all_time
         whole, parts = amounts(context, everything, by), Counter()
         for period in pairwise(sorted([*everything, *map(microseconds, cuts)])):
             part = amounts(context, Period(*period), by)
-            assert all(n >= 0 for (_, name), n in part.items() if name != "idle")
+            assert all(n >= 0 for (_, name), n in part.items() if name != "idle_cpu_seconds")
             parts.update(part)
         assert parts == whole
         cput = sum(n for (_, name), n in whole.items() if name == "cput")
-        assert cput == sum(each.run.cput for each in given_runs)
+        assert cput == sum(round(each.content.cput * 10**6) for each in given_runs)
 
 
 @pytest.mark.slow
 @few
-@given(arrivals, st.tuples(moments, moments), st.sampled_from([["queue"], ["host"]]), st.randoms())
-def test_totals_equal_the_runs_in_whatever_order_they_came(empty, given_runs, ends, by, chance):
+@given(
+    arrivals,
+    st.tuples(moments, moments),
+    st.lists(st.sampled_from(GROUPINGS), min_size=1, max_size=2, unique=True),
+    st.randoms(),
+)
+def test_totals_equal_the_jobs_in_whatever_order_they_came(empty, given_runs, ends, by, chance):
     answers = []
     for batches in [given_runs], [[each] for each in chance.sample(given_runs, len(given_runs))]:
         with empty() as context:
-            calendar = context.calendar
             for batch in *batches, batches[0]:
-                ingest(context.connection, calendar, batch)
-            first, last = sorted(calendar.day_of(microseconds(end)) for end in ends)
-            days = Period(calendar.start_of(first), calendar.start_of(last + 1))
-            for period in days, calendar.month(date(2025, 11, 1).toordinal()):
-                quick = {
-                    (*each.names, each.measured): (*each[2:-1], *each.amounts)
-                    for each in add_up(context, period, by, Owned())
+                ingest(context.connection, copies(batch))
+            cut = Period(*sorted(map(microseconds, ends)))
+            for period in cut, context.calendar.month(date(2025, 11, 1).toordinal()):
+                sums = context.sums(period, Question())
+                quick, total = sums.with_total(by)
+                of_each_job = list(sums.amounts([*by, "job_id"]))
+                slow = {group[:-1]: Counter() for group, _ in of_each_job}
+                for group, part in of_each_job:
+                    slow[group[:-1]].update(part)
+                for group in {group for group, _ in of_each_job}:
+                    slow[group[:-1]]["jobs"] += 1
+                names = "jobs", *MEASURES
+                assert {g: [own[n] for n in names] for g, own in quick.items()} == {
+                    g: [own[n] for n in names] for g, own in slow.items()
                 }
-                assert quick == from_runs(context, period, by, Owned())
+                assert total["jobs"] == len({group[-1] for group, _ in of_each_job})
                 answers.append(quick)
     assert answers[:2] == answers[2:]
 
@@ -130,7 +148,9 @@ def test_a_closed_month_never_changes_and_what_is_late_is_billed_to_the_cent(
     empty, given_runs, on_time, closed_early, combine
 ):
     def ask(report, month):
-        return report(context, bill.BillQuestion(month=month, rates=RATES.format(combine)))
+        return report(
+            context, bill.BillQuestion(month=month, rates=RATES.format(combine))
+        ).as_json()
 
     def charged(bills):
         owed = Counter()
@@ -143,12 +163,12 @@ def test_a_closed_month_never_changes_and_what_is_late_is_billed_to_the_cent(
         return owed
 
     with empty() as context:
-        ingest(context.connection, context.calendar, given_runs)
+        ingest(context.connection, copies(given_runs))
         due = charged([ask(bill.bill, month) for month in MONTHS])
     with empty() as context:
-        ingest(context.connection, context.calendar, given_runs[:on_time])
+        ingest(context.connection, copies(given_runs)[:on_time])
         closed = [ask(bill.close, month) for month in MONTHS[:closed_early]]
-        ingest(context.connection, context.calendar, given_runs[on_time:])
+        ingest(context.connection, copies(given_runs)[on_time:])
         closed += [ask(bill.close, month) for month in MONTHS[closed_early:]]
         assert [ask(bill.bill, month) for month in MONTHS] == closed
         assert charged(closed) == due

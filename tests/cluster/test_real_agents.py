@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from cputally.cluster.collect import agent_reader
 from tests.support.paths import REPOSITORY
 from tests.support.tls import MUTUAL, PASSWORD, Site, hashed
 from tests.support.wait import wait_for
@@ -62,20 +61,6 @@ def test_an_agent_behind_tls_and_a_password_gives_the_kernels_cput(
     assert on_sqlite.json("usage")["complete"]
 
 
-def test_an_agent_with_no_status_route_is_read_by_its_metrics(
-    on_sqlite, sandbox, serve, monkeypatch
-):
-    get = agent_reader.AgentReader._get
-
-    def as_the_first_release(self, path, *allowed, **query):
-        return get(self, path.replace("/status", "/unknown"), *allowed, **query)
-
-    monkeypatch.setattr(agent_reader.AgentReader, "_get", as_the_first_release)
-    agent = serve()
-    assert run_job(sandbox.root, agent, "1.head") == cput_of(on_sqlite, "1.head", agent)
-    assert on_sqlite.gaps() == []
-
-
 @pytest.fixture(scope="module")
 def first_release(tmp_path_factory):
     """Its command, built from this repository's history."""
@@ -91,13 +76,12 @@ def first_release(tmp_path_factory):
 
 
 @pytest.mark.soak
-def test_an_agent_of_the_first_release_beside_a_new_one(cluster, sandbox, agents, first_release):
-    roots = sandbox.make("old"), sandbox.make("new")
-    old = agents(roots[0].path, name="old", program=first_release).start()
-    new = agents(roots[1].path, name="new").start()
-    for round_number in range(2):
-        for root, agent in zip(roots, (old, new), strict=True):
-            jobid = f"{round_number}{root.path.name}"
-            assert run_job(root, agent, jobid) == cput_of(cluster, jobid, old, new)
-            assert cluster.json("profile", jobid)
-    assert (cluster.total()["jobs"], cluster.gaps()) == (4, [])
+def test_an_agent_of_the_first_release_is_a_gap_until_it_is_upgraded(
+    cluster, sandbox, agents, first_release
+):
+    agent = agents(sandbox.root.path, program=first_release).start()
+    cput = run_job(sandbox.root, agent, "1.head")
+    cluster.collect(agent)
+    assert "upgrade it" in cluster.cli("usage").stdout
+    agent.stop()
+    assert cput_of(cluster, "1.head", agents(sandbox.root.path).start()) == cput

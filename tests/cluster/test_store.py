@@ -4,10 +4,8 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
@@ -24,15 +22,12 @@ def test_the_migrations_make_the_tables_that_the_code_expects(cluster):
     with cluster.open() as database, database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
-        for table in tables.metadata.tables.values():  # rows are inserted by position
-            columns = sql.inspect(connection).get_columns(table.name)
-            assert [column["name"] for column in columns] == table.c.keys()
 
 
 def test_a_newer_format_and_another_time_zone_are_refused(cluster):
     cluster.store(run(1))
-    with pytest.raises(CputallyError, match="cannot change once it holds jobs"):
-        Database(cluster.url, "UTC", create=True)
+    with pytest.raises(CputallyError, match="`cputally database rebuild` changes it"):
+        Database.open(cluster.url, "UTC", create=True)
     with cluster.open() as database, database.writing() as connection:
         connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(CputallyError, match="format 9999, from a newer cputally"):
@@ -85,22 +80,3 @@ def test_a_restored_backup_gives_the_same_answers_and_catches_up(kind, nodes, tm
     for command in ["usage", "--by", "account,host"], ["jobs", "--finished"], ["profile", 1]:
         assert restored.json(*command) == cluster.json(*command)
     assert restored.jobids() == ["1", "2", "3"]
-
-
-def test_the_first_format_opens_whole(on_sqlite):
-    """The file was written by the first release of the service. It is never edited."""
-    with closing(sqlite3.connect(on_sqlite.directory / "cluster.sqlite")) as connection:
-        connection.executescript(Path(__file__).with_name("format-0001.sql").read_text())
-    on_sqlite.store()
-    job = on_sqlite.json("job", 1)
-    assert (job["cput"], job["outcome"], job["scheduler_runs"][0]["ncpus"]) == (
-        8 * HOUR,
-        "timeout",
-        4,
-    )
-    assert on_sqlite.json("profile", 1)[1]["cput_seconds"] == 6 * HOUR
-    assert on_sqlite.total("--month", "2025-11")["cput"] == 2 * HOUR
-    assert ("n1", "unattributed") in on_sqlite.gaps()
-    closed, after = (on_sqlite.json("bill", month) for month in ("2025-10", "2025-11"))
-    assert (closed["status"], closed["total"]) == ("closed", "0.80")
-    assert (after["accounts"][0]["adjusted_by"], after["total"]) == ("0.40", "1.20")

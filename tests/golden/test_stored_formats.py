@@ -15,8 +15,8 @@ from cputally.host.cgroup import Quota
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.records import RecordQuery
 from cputally.model.unattributed import UnattributedCpu
-from cputally.records import ledger_schema as schema
-from cputally.records.ledger import LedgerReader
+from cputally.sources import ledger_schema as schema
+from cputally.sources.ledger import LedgerReader
 from tests.simulation.node import Node
 
 FORMATS = Path(__file__).with_name("stored")

@@ -77,8 +77,8 @@ def test_the_rpm_builds_lints_and_holds_what_it_should(tmp_path):
         assert ".so" not in run("rpm", "-qp", "--provides", package)
     every_file = [*files, *(file for listed in others.values() for file in listed)]
     assert len(every_file) == len(set(every_file))
-    pages = CHECKOUT / "agent/cputally/cluster/server/pages"
-    shipped = {file.partition("/cluster/server/pages/")[2] for file in files}
+    pages = CHECKOUT / "agent/cputally/cluster/web/pages"
+    shipped = {file.partition("/cluster/web/pages/")[2] for file in files}
     for folder in "static", "templates":
         assert {f"{folder}/{file.name}" for file in (pages / folder).iterdir()} <= shipped
     assert "/usr/share/cputally/prometheus/collect.rules.yml" in files

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.config.load import known_keys
-from cputally.model.job import Job, Violation
+from cputally.model.run import Run, Violation
 from tests.support.agent import cputally
 from tests.support.devices import Gpu, Nvidia
 from tests.support.paths import REPOSITORY
@@ -33,7 +33,7 @@ def test_every_config_key_is_described_and_no_other():
 
 def test_every_field_of_a_job_is_described_and_no_other():
     section = PAGES[REPOSITORY / "docs/metrics.md"].partition("## A job in JSON")[2]
-    assert first_cells(section) == set(Job.model_fields)
+    assert first_cells(section) == set(Run.model_fields)
     assert all(f"`{field}`" in section for field in Violation.model_fields)
 
 

@@ -18,9 +18,9 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.formats.request import parse_request
     from cputally.formats.saved.reader import SavedText
     from cputally.model.schedulers import VARIABLES
+    from cputally.output.job import write_explained
     from cputally.placement.fit import fit
     from cputally.policy.mom_rules import explain_saved
-    from cputally.report.saved_jobs import write_explained
     from cputally.util import units
     from cputally.util.cpulist import parse_cpu_list
     from cputally.util.errors import UsageError
@@ -132,7 +132,7 @@ def pbsnodes(data):
 def saved_output(data):
     with contextlib.closing(SavedText(lambda problem: None)) as text:
         text.read([str(saved("output.txt", data))])
-        explained = [(job.runs, explain_saved(job.runs[-1], Config())) for job in text.jobs()]
+        explained = [(job, explain_saved(job.latest, Config())) for job in text.jobs()]
     with contextlib.redirect_stdout(io.StringIO()):
         for form in ("table", "json", "csv"):
             write_explained(explained, form)

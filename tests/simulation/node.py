@@ -24,7 +24,7 @@ class HeldCommands:
     def __init__(self):
         self.sent = []
 
-    def send(self, enforce, job, violation, when_done):
+    def send(self, enforce, run, violation, when_done):
         self.sent.append(PendingCommand(enforce.verdict_command, 0, b"", when_done))
         return self.sent[-1]
 

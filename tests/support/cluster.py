@@ -1,15 +1,16 @@
 """A cluster's database with made-up jobs, and the real service in front of it."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import accumulate
 from zoneinfo import ZoneInfo
 
 from cputally.cluster import service
-from cputally.cluster.accounting.run import measured_run
+from cputally.cluster.accounting.record import Record
 from cputally.cluster.store import database as db
-from cputally.cluster.store.ingest import Arrival, ingest
+from cputally.cluster.store.ingest import ingest
 from cputally.config.load import load
 from cputally.formats.saved.sacct import IMPORT_FIELDS
 from cputally.model.profile import POINT, Trace
@@ -70,7 +71,7 @@ def points_of(job, shares=(1, 1)):
 
 def arrival(job, shares=None, cluster=""):
     trace = shares and Trace(started=0, tick=0.004, points=points_of(job, shares))
-    return Arrival(measured_run(job, job.compact(), cluster, None), job.compact(), trace)
+    return replace(Record.of_run(job, cluster, None), trace=trace)
 
 
 def sacct(*jobs, **changed):
@@ -103,8 +104,8 @@ def sacct(*jobs, **changed):
 class Cluster:
     """Commands run in this process, straight on the database."""
 
-    def __init__(self, url, directory):
-        self.url, self.directory = url, directory
+    def __init__(self, url, directory, zone=ZONE):
+        self.url, self.directory, self.zone = url, directory, zone
         self.config_file = directory / "cluster.toml"
         self.rates_file = directory / "rates.toml"
         self.rates_file.write_text(RATES)
@@ -112,17 +113,17 @@ class Cluster:
 
     def configure(self, more="", keep_profiles=0):
         self.config_file.write_text(
-            f'[cluster]\ndatabase = "{self.url}"\ntime_zone = "{ZONE}"\n'
+            f'[cluster]\ndatabase = "{self.url}"\ntime_zone = "{self.zone}"\n'
             f'rates = "{self.rates_file}"\nkeep_profiles = "{keep_profiles}"\n{more}\n'
         )
 
     def open(self):
-        return db.Database(self.url, ZONE, create=True)
+        return db.Database.open(self.url, self.zone, create=True)
 
     def store(self, *jobs, shares=None, cluster=""):
         with self.open() as database, database.writing() as connection:
             arrivals = [arrival(job, shares, cluster) for job in jobs]
-            return ingest(connection, database.calendar, arrivals)
+            return ingest(connection, arrivals)
 
     def tell(self, text, *flags, **options):
         (path := self.directory / "saved").write_text(text)

@@ -10,10 +10,10 @@ import urllib.error
 import urllib.request
 from typing import NamedTuple
 
-from cputally.cluster.server.application import application
-from cputally.cluster.server.identity import Gate
-from cputally.cluster.server.listener import Listener
-from cputally.cluster.server.state import ServerState
+from cputally.cluster.web.application import application
+from cputally.cluster.web.identity import Gate
+from cputally.cluster.web.listener import Listener
+from cputally.cluster.web.state import ServerState
 from cputally.config.load import load
 from tests.support.agent import CPUTALLY, Metrics, cputally
 from tests.support.wait import PATIENCE, wait_for

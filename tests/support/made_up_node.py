@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from cputally.daemon.recorder.store import Batch, Store
-from cputally.model.job import JOB_LIST
 from cputally.model.records import RecordQuery
-from cputally.records.ledger import LedgerReader
-from cputally.records.ledger_schema import FILE_NAME
+from cputally.model.run import RUN_LIST
+from cputally.sources.ledger import LedgerReader
+from cputally.sources.ledger_schema import FILE_NAME
 from tests.support.cluster import points_of
 from tests.support.records import batch_of
 
@@ -104,8 +104,10 @@ class MadeUpNode:
             fixed |= {"untracked": 0, "dropped_records": 0, "now": time.time() + self.clock_ahead}
             return 200, json.dumps(fixed | self.status)
         if path == "/api/v1/jobs":
-            return 200, JOB_LIST.dump_json(self.live)
+            return 200, RUN_LIST.dump_json(self.live)
         with LedgerReader(self.state_dir) as ledger:
+            if path == "/api/v1/runs":
+                return 200, RUN_LIST.dump_json(ledger.runs_of(query["jobid"]))
             if path == "/api/v1/records":
                 return 200, ledger.page(RecordQuery(**query)).model_dump_json()
             trace = ledger.trace(query.get("key", ""))

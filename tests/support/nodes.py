@@ -2,8 +2,8 @@
 
 from cputally.config.node import Node
 from cputally.host.numa import NumaNode
-from cputally.model.job import Job
 from cputally.model.machine import Machine
+from cputally.model.run import Run
 from cputally.placement.survey import Load, survey
 
 GIB = 1 << 30
@@ -11,7 +11,7 @@ GIB = 1 << 30
 
 def job(jobid, ncpus=None, **fields):
     fixed = {"key": jobid, "run": 1, "scheduler": "pbs", "host": "n1", "state": "running"}
-    return Job(jobid=jobid, ncpus=ncpus, **fixed | fields)
+    return Run(jobid=jobid, ncpus=ncpus, **fixed | fields)
 
 
 def node_with(jobs=(), vnodes=2, cores=16, smt=1, busy=None, jobs_cpus=None, space=0, **settings):

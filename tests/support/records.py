@@ -1,8 +1,8 @@
 """Made-up records, for what needs no kernel."""
 
 from cputally.daemon.recorder.store import Batch, Entry, Store
-from cputally.model.job import Job
-from cputally.records.ledger_schema import FILE_NAME
+from cputally.model.run import Run
+from cputally.sources.ledger_schema import FILE_NAME
 
 
 def record(jobid, **fields):
@@ -13,7 +13,7 @@ def record(jobid, **fields):
         "scheduler": "slurm",
         "host": "n1",
     }
-    return Job(**known | {"state": "finished", "final": True, "exact": True, "end": 0} | fields)
+    return Run(**known | {"state": "finished", "final": True, "exact": True, "end": 0} | fields)
 
 
 def batch_of(jobs, points=b""):

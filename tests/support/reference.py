@@ -2,7 +2,7 @@
 
 from cputally import _fastpath
 from cputally.daemon.sampling.figure_table import figure_table
-from cputally.model.job import FIGURES
+from cputally.model.run import FIGURES
 
 KEYS = {
     "cpu.stat": {

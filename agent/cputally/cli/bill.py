@@ -10,7 +10,7 @@ from cputally.cli import options
 from cputally.cli.cluster_sources import open_service, parameters
 from cputally.cli.sources import load_config
 from cputally.config.files import MAX_BYTES
-from cputally.report.bill import write_bill
+from cputally.output.bill import write_bill
 from cputally.util.files import read_text
 from cputally.util.text import decode
 

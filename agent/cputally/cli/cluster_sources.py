@@ -6,15 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cputally.cli.cluster_database import database_url, default_file, need_extra
-from cputally.config.schema import Config
+from cputally.config.schema import Advice, Config
 from cputally.host.user_names import user_name
-from cputally.model.cluster_job import ClusterJob
-from cputally.model.job import Job
-from cputally.model.multi_host import attempts
-from cputally.records.cluster import ClusterRecords, FoundInCluster
-from cputally.records.lookup import Found
-from cputally.records.server import ServerClient, Service
-from cputally.report.output import note
+from cputally.output.render import note
+from cputally.sources.cluster import ClusterRecords
+from cputally.sources.lookup import Found
+from cputally.sources.server import ServerClient, Service
 from cputally.util.errors import UsageError
 
 NODE_FLAGS = ("agent", "state_dir", "prometheus", "local")
@@ -52,7 +49,7 @@ def open_service(arguments: argparse.Namespace, config: Config) -> Iterator[Serv
     from cputally.cluster.reports.context import Viewer
     from cputally.cluster.store.database import Database
 
-    with Database(database_url(arguments, config), config.cluster.time_zone) as database:
+    with Database.open(database_url(arguments, config), config.cluster.time_zone) as database:
         # Whoever can open the database can read all of it anyway.
         yield Reports(database, config, Viewer(user_name(os.getuid()), is_admin=True))
 
@@ -65,20 +62,9 @@ def cluster_records(arguments: argparse.Namespace, service: Service) -> ClusterR
     return ClusterRecords(service, arguments.since, arguments.until)
 
 
-def find_job(arguments: argparse.Namespace, records: ClusterRecords) -> FoundInCluster:
+def find_job(arguments: argparse.Namespace, records: ClusterRecords) -> tuple[Found, Advice]:
     names = "scheduler", "cluster", "host", "before"
     return records.find(arguments.jobid, note, **{name: getattr(arguments, name) for name in names})
-
-
-def chosen_run(arguments: argparse.Namespace, job: ClusterJob) -> Job:
-    runs = [run for run in job.runs if arguments.host in (None, run.host)]
-    if len(hosts := sorted({run.host for run in runs})) > 1 and arguments.run is None:
-        runs = attempts(runs)[-1]
-    if len({run.host for run in runs}) > 1:
-        raise UsageError(
-            f"job {arguments.jobid} ran on {len(hosts)} hosts; choose one, as in --host {hosts[0]}"
-        )
-    return Found(arguments.jobid, runs, []).one_run(arguments.run)
 
 
 def refuse_cluster_flags(arguments: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from cputally.cli.cluster_database import database_url, make_file_for_service, n
 from cputally.config.files import Key
 from cputally.config.load import load
 from cputally.daemon.runtime.logs import log_in_background
-from cputally.web.credentials import PARTS
+from cputally.http.credentials import PARTS
 
 EXAMPLES = """  cputally collect --node 'n[001-200]'
   cputally collect --database postgresql:///cputally --nodes /etc/cputally/nodes

@@ -5,19 +5,28 @@ The exit status is 2 if the agent would refuse it."""
 import argparse
 import json
 import sys
+from functools import partial
 
 from cputally.cli import options
 from cputally.config.load import load
 from cputally.config.settings import DEFAULT, settings
 from cputally.doctor.config import check_web_config
 from cputally.host.cgroupfs import find_root
-from cputally.report import output
+from cputally.model.table import Table, data_columns, shown_column
+from cputally.output import render
 from cputally.util.errors import UsageError
-from cputally.util.text import printable
+from cputally.util.text import printable, shown
 
 EXAMPLES = """  cputally config check
   cputally config check --changed
   cputally config check --config new.toml --format json"""
+
+COLUMNS = (
+    *data_columns(["key", "value", "origin"]),
+    shown_column("Key", "key"),
+    shown_column("Value", lambda row: shown(row["value"], partial(json.dumps, ensure_ascii=False))),
+    shown_column("From", "origin"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,20 +53,10 @@ def execute(arguments: argparse.Namespace) -> int:
             find_root(loaded.config.cgroup_root)
         except UsageError as error:  # the config may be meant for another host
             warnings.append(f"on this host, {error}")
-    shown = [s for s in settings(loaded) if not arguments.changed or s.origin != DEFAULT]
+    chosen = [s for s in settings(loaded) if not arguments.changed or s.origin != DEFAULT]
     for warning in warnings:
         print(f"cputally: warning: {printable(warning)}", file=sys.stderr)
-    if arguments.format == "json":
-        files = list(map(str, loaded.layers.files))
-        rows = [setting._asdict() for setting in shown]
-        output.write_json({"files": files, "settings": rows, "warnings": warnings})
-    elif arguments.format == "csv":
-        output.write_csv(["key", "value", "origin"], (setting._asdict() for setting in shown))
-    else:
-        table = ([key, _as_written(value), origin] for key, value, origin in shown)
-        output.write_table(["KEY", "VALUE", "FROM"], table, left=3)
+    rows = [setting._asdict() for setting in chosen]
+    nested = {"files": list(map(str, loaded.layers.files)), "settings": rows, "warnings": warnings}
+    render.write(Table(COLUMNS, rows), arguments.format, nested=nested)
     return 0
-
-
-def _as_written(value: object) -> str | None:
-    return None if value is None else json.dumps(value, ensure_ascii=False)

@@ -15,12 +15,13 @@ from cputally.cli.service_host import find_service_host
 from cputally.cli.sources import node_sources
 from cputally.doctor import config
 from cputally.doctor.agent import AgentState, ask
+from cputally.doctor.check import CheckResult
 from cputally.doctor.examine import examine
-from cputally.doctor.finding import Finding
 from cputally.doctor.service import check_service
 from cputally.doctor.service_host import check_service_host
 from cputally.doctor.text import write_findings
-from cputally.report import output
+from cputally.model.table import Table, data_columns
+from cputally.output import render
 from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally doctor
@@ -36,17 +37,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     findings = _find(arguments)
-    if arguments.format == "json":
-        output.write_json_list(map(asdict, findings))
-    elif arguments.format == "csv":
-        output.write_csv([field.name for field in fields(Finding)], map(asdict, findings))
-    else:
-        write_findings(findings)
+    table = Table(data_columns(field.name for field in fields(CheckResult)), map(asdict, findings))
+    render.write(table, arguments.format, lambda: write_findings(findings))
     faulty = {finding.check for finding in findings if finding.status == "fault"}
     return UsageError.exit_status if config.CHECK.name in faulty else int(bool(faulty))
 
 
-def _find(arguments: argparse.Namespace) -> list[Finding]:
+def _find(arguments: argparse.Namespace) -> list[CheckResult]:
     loaded, findings = config.read(arguments.config, options.config_flags(arguments))
     if not loaded:
         return findings

@@ -16,9 +16,9 @@ from cputally.cli import options
 from cputally.config.files import IsMomConfig
 from cputally.config.load import Loaded, load
 from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
+from cputally.output.job import write_explained
+from cputally.output.render import note
 from cputally.policy.mom_rules import explain_saved
-from cputally.report.output import note
-from cputally.report.saved_jobs import write_explained
 from cputally.util.errors import CputallyError
 from cputally.util.text import decode
 
@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
             wanted = f"job {arguments.job}" if arguments.job else "how any job ran or ended"
             raise CputallyError(f"this text does not tell of {wanted}")
         explained = (
-            (job.runs, explain_saved(job.runs[-1], loaded.config))
+            (job, explain_saved(job.latest, loaded.config))
             for job in itertools.chain([first], jobs)
         )
         write_explained(explained, arguments.format)

@@ -11,15 +11,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from cputally.cli import options, run_dir
-from cputally.model.facts import JobFacts
+from cputally.http.client import HttpClient
+from cputally.model.attempt import Attempt
 from cputally.model.outcome import OUTCOMES, Ending, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
+from cputally.output import answer as text
 from cputally.policy.advice.answer import answer
-from cputally.report import answer as text
 from cputally.util.dates import parse_moment
 from cputally.util.errors import CputallyError, UsageError, reason_of
 from cputally.util.text import decode
-from cputally.web.client import HttpClient
 
 EXAMPLES = """  cputally finish 4711 --scheduler slurm --outcome timeout --walltime 2h
   cputally finish 123.server --scheduler pbs --pbs-status 0 --summary"""
@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
         ) from error
     if arguments.summary:
         record, limits = _ask_agent(run_dir.state_dir(arguments), ending)
-        facts = JobFacts.of_records([record], record["run"])
+        facts = Attempt.from_run_fields(record)
         given = answer(facts, limits)
         summary = text.render(given, text.figures(facts))
         is_json = arguments.format == "json"

@@ -14,7 +14,7 @@ from cputally.cli.cluster_database import database_url, make_file_for_service, n
 from cputally.cli.sources import load_config
 from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
 from cputally.formats.saved.sacct import IMPORT_FIELDS
-from cputally.report.output import note
+from cputally.output.render import note
 
 EXAMPLES = f"""  FIELDS={IMPORT_FIELDS}
   SLURM_TIME_FORMAT=%s sacct -aDP -S now-2days -o $FIELDS | cputally import -
@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
         text.read(arguments.files)
         url = database_url(arguments, config)
         make_file_for_service(url)
-        with Database(url, config.cluster.time_zone, create=True) as database:
+        with Database.open(url, config.cluster.time_zone, create=True) as database:
             importer = Importer(database, arguments.cluster, text.note)
             importer.store(text.jobs())
     if text.problems > MOST_COMPLAINTS:

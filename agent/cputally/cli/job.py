@@ -4,23 +4,27 @@ An array's id gives a line for each task. From the cluster service, with --prome
 several --agent, it covers every host of the job."""
 
 import argparse
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from cputally.cli import cluster_sources, options
 from cputally.cli.sources import load_config, node_sources
-from cputally.config.schema import Config
-from cputally.records import multi_host
-from cputally.records.cluster import ClusterRecords
-from cputally.records.lookup import find
-from cputally.records.prometheus import PrometheusRecords, Scope
-from cputally.records.promql import PrometheusClient
-from cputally.report import cluster_job, one_job
-from cputally.report.multi_host import write_multi_host_job
-from cputally.report.output import note
+from cputally.config.schema import Advice, Config
+from cputally.http.credentials import PARTS, Credentials
+from cputally.model.job import Job
+from cputally.model.profile import Row
+from cputally.model.run import Run
+from cputally.output.job import write_array, write_job
+from cputally.output.render import note
+from cputally.sources import freshness
+from cputally.sources.cluster import ClusterRecords
+from cputally.sources.lookup import Found, find, jobs_of
+from cputally.sources.prometheus import PrometheusRecords, Scope
+from cputally.sources.promql import PrometheusClient
 from cputally.util.errors import CputallyError, UsageError
-from cputally.web.credentials import PARTS, Credentials
+from cputally.util.units import count
 
 EXAMPLES = """  cputally job 4711
   cputally job 4711_3
@@ -77,53 +81,60 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _from_cluster(arguments: argparse.Namespace, config: Config) -> None:
-    form = arguments.format
     with cluster_sources.open_service(arguments, config) as service:
         records = ClusterRecords(service)
-        found, _, limits = answer = cluster_sources.find_job(arguments, records)
-        if one_job.shows_as_array(found, form) and arguments.run is None:
-            one_job.write_array(found, form, "in the cluster")
-            return
-        job = answer.one_job()
-        if arguments.run is not None:
-            run = cluster_sources.chosen_run(arguments, job)
-            told = job.told if job.measured else [job.told[run.run - 1]]
-            job = job.model_copy(update={"runs": [run], "told": told})
-        has_sparkline = form == "table" and cluster_job.is_on_one_host(job)
-        rows = records.profile(job.runs[-1]) if has_sparkline else []
-    cluster_job.write_cluster_job(job, rows, limits, form, one_job.array_json(found))
+        found, limits = cluster_sources.find_job(arguments, records)
+        _write(arguments, found, limits, "in the cluster", records.profile)
 
 
 def _from_prometheus(arguments: argparse.Namespace, config: Config) -> None:
-    limits = config.advice
     credentials = Credentials.from_flags(arguments, "prometheus")
     credentials = replace(credentials, ca=credentials.ca or arguments.ca_file)
     server = PrometheusClient(arguments.prometheus, arguments.token_file, credentials)
     scope = Scope(arguments.scheduler, arguments.cluster, arguments.lookback or LOOKBACK)
     records = PrometheusRecords(server, scope)
-    if not (found := find(records.runs_of, arguments.jobid, arguments.scheduler, note)):
-        raise multi_host.no_such_job(records, arguments.jobid)
-    every_run = [run for runs in (found.job, *found.tasks) for run in runs]
-    multi_host.check_one_cluster(every_run, found.asked)
-    if one_job.shows_as_array(found, arguments.format):
-        one_job.write_array(found, arguments.format, "in Prometheus")
-    else:
-        job = multi_host.gather(records, found.job, arguments.stale_after or STALE_AFTER)
-        write_multi_host_job(job, found.job, limits, arguments.format, one_job.array_json(found))
+
+    def jobs_named(jobid: str) -> list[Job]:
+        if runs := records.runs_of(jobid):
+            freshness.check_one_cluster(runs, jobid)
+        return jobs_of(runs)
+
+    if not (found := find(jobs_named, arguments.jobid, arguments.scheduler, note)):
+        raise freshness.no_such_job(records, arguments.jobid)
+    if found.jobs:
+        freshness.add_doubts(records, found.jobs, arguments.stale_after or STALE_AFTER)
+    _write(arguments, found, config.advice, "in Prometheus")
 
 
 def _from_nodes(arguments: argparse.Namespace, config: Config) -> None:
-    sources, form = node_sources(arguments, config), arguments.format
-    found, limits = sources.find(arguments.jobid, arguments.scheduler), sources.config.advice
-    if one_job.shows_as_array(found, form) and arguments.run is None:
-        one_job.write_array(found, form, "on these hosts" if sources.has_several_agents else "here")
-    elif sources.has_several_agents:
-        if arguments.run is not None:
-            raise UsageError("each host numbers its own runs, so --run needs a single --agent")
-        job = multi_host.gather_records(found.job)
-        write_multi_host_job(job, found.job, limits, form, one_job.array_json(found))
+    sources = node_sources(arguments, config)
+    found = sources.find(arguments.jobid, arguments.scheduler)
+    if not sources.has_several_agents:
+        _write(arguments, found, config.advice, "here", sources.profile)
+    elif arguments.run is None:
+        _write(arguments, found, config.advice, "on these hosts")
     else:
-        run, rows = found.one_run(arguments.run), []
+        raise UsageError("each host numbers its own runs, so --run needs a single --agent")
+
+
+def _write(
+    arguments: argparse.Namespace,
+    found: Found,
+    limits: Advice,
+    where: str,
+    profile_of: Callable[[Run], list[Row]] | None = None,
+) -> None:
+    """Print what was found. A source without profiles gives each host's share in their place."""
+    form, number = arguments.format, arguments.run
+    # An array's id is also the raw id of its last task, and programs are given that task.
+    if found.tasks and number is None and (form == "table" or not found.jobs):
+        write_array(found.asked, found.tasks, form, where)
+        return
+    job = found.one_job() if number is None else found.one_run(number, arguments.host)
+    if number is None and (earlier := len(found.jobs) - 1) > 0:
+        note(f"this is the latest; {count(earlier, 'earlier job')} had the same id")
+    profile: list[Row] = []
+    if profile_of and form == "table" and len(job.latest.runs) == 1:
         with suppress(CputallyError):  # without a profile, only the sparkline is missing
-            rows = sources.profile(run) if form == "table" else []
-        one_job.write_run(run, found, rows, limits, form)
+            profile = profile_of(job.latest.runs[0])
+    write_job(job, limits, form, found.tasks, profile, by_host=not profile_of)

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from cputally.cli import options
 from cputally.cli.cluster_sources import cluster_records, open_service, wants_cluster
 from cputally.cli.sources import load_config, node_sources, record_filter
-from cputally.model.job import Job
-from cputally.model.totals import add_up
-from cputally.report.jobs import write_jobs
-from cputally.report.totals import write_totals
+from cputally.model.run import Run
+from cputally.model.totals import totals_by
+from cputally.output import render
+from cputally.output.jobs import write_jobs
+from cputally.output.totals import totals_table
 from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally jobs
@@ -42,13 +43,13 @@ def execute(arguments: argparse.Namespace) -> int:
         with open_service(arguments, config) as service:
             records = cluster_records(arguments, service)
             if arguments.finished and by:
-                write_totals(records.totals(wanted, by), by, form)
+                render.write(totals_table(records.totals(wanted, by), by), form)
             else:
                 _write(records.whole_jobs(wanted, arguments.finished), arguments, True)
         return 0
     sources = node_sources(arguments, config)
     if arguments.finished and by:
-        write_totals(sources.records.totals(wanted, by), by, form)
+        render.write(totals_table(sources.records.totals(wanted, by), by), form)
     elif arguments.finished:
         _write(sources.records.finished(wanted), arguments, sources.has_several_agents)
     else:
@@ -56,10 +57,10 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _write(jobs: Iterable[Job], arguments: argparse.Namespace, with_host: bool) -> None:
+def _write(runs: Iterable[Run], arguments: argparse.Namespace, with_host: bool) -> None:
     if not arguments.finished:
-        jobs = sorted(jobs, key=lambda job: (job.state == "finished", job.start or 0))
+        runs = sorted(runs, key=lambda run: (run.state == "finished", run.start or 0))
     if by := arguments.totals:
-        write_totals(add_up(jobs, by), by, arguments.format)
+        render.write(totals_table(totals_by(runs, by), by), arguments.format)
     else:
-        write_jobs(jobs, arguments.format, arguments.finished, with_host)
+        write_jobs(runs, arguments.format, arguments.finished, with_host)

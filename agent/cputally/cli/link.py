@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from cputally.cli import options
 from cputally.cli.cluster_sources import server_url
 from cputally.cli.sources import load_config
-from cputally.records.server import ServerClient
+from cputally.sources.server import ServerClient
 from cputally.util.text import decode, printable
 
 EXAMPLES = """  cputally link

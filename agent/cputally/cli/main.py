@@ -2,7 +2,7 @@
 
 import argparse
 import gc
-import importlib
+import importlib.util
 import os
 import signal
 import sys
@@ -13,29 +13,41 @@ from cputally import __version__
 from cputally.util.errors import CputallyError
 from cputally.util.text import printable
 
-COMMANDS = {
-    "serve": "run the agent",
-    "run": "run a command as a job of its own, and report what it used",
-    "jobs": "list running or finished jobs",
-    "job": "tell what happened to a job, and what to ask for next time",
-    "explain": "tell the same from saved qstat, sacct or log text",
-    "profile": "give a job's CPU and memory over time",
-    "node": "show the node's vnodes, or why a request will not start",
-    "register": "give a job's ncpus and limits, from a prolog or a hook",
-    "finish": "record how a job ended, from an epilog or a hook",
-    "policy": "explain the enforcement policy, or try it on past jobs",
-    "top": "watch the jobs live, with a map of the CPUs",
-    "link": "print a link that signs your browser in to the cluster's pages",
-    "collect": "run the cluster service, which gathers every node's records",
-    "import": "add sacct's output or PBS's accounting logs to the cluster's records",
-    "usage": "add up the cluster's use, by account, user, queue or host",
-    "bill": "give each account's statement for a month, or close that month",
-    "reconcile": "compare the cluster's records with the scheduler's and the kernels'",
-    "doctor": "check this node, and say why a job is missing",
-    "unthrottle": "lift the caps that a crashed agent left behind",
-    "config": "check the config, and show where each value came from",
-    "completion": "print the completion script for bash or zsh",
+GROUPS = {
+    "for researchers": {
+        "job": "tell what happened to a job, and what to ask for next time",
+        "explain": "tell the same from saved qstat, sacct or log text",
+        "jobs": "list running or finished jobs",
+        "profile": "give a job's CPU and memory over time",
+        "top": "watch the jobs live, with a map of the CPUs",
+        "node": "show the node's vnodes, or why a request will not start",
+        "run": "run a command as a job of its own, and report what it used",
+        "link": "print a link that signs your browser in to the cluster's pages",
+        "completion": "print the completion script for bash or zsh",
+    },
+    "for those who manage an account": {
+        "usage": "add up the cluster's use, by account, user, queue and more",
+        "bill": "give each account's statement for a month, or close that month",
+    },
+    "for the cluster's admins": {
+        "collect": "run the cluster service, which gathers every node's records",
+        "import": "add sacct's output or PBS's accounting logs to the cluster's records",
+        "reconcile": "compare the cluster's records with the scheduler's and the kernels'",
+        "database": "look after the cluster's database",
+    },
+    "for a node's admins": {
+        "serve": "run the agent",
+        "doctor": "check this node, and say why a job is missing",
+        "config": "check the config, and show where each value came from",
+        "policy": "explain the enforcement policy, or try it on past jobs",
+        "unthrottle": "lift the caps that a crashed agent left behind",
+    },
+    "for the scheduler's scripts": {
+        "register": "give a job's ncpus and limits, from a prolog or a hook",
+        "finish": "record how a job ended, from an epilog or a hook",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 
 EXAMPLES = """examples:
   cputally serve                      sample every job, and serve /metrics
@@ -46,13 +58,25 @@ EXAMPLES = """examples:
 Each command has its own --help."""
 
 
+class _GroupedHelp(argparse.RawDescriptionHelpFormatter):
+    """Lists the commands by who uses them, which argparse cannot do."""
+
+    def _format_action(self, action: argparse.Action) -> str:
+        if not isinstance(action, argparse._SubParsersAction):
+            return super()._format_action(action)
+        return "\n".join(
+            f"  {who}:\n" + "".join(f"    {name:<12}{text}\n" for name, text in group.items())
+            for who, group in GROUPS.items()
+        )
+
+
 def build_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         prog="cputally",
         description="CPU accounting for batch jobs, from cgroup v2.",
         epilog=EXAMPLES,
-        formatter_class=style,
+        formatter_class=_GroupedHelp,
     )
     parser.add_argument("--version", action="version", version=f"cputally {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -60,11 +84,21 @@ def build_parser(wanted: Container[str] = COMMANDS) -> argparse.ArgumentParser:
         # An abbreviation that works today would break when a flag is added.
         command = commands.add_parser(name, help=summary, formatter_class=style, allow_abbrev=False)
         if name in wanted:
-            module = importlib.import_module(f"cputally.cli.{name}")
-            command.description, command.epilog = module.__doc__, f"examples:\n{module.EXAMPLES}"
-            command.set_defaults(execute=module.execute)
-            module.configure(command)
+            _configure(command, name)
     return parser
+
+
+def _configure(command: argparse.ArgumentParser, name: str) -> None:
+    """Give a command its help and its flags, from its own module or else from its report's."""
+    if importlib.util.find_spec(f"cputally.cli.{name}"):
+        described = module = importlib.import_module(f"cputally.cli.{name}")
+    else:
+        described = importlib.import_module(f"cputally.cluster.reports.{name}")
+        module = importlib.import_module("cputally.cli.table_report")
+        command.set_defaults(command=name)
+    command.description, command.epilog = described.__doc__, f"examples:\n{described.EXAMPLES}"
+    command.set_defaults(execute=module.execute)
+    module.configure(command)
 
 
 def _replace_closed_streams() -> None:

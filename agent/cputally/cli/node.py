@@ -15,18 +15,18 @@ from cputally.cli.sources import node_sources
 from cputally.formats.node_lists import read_nodes
 from cputally.formats.pbsnodes import read_seconds_left
 from cputally.formats.request import MAX_SCRIPT, parse_request
+from cputally.http.client import Unreachable
+from cputally.output.fit import write_fit
+from cputally.output.node import write_node, write_saved_vnodes
+from cputally.output.render import note
 from cputally.placement.cluster import Cluster, cluster_of
 from cputally.placement.fit import fit
 from cputally.placement.request import Request, Scheduler
 from cputally.placement.this_node import survey_without_agent
 from cputally.placement.view import NodeView
-from cputally.report.fit import write_fit
-from cputally.report.node import write_node, write_saved_vnodes
-from cputally.report.output import note
 from cputally.util.errors import UsageError
 from cputally.util.files import read_text
 from cputally.util.text import decode
-from cputally.web.client import Unreachable
 
 EXAMPLES = """  cputally node
   cputally node --format pbs

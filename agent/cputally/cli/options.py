@@ -111,7 +111,7 @@ def add_period(parser: argparse.ArgumentParser) -> None:
 
 
 def add_credentials(parser: argparse.ArgumentParser, server: str = "agent") -> None:
-    """The flags of web.credentials, for the server that `--{server}` names."""
+    """The flags of http.credentials, for the server that `--{server}` names."""
     group = parser.add_argument_group(f"if --{server} wants TLS or a password")
     for part, metavar, text in (
         ("ca", "F", "the CA of its certificate (default: the system's)"),

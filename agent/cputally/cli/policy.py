@@ -12,12 +12,12 @@ from cputally.config.load import load
 from cputally.config.schema import Config
 from cputally.formats.profile_csv import read_profile
 from cputally.host.facts import read_machine
-from cputally.model.job import Job, Violation
-from cputally.policy.explain import Overuse, explain
+from cputally.model.run import Run
+from cputally.output import policy, render
+from cputally.policy.explain import explain
 from cputally.policy.job_policy import NO_POLICY, TrustedFacts, choose_policy
-from cputally.policy.replay import Outcome, Series, names_no_rule, replay, trial_config
-from cputally.records.source import RecordSource
-from cputally.report import output, policy
+from cputally.policy.replay import Replayed, Series, names_no_rule, replay, trial_config
+from cputally.sources.source import RecordSource
 from cputally.util.errors import UsageError
 
 EXAMPLES = """  cputally policy explain --ncpus 16
@@ -25,8 +25,6 @@ EXAMPLES = """  cputally policy explain --ncpus 16
   cputally policy replay profile.csv --ncpus 16
   cputally policy replay --since 7d --config new.toml
   cputally policy replay --since 7d --config new.toml --server https://tally:19307"""
-
-JOB_COLUMNS = ("jobid", "run", "scheduler", "user", "account", "ncpus", "start")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     loaded = load(arguments.config)
     for warning in loaded.warnings:
-        output.note(warning)
+        render.note(warning)
     if arguments.action == "explain":
         _explain(arguments, loaded.config)
     elif arguments.file:
@@ -87,19 +85,12 @@ def _explain(arguments: argparse.Namespace, config: Config) -> None:
         _threads(arguments, config),
         arguments.load or [],
     )
-    whole = explained.model_dump(mode="json")
-    if arguments.format == "json":
-        output.write_json(whole)
-    elif arguments.format == "csv":
-        columns = ["ncpus", "cpuburst_limit_cpus", "cpuaverage_limit_cpus", *Overuse.model_fields]
-        output.write_csv(columns, (whole | overuse for overuse in whole["overuse"]))
-    else:
-        policy.write_explanation(explained)
+    policy.write_explanation(explained, arguments.format)
 
 
 def _note_rules(enforce: Enforce) -> None:
     if names_no_rule(enforce):
-        output.note("the config names no rule, so cpuburst and cpuaverage are both tried")
+        render.note("the config names no rule, so cpuburst and cpuaverage are both tried")
 
 
 def _replay_file(arguments: argparse.Namespace, config: Config) -> None:
@@ -116,14 +107,7 @@ def _replay_file(arguments: argparse.Namespace, config: Config) -> None:
         walltime=arguments.walltime,
     )
     outcome = replay(series, choose_policy(trial, facts, own_limits=True), trial.smoothing)
-    if arguments.format == "json":
-        output.write_json(outcome.model_dump(mode="json"))
-    elif arguments.format == "csv":
-        output.write_csv(
-            list(Violation.model_fields), outcome.model_dump(mode="json")["violations"]
-        )
-    else:
-        policy.write_outcome(outcome)
+    policy.write_replayed(outcome, arguments.format)
 
 
 def _replay_ledger(arguments: argparse.Namespace, config: Config) -> None:
@@ -132,20 +116,10 @@ def _replay_ledger(arguments: argparse.Namespace, config: Config) -> None:
             "a request on the command line needs FILE.csv; the ledger's jobs have their own"
         )
     _note_rules(config.enforce)
-    hits = _hits(arguments, config)
-    rows = (
-        job.model_dump(include=set(JOB_COLUMNS)) | hit.model_dump(mode="json") for job, hit in hits
-    )
-    if arguments.format == "json":
-        output.write_json_list(rows)
-    elif arguments.format == "csv":
-        flat = (row | violation for row in rows for violation in row["violations"])
-        output.write_csv([*JOB_COLUMNS, *Violation.model_fields], flat)
-    else:
-        policy.write_hits(hits)
+    policy.write_hits(_hits(arguments, config), arguments.format)
 
 
-def _hits(arguments: argparse.Namespace, config: Config) -> Iterator[tuple[Job, Outcome]]:
+def _hits(arguments: argparse.Namespace, config: Config) -> Iterator[tuple[Run, Replayed]]:
     own = load_config(arguments)
     if wants_cluster(arguments, own):
         with open_service(arguments, own) as service:
@@ -158,7 +132,7 @@ def _hits(arguments: argparse.Namespace, config: Config) -> Iterator[tuple[Job, 
 
 def _hits_in(
     records: RecordSource, arguments: argparse.Namespace, config: Config
-) -> Iterator[tuple[Job, Outcome]]:
+) -> Iterator[tuple[Run, Replayed]]:
     trial = trial_config(config.enforce, arguments.queue)
     layouts = config.discovery.layouts()
     replayed = skipped = 0
@@ -171,7 +145,7 @@ def _hits_in(
         outcome = replay(Series.of(trace.rows(job)), job_policy, trial.smoothing)
         if outcome.violations:
             yield job, outcome
-    output.note(
+    render.note(
         f"replayed {replayed} runs; skipped {skipped} that are exempt, or lack a profile or "
         "a trusted request"
     )

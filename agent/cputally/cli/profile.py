@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cputally.cli import cluster_sources, options
-from cputally.cli.sources import chosen_run, load_config, node_sources
+from cputally.cli.sources import load_config, node_sources
 from cputally.config.schema import Config
-from cputally.model.job import Job, Rule
 from cputally.model.profile import Row
+from cputally.model.run import Rule, Run
+from cputally.output import render
+from cputally.output.profile import profile_table
 from cputally.policy.job_policy import cpu_limits_of_record
-from cputally.records.cluster import ClusterRecords
-from cputally.report.profile import write_profile
+from cputally.sources.cluster import ClusterRecords
 from cputally.util.errors import CputallyError, UsageError, missing_extra
 
 EXAMPLES = """  cputally profile 4711 > 4711.csv
@@ -39,31 +40,32 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.plot:
         _plot(job, rows, cpu_limits_of_record(job, config), arguments.plot)
     else:
-        write_profile(rows, arguments.format)
+        render.write(profile_table(rows), arguments.format)
     return 0
 
 
-def _read(arguments: argparse.Namespace, config: Config) -> tuple[Job, list[Row]]:
+def _read(arguments: argparse.Namespace, config: Config) -> tuple[Run, list[Row]]:
     if cluster_sources.wants_cluster(arguments, config):
         with cluster_sources.open_service(arguments, config) as service:
             records = ClusterRecords(service)
-            whole = cluster_sources.find_job(arguments, records).one_job()
-            job = cluster_sources.chosen_run(arguments, whole)
-            return job, records.profile(job)
+            found, _ = cluster_sources.find_job(arguments, records)
+            if not (runs := found.one_run(arguments.run, arguments.host).runs):
+                raise CputallyError(f"job {found.asked} has no profile, as no node recorded it")
+            return runs[0], records.profile(runs[0])
     cluster_sources.refuse_cluster_flags(arguments)
     if arguments.cluster is not None:
         raise UsageError("--cluster needs --server or --database")
     sources = node_sources(arguments, config)
-    job = chosen_run(sources, arguments)
-    return job, sources.profile(job)
+    (run,) = sources.find(arguments.jobid, arguments.scheduler).one_run(arguments.run).runs
+    return run, sources.profile(run)
 
 
-def _plot(job: Job, rows: Sequence[Row], limits: dict[Rule, float], path: Path) -> None:
+def _plot(run: Run, rows: Sequence[Row], limits: dict[Rule, float], path: Path) -> None:
     try:
-        from cputally.report.plot import plot
+        from cputally.output.plot import plot
     except ModuleNotFoundError as error:
         raise missing_extra("--plot", "matplotlib", "plot") from error
     try:
-        plot(job, rows, limits, path)
+        plot(run, rows, limits, path)
     except OSError as error:
         raise CputallyError(f"cannot write {path}: {error.strerror}") from error

@@ -7,7 +7,7 @@ import argparse
 from cputally.cli import options
 from cputally.cli.cluster_sources import open_service, parameters
 from cputally.cli.sources import load_config
-from cputally.report.reconcile import write_reconciliation
+from cputally.output.reconcile import write_reconciliation
 
 EXAMPLES = """  cputally reconcile --month 2026-11
   cputally reconcile --since 7d --format csv"""

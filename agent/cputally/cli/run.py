@@ -19,8 +19,9 @@ from cputally.config.load import load
 from cputally.daemon.standalone.supervisor import Supervisor, for_one_job
 from cputally.daemon.standalone.user_scope import find_parent
 from cputally.model.registration import MAX_LENGTH, Registration
-from cputally.report.pbs import qstat_lines
-from cputally.report.profile import write_profile
+from cputally.output.pbs import qstat_lines
+from cputally.output.profile import profile_table
+from cputally.output.render import write_csv
 from cputally.util.errors import UsageError
 from cputally.util.text import decode
 
@@ -74,7 +75,7 @@ def execute(arguments: argparse.Namespace) -> int:
             if report:
                 print(job.model_dump_json(indent=2, ensure_ascii=True), file=_emptied(report))
             if profile:
-                write_profile(trace.rows(job), "csv", _emptied(profile))
+                write_csv(profile_table(trace.rows(job)), _emptied(profile))
             files.close()
         except OSError as error:
             log.warning("cannot write the report or the profile: %s", error.strerror)

@@ -20,14 +20,14 @@ def find_service_host(config: Config) -> ServiceHost | None:
     is_set_up = config.cluster.database or config.cluster.nodes or (file and os.path.exists(file))
     if not (is_set_up or uid is not None) or not cluster_database.has_extra():
         return None
+    from cputally.cluster.accounting import rates
     from cputally.cluster.collect.node_list import NodeList
-    from cputally.cluster.reports import rates
     from cputally.cluster.reports.catalog import Reports
     from cputally.cluster.reports.context import Viewer
     from cputally.cluster.store.database import Database
 
     def read_status() -> dict[str, Any]:
-        with Database(url, config.cluster.time_zone) as database:
+        with Database.open(url, config.cluster.time_zone) as database:
             viewer = Viewer(user_name(os.getuid()), is_admin=True)
             return Reports(database, config, viewer).ask("status", {})
 

@@ -6,13 +6,11 @@ import time
 from cputally.cli import options
 from cputally.config.load import load
 from cputally.config.schema import Config
-from cputally.model.job import Job
+from cputally.http.credentials import Credentials
 from cputally.model.records import RecordFilter
-from cputally.records.node_sources import NodeSources
-from cputally.report.output import note
+from cputally.output.render import note
+from cputally.sources.node_sources import NodeSources
 from cputally.util.dates import parse_moment
-from cputally.util.errors import UsageError
-from cputally.web.credentials import Credentials
 
 
 def load_config(arguments: argparse.Namespace) -> Config:
@@ -24,13 +22,6 @@ def node_sources(arguments: argparse.Namespace, config: Config | None = None) ->
     state_dir_given = arguments.state_dir is not None
     config = config or load_config(arguments)
     return NodeSources(config, arguments.agent or (), credentials, state_dir_given, note)
-
-
-def chosen_run(sources: NodeSources, arguments: argparse.Namespace) -> Job:
-    found = sources.find(arguments.jobid, arguments.scheduler)
-    if sources.has_several_agents and len(hosts := {job.host for job in found.one_job()}) > 1:
-        raise UsageError(f"job {found.asked} ran on {len(hosts)} hosts; give one's --agent")
-    return found.one_run(arguments.run)
 
 
 def record_filter(arguments: argparse.Namespace) -> RecordFilter:

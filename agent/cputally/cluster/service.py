@@ -15,21 +15,21 @@ from cputally.cluster.accounting.coverage import Node
 from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.cluster.collect.node_list import NodeList, Target
-from cputally.cluster.server.application import application
-from cputally.cluster.server.identity import Gate, Identity
-from cputally.cluster.server.listener import Listener
-from cputally.cluster.server.sign_in import new_link
-from cputally.cluster.server.state import ServerState
 from cputally.cluster.store import database as db
 from cputally.cluster.store import nodes
 from cputally.cluster.store.retention import prune_some
+from cputally.cluster.web.application import application
+from cputally.cluster.web.identity import Gate, Identity
+from cputally.cluster.web.listener import Listener
+from cputally.cluster.web.sign_in import new_link
+from cputally.cluster.web.state import ServerState
 from cputally.config.load import Loaded
 from cputally.config.schema import Config
 from cputally.daemon.runtime.systemd import ServiceManager
 from cputally.host.user_names import user_name
+from cputally.http.credentials import PARTS, Credentials
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import count
-from cputally.web.credentials import PARTS, Credentials
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,11 @@ FIXED_UNTIL_RESTART = ("database", "time_zone", "listen", "tls_cert", "tls_key")
 
 
 def retire(url: str, config: Config, name: str) -> list[Node]:
-    with db.Database(url, config.cluster.time_zone) as database, database.writing() as connection:
-        return nodes.retire(connection, database.calendar, name)
+    with (
+        db.Database.open(url, config.cluster.time_zone) as database,
+        database.writing() as connection,
+    ):
+        return nodes.retire(connection, name)
 
 
 def run(
@@ -49,7 +52,7 @@ def run(
     config = load().config
     if once and not (named or config.cluster.nodes):
         raise UsageError("name the nodes with --node URL or --nodes FILE")
-    with db.Database(url, config.cluster.time_zone, create=True) as database:
+    with db.Database.open(url, config.cluster.time_zone, create=True) as database:
         service = Service(database, config, load, named, cluster)
         asyncio.run(service.read_once() if once else service.serve())
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from cputally.config.fields import Duration, FilePath, Flag, Section, between
 from cputally.model.cpupercent import Smoothing
-from cputally.model.job import RULES, Rule
+from cputally.model.run import RULES, Rule
 
 Factor = Annotated[float, Field(strict=True, gt=0, le=1000)]
 Percent = Annotated[float, Field(strict=True, ge=0, le=1e7)]

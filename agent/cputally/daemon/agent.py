@@ -37,7 +37,7 @@ from cputally.daemon.view import AgentView
 from cputally.host import cgroupfs
 from cputally.host.cgroup import marked_cgroups
 from cputally.host.facts import MachineReader, boot_id
-from cputally.model.job import Violation
+from cputally.model.run import Violation
 from cputally.util.errors import CputallyError
 from cputally.util.units import format_duration
 

@@ -10,10 +10,10 @@ from cputally.daemon.exporter.routes import Routes, is_costly
 from cputally.daemon.exporter.source import Source
 from cputally.daemon.runtime.lock import StateLock
 from cputally.host.local_socket import SOCKET_NAME
+from cputally.http.access_control import AccessControl
+from cputally.http.server import Server, listen_locally, listen_on
+from cputally.http.webconfig import WebConfig, load_web_config
 from cputally.util.errors import CputallyError, reason_of
-from cputally.web.access_control import AccessControl
-from cputally.web.server import Server, listen_locally, listen_on
-from cputally.web.webconfig import WebConfig, load_web_config
 
 log = logging.getLogger(__name__)
 

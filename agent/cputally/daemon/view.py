@@ -14,9 +14,9 @@ from cputally.daemon.recorder.ledger_service import LedgerOff
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.visible_jobs import VisibleJobs
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.placement.view import NodeView
-from cputally.records.ledger import LedgerReader
+from cputally.sources.ledger import LedgerReader
 from cputally.util.errors import CputallyError
 
 if TYPE_CHECKING:
@@ -69,11 +69,11 @@ class AgentView:
             machine=self.tracker.machine,
         )
 
-    def jobs(self, jobid: str | None = None) -> list[Job]:
+    def jobs(self, jobid: str | None = None) -> list[Run]:
         return self.visible_jobs.jobs(jobid)
 
-    def node(self, jobs: Sequence[Job]) -> NodeView:
-        if node := self.node_meter.view(jobs):
+    def node(self, runs: Sequence[Run]) -> NodeView:
+        if node := self.node_meter.view(runs):
             return node
         raise CputallyError("the node's CPUs and memory cannot be read; see the agent's log")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from cputally.config.enforce import Enforce
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
-from cputally.doctor.finding import Check, Finding, Status
+from cputally.doctor.check import Check, CheckResult, Status
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey, label
 from cputally.host import cgroup_files, cgroupfs
-from cputally.model.job import CPU_RULES, Rule
+from cputally.model.run import CPU_RULES, Rule
 from cputally.util.text import some_of
 
 CHECK = Check("actions")
@@ -30,7 +30,7 @@ def rules_in_force(enforce: Enforce) -> dict[Rule, set[str]]:
     return actions
 
 
-def check_actions(config: Config, survey: Survey, privileges: Privileges) -> Iterator[Finding]:
+def check_actions(config: Config, survey: Survey, privileges: Privileges) -> Iterator[CheckResult]:
     enforce = config.enforce
     if enforce.mode == "off":
         yield CHECK.ok("enforcement is off, so no job is touched")
@@ -96,7 +96,7 @@ def _why_denied(files: list[Path], survey: Survey, privileges: Privileges) -> st
 
 def _check_throttle(
     survey: Survey, jobs: list[Directory], privileges: Privileges, failure: Status
-) -> Finding:
+) -> CheckResult:
     if missing := _lack_of("cpu", cgroup_files.CPU_MAX, survey, jobs):
         advice = 'Enable it (see `controllers`), or use action = "kill" without confine.'
         return CHECK.found(failure, f"throttle cannot work: {missing}", advice)
@@ -109,7 +109,7 @@ def _check_throttle(
 
 def _check_kill(
     survey: Survey, jobs: list[Directory], privileges: Privileges, failure: Status
-) -> Finding:
+) -> CheckResult:
     enforced = set(jobs)
     payloads = [job for job in jobs if job.layout and job.layout.payload == ()]
     payloads += [payload for payload in survey.payloads if payload.job in enforced]

@@ -15,10 +15,10 @@ from prometheus_client.samples import Sample
 from cputally import __version__
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
-from cputally.doctor.finding import Check, Finding, Status
+from cputally.doctor.check import Check, CheckResult, Status
 from cputally.doctor.survey import Survey, label
 from cputally.host.local_socket import SOCKET_NAME, peer_of, short_path
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.text import decode, some_of
 from cputally.util.units import count
@@ -37,7 +37,7 @@ class Client(Protocol):
 
     def get(self, path: str, parse: Callable[[bytes], Answer], **query: object) -> Answer: ...
 
-    def jobs(self) -> list[Job]: ...
+    def jobs(self) -> list[Run]: ...
 
 
 @dataclass
@@ -48,7 +48,7 @@ class AgentState:
     name: str = ""
     error: CputallyError | None = None
     pid: int | None = None
-    jobs: list[Job] | None = None  # None unless it answers
+    jobs: list[Run] | None = None  # None unless it answers
     samples: list[Sample] = field(default_factory=list)
     healthy: bool = False
 
@@ -112,7 +112,7 @@ def _listener_pid(state_dir: Path) -> int | None:
     return None
 
 
-def check_agent(config: Config, agent: AgentState, survey: Survey | None) -> Iterator[Finding]:
+def check_agent(config: Config, agent: AgentState, survey: Survey | None) -> Iterator[CheckResult]:
     if agent.jobs is None:
         yield _silence(agent)
         return
@@ -143,7 +143,7 @@ def check_agent(config: Config, agent: AgentState, survey: Survey | None) -> Ite
         )
 
 
-def _silence(agent: AgentState) -> Finding:
+def _silence(agent: AgentState) -> CheckResult:
     status: Status = "fault" if agent.was_named else "warning"
     message, is_silent, _ = str(agent.error).partition(". Start one")
     if agent.error and isinstance(agent.error.__cause__, PermissionError):

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from cputally.config.load import Flags, Loaded, load
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
+from cputally.http.webconfig import load_web_config
 from cputally.util.errors import CputallyError, UsageError
-from cputally.web.webconfig import load_web_config
 
 CHECK = Check("config")
 CORRECT_IT = "Correct it, then run `cputally config check`. The agent will not start on it."
 RUN_AS_ROOT = "Run doctor as root to check it."
 
 
-def read(named: Path | None, flags: Flags) -> tuple[Loaded | None, list[Finding]]:
+def read(named: Path | None, flags: Flags) -> tuple[Loaded | None, list[CheckResult]]:
     try:
         loaded = load(named, flags, as_any_user=True)
     except UsageError as error:

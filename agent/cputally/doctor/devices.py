@@ -7,7 +7,7 @@ from contextlib import closing
 from cputally.config.schema import Config
 from cputally.daemon.devices.readers import GpuReader, MeterReader
 from cputally.doctor.agent import LOG, AgentState
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import Survey, label
 from cputally.host import cgroup_files, cgroupfs
 from cputally.host.devices import gpu_makers
@@ -25,7 +25,7 @@ NVML_CURES = {
 }
 
 
-def check_gpus(config: Config, agent: AgentState) -> Iterator[Finding]:
+def check_gpus(config: Config, agent: AgentState) -> Iterator[CheckResult]:
     devices, has_rule = config.devices, config.enforce.mode != "off" and config.enforce.has_gpu_rule
     if not gpu_makers(devices.sysfs):
         yield GPUS.ok("no NVIDIA or AMD driver is loaded, so jobs have no GPU figures")
@@ -60,7 +60,7 @@ def _fails_in(agent: AgentState, source: str) -> bool:
     return any(each.labels["source"] == source and not each.value for each in series)
 
 
-def _check_figures(gpus: list[GpuSample]) -> Iterator[Finding]:
+def _check_figures(gpus: list[GpuSample]) -> Iterator[CheckResult]:
     whole = [gpu for gpu in gpus if gpu.position is not None]
     yield GPUS.ok(f"{count(len(whole), 'GPU')} can be read")
     if split := [gpu.uuid for gpu in whole if gpu.is_partitioned]:
@@ -74,7 +74,7 @@ def _check_figures(gpus: list[GpuSample]) -> Iterator[Finding]:
         yield GPUS.found("note", message, "The GPU or its driver lacks a meter.")
 
 
-def _unclear_numbers(gpus: tuple[GpuSample, ...]) -> Finding:
+def _unclear_numbers(gpus: tuple[GpuSample, ...]) -> CheckResult:
     is_split = any(gpu.is_partitioned for gpu in gpus)
     uuids = ", ".join(f'"{gpu.uuid}"' for gpu in gpus if not gpu.is_partitioned)
     return GPUS.found(
@@ -89,7 +89,7 @@ def _unclear_numbers(gpus: tuple[GpuSample, ...]) -> Finding:
     )
 
 
-def check_energy(config: Config, agent: AgentState) -> Iterator[Finding]:
+def check_energy(config: Config, agent: AgentState) -> Iterator[CheckResult]:
     if config.devices.energy == "off":
         yield ENERGY.ok("devices.energy is off, so a job's energy is only that of its GPUs")
     elif not (poll := MeterReader(config.devices).read()):
@@ -111,7 +111,7 @@ def check_energy(config: Config, agent: AgentState) -> Iterator[Finding]:
         yield ENERGY.ok(f"it is read from {poll.source}{gpus}")
 
 
-def check_io(survey: Survey) -> Iterator[Finding]:
+def check_io(survey: Survey) -> Iterator[CheckResult]:
     lost = "so local disk I/O is left out"
     if "io" not in cgroupfs.controllers(survey.root):
         advice = "Boot with systemd.unified_cgroup_hierarchy=1, and no cgroup_disable=io."

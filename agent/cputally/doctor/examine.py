@@ -7,8 +7,8 @@ from cputally.config.schema import Config
 from cputally.doctor import devices, kernel
 from cputally.doctor.actions import check_actions
 from cputally.doctor.agent import NOT_NEEDED, AgentState, check_agent
+from cputally.doctor.check import CheckResult
 from cputally.doctor.config import CHECK as CONFIG
-from cputally.doctor.finding import Finding
 from cputally.doctor.limits import check_limits
 from cputally.doctor.lookalikes import check_lookalikes
 from cputally.doctor.mom import check_mom
@@ -33,7 +33,7 @@ def _runs_jobs(survey: Survey) -> bool:
 
 def examine(
     config: Config, ask_agent: Callable[[], AgentState], may_run_no_jobs: bool = False
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     """`may_run_no_jobs` is for a login node, or the cluster service's host."""
     try:
         root = cgroupfs.find_root(config.cgroup_root)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import Survey, label, read
 from cputally.host import cgroup_files, cgroupfs, facts
 from cputally.host.mounts import Mount
@@ -23,7 +23,7 @@ USES = {
 }
 
 
-def check_version(root: Path, mounts: list[Mount]) -> Iterator[Finding]:
+def check_version(root: Path, mounts: list[Mount]) -> Iterator[CheckResult]:
     if any(mount.kind == "cgroup" for mount in mounts):
         yield CGROUP.found(
             "note",
@@ -34,7 +34,7 @@ def check_version(root: Path, mounts: list[Mount]) -> Iterator[Finding]:
         yield CGROUP.ok(f"cgroup v2 is at {root}")
 
 
-def check_controllers(survey: Survey, mounts: list[Mount]) -> Iterator[Finding]:
+def check_controllers(survey: Survey, mounts: list[Mount]) -> Iterator[CheckResult]:
     present = cgroupfs.controllers(survey.root)
     working = []
     if absent := [name for name in USES if name not in present]:
@@ -65,7 +65,9 @@ def check_controllers(survey: Survey, mounts: list[Mount]) -> Iterator[Finding]:
         yield CONTROLLERS.ok(f"available: {', '.join(working)}")
 
 
-def check_pressure(survey: Survey, system: Path = Path("/proc/pressure/cpu")) -> Iterator[Finding]:
+def check_pressure(
+    survey: Survey, system: Path = Path("/proc/pressure/cpu")
+) -> Iterator[CheckResult]:
     lost = "so the time that jobs wait for a CPU is left out"
     if not read(system):
         advice = "Boot with psi=1 on the kernel command line. The kernel needs CONFIG_PSI."
@@ -81,7 +83,7 @@ def check_pressure(survey: Survey, system: Path = Path("/proc/pressure/cpu")) ->
         yield PSI.ok("pressure accounting is on")
 
 
-def check_tick(config: Config, cpu_directory: Path = facts.CPU_DIRECTORY) -> Iterator[Finding]:
+def check_tick(config: Config, cpu_directory: Path = facts.CPU_DIRECTORY) -> Iterator[CheckResult]:
     machine = facts.read_machine(cpu_directory)
     tick = format_duration(time.clock_getres(facts.CLOCK_MONOTONIC_COARSE))
     window = format_duration(machine.usage_window(config.sampling.interval))

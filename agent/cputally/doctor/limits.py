@@ -7,7 +7,7 @@ from pathlib import Path
 from cputally.config.schema import Config
 from cputally.daemon.runtime.process_limits import share_descriptors
 from cputally.doctor.agent import AgentState
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import Survey, read
 from cputally.host.cgroupfs import controllers
 from cputally.util.units import count
@@ -20,7 +20,7 @@ WATCHES_PER_JOB = 8
 
 def check_limits(
     config: Config, survey: Survey, agent: AgentState, cpus: int, inotify: Path = INOTIFY
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     jobs = len(survey.jobs)
     expected = max(jobs, cpus)  # a node full of one-CPU jobs
     yield _check_files(config, agent, controllers(survey.root), jobs, expected)
@@ -35,7 +35,7 @@ def check_limits(
 
 def _check_files(
     config: Config, agent: AgentState, present: list[str], jobs: int, expected: int
-) -> Finding:
+) -> CheckResult:
     known = agent.is_local and agent.value("process_max_fds")
     hard = int(known) if known else resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     share = share_descriptors(hard, config.exporter.max_connections, present)
@@ -52,7 +52,7 @@ def _check_files(
     )
 
 
-def _check_watches(survey: Survey, expected: int, inotify: Path) -> Finding:
+def _check_watches(survey: Survey, expected: int, inotify: Path) -> CheckResult:
     watches, instances = (read(inotify / f"max_user_{name}") for name in ("watches", "instances"))
     needed = len(survey.branches) + WATCHES_PER_JOB * expected
     message = f"inotify allows each user {watches} watches and {instances} instances"

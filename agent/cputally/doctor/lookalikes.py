@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cputally.config.schema import Config, Discovery
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import MAX_OTHERS, Names, Survey, is_populated
 from cputally.model.schedulers import BUILT_IN, RUN_PREFIX, SCHEDULERS, Layout
 from cputally.util.text import decode, some_of
@@ -30,7 +30,7 @@ class Cure(NamedTuple):
     config: str
 
 
-def check_lookalikes(config: Config, survey: Survey) -> Iterator[Finding]:
+def check_lookalikes(config: Config, survey: Survey) -> Iterator[CheckResult]:
     groups: dict[Cure, list[Names]] = {}
     claimed: set[Names] = set()
     parents = {branch.path for branch in survey.branches}

@@ -8,7 +8,7 @@ from pathlib import Path
 from cputally.config.enforce import Enforce
 from cputally.config.mom import FLAGS, read_mom_config
 from cputally.doctor.actions import rules_in_force
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import read
 from cputally.util.errors import UsageError
 
@@ -23,7 +23,7 @@ def find_mom_config() -> Path | None:
     return Path(home, "mom_priv/config") if home and settings.get("PBS_START_MOM") != "0" else None
 
 
-def check_mom(enforce: Enforce) -> Iterator[Finding]:
+def check_mom(enforce: Enforce) -> Iterator[CheckResult]:
     if not (path := enforce.mom_config or find_mom_config()):
         yield CHECK.ok("no PBS MoM is set up on this host")
         return

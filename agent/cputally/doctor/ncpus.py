@@ -7,7 +7,7 @@ from contextlib import suppress
 from cputally.config.schema import Config
 from cputally.daemon.discovery.tree import Directory
 from cputally.doctor.agent import AgentState
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import Survey, label, read
 from cputally.host import cgroup_files
 from cputally.host.registry import Registry
@@ -22,7 +22,7 @@ ADVICE = (
 )
 
 
-def check_ncpus(config: Config, survey: Survey, agent: AgentState) -> Iterator[Finding]:
+def check_ncpus(config: Config, survey: Survey, agent: AgentState) -> Iterator[CheckResult]:
     if agent.jobs is not None:
         running = [job for job in agent.jobs if job.state != "finished"]
         total = len(running)

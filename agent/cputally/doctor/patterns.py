@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.survey import Survey, is_populated
 from cputally.host.mounts import Mount
 from cputally.model.schedulers import Layout
@@ -42,7 +42,7 @@ def shape(layout: Layout) -> str:
     return text.replace("{jobid}", "{sluid}") if layout.id_from == "stepd_title" else text
 
 
-def check_patterns(config: Config, survey: Survey, mounts: list[Mount]) -> Iterator[Finding]:
+def check_patterns(config: Config, survey: Survey, mounts: list[Mount]) -> Iterator[CheckResult]:
     layouts = config.discovery.layouts()
     yield from (CHECK.ok(_describe(layout, survey)) for layout in layouts)
     in_use = {layout.scheduler for layout in layouts if survey.parents(layout)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.privileges import Capability, Privileges
 from cputally.doctor.survey import Survey
 from cputally.host.registry import Registry
@@ -16,7 +16,7 @@ CHECK = Check("permissions")
 
 def check_permissions(
     config: Config, state_dir: Path, survey: Survey, privileges: Privileges
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     if unread := survey.errors.get("read"):
         yield CHECK.found(
             "warning",
@@ -28,7 +28,7 @@ def check_permissions(
     yield _check_run_dir(Registry(config.run_dir), privileges)
 
 
-def _check_environments(privileges: Privileges) -> Finding:
+def _check_environments(privileges: Privileges) -> CheckResult:
     reads = privileges.has(Capability.CAP_DAC_READ_SEARCH) or privileges.has(
         Capability.CAP_DAC_OVERRIDE
     )
@@ -42,7 +42,7 @@ def _check_environments(privileges: Privileges) -> Finding:
     )
 
 
-def _check_state_dir(state_dir: Path, privileges: Privileges) -> Finding:
+def _check_state_dir(state_dir: Path, privileges: Privileges) -> CheckResult:
     nearest = next(path for path in (state_dir, *state_dir.parents) if os.path.exists(path))
     problem = privileges.why_not_writable(nearest) if nearest.is_dir() else "it is not a directory"
     if not problem:
@@ -56,7 +56,7 @@ def _check_state_dir(state_dir: Path, privileges: Privileges) -> Finding:
     )
 
 
-def _check_run_dir(registry: Registry, privileges: Privileges) -> Finding:
+def _check_run_dir(registry: Registry, privileges: Privileges) -> CheckResult:
     for path in (registry.run_dir, registry.pending, registry.bound):
         try:
             status = path.stat()

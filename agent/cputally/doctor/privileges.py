@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from cputally.doctor.finding import Status
+from cputally.doctor.check import Status
 from cputally.doctor.survey import read
 from cputally.host.mounts import Mount, is_read_only, read_mounts
 

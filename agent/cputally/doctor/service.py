@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from cputally.config.schema import Config
-from cputally.doctor.finding import Check, Finding, Status
+from cputally.doctor.check import Check, CheckResult, Status
 from cputally.host.user_names import user_name
-from cputally.records.server import NotAdmitted, NotIdentified, ServerClient
+from cputally.http import munge
+from cputally.http.client import Unreachable
+from cputally.sources.server import NotAdmitted, NotIdentified, ServerClient
 from cputally.util.errors import CputallyError
 from cputally.util.text import some_of
-from cputally.web import munge
-from cputally.web.client import Unreachable
 
 SERVICE, MUNGE, IDENTITY = Check("service"), Check("munge"), Check("identity")
 TIMEOUT = 20.0
@@ -19,7 +19,7 @@ LOG = "`journalctl -u cputally-collect`"
 START_MUNGE = "Install munge, give it the cluster's key, and run `systemctl start munge`."
 
 
-def check_service(config: Config, url: str, is_its_host: bool) -> Iterator[Finding]:
+def check_service(config: Config, url: str, is_its_host: bool) -> Iterator[CheckResult]:
     try:
         client = ServerClient(url, config.client, TIMEOUT)
     except CputallyError as error:
@@ -44,7 +44,7 @@ def check_service(config: Config, url: str, is_its_host: bool) -> Iterator[Findi
         yield _identity(status, client)
 
 
-def _check_munge(status: Status, consequence: str) -> Finding:
+def _check_munge(status: Status, consequence: str) -> CheckResult:
     request = "GET", "doctor", "", b""
     try:
         munge.uid_that_signed(munge.sign(*request), *request)
@@ -53,7 +53,7 @@ def _check_munge(status: Status, consequence: str) -> Finding:
     return MUNGE.ok("this host makes and accepts credentials")
 
 
-def _failure(error: CputallyError, is_named: bool) -> Finding:
+def _failure(error: CputallyError, is_named: bool) -> CheckResult:
     message, is_silent, _ = str(error).partition(". It is `cputally collect`")
     if not is_silent:
         advice = f"Check client.server. On the service's host, run doctor and read {LOG}."
@@ -71,7 +71,7 @@ def _failure(error: CputallyError, is_named: bool) -> Finding:
     )
 
 
-def _refusal(error: CputallyError, client: ServerClient, is_its_host: bool) -> Finding:
+def _refusal(error: CputallyError, client: ServerClient, is_its_host: bool) -> CheckResult:
     if isinstance(error, NotAdmitted):
         message, _, advice = str(error).rpartition(". ")
         return IDENTITY.found("note" if is_its_host else "fault", message, advice)
@@ -84,7 +84,7 @@ def _refusal(error: CputallyError, client: ServerClient, is_its_host: bool) -> F
     return IDENTITY.found("fault", str(error), advice)
 
 
-def _identity(status: dict[str, Any], client: ServerClient) -> Finding:
+def _identity(status: dict[str, Any], client: ServerClient) -> CheckResult:
     proof = {"munge": "MUNGE", "token": "your token", "socket": "its local socket"}[client.proof]
     message = f"by {proof}, the service takes you for {status['user']}"
     if client.proof == "munge" and status["user"] != (own := user_name(os.geteuid())):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cputally.config.cluster import Cluster
-from cputally.doctor.finding import Check, Finding
+from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.service import LOG
 from cputally.util.errors import CputallyError
 from cputally.util.text import MOST_NAMED, some_of
@@ -41,7 +41,7 @@ class ServiceHost:
     read_rates: Callable[[Path], object]
 
 
-def check_service_host(config: Cluster, host: ServiceHost) -> Iterator[Finding]:
+def check_service_host(config: Cluster, host: ServiceHost) -> Iterator[CheckResult]:
     if host.uid is not None and os.geteuid() not in (0, host.uid):
         message = "the database, the nodes and the rates are closed to this user"
         yield DATABASE.found("note", message, "Run doctor as root.")
@@ -79,7 +79,7 @@ def _passes(user: pwd.struct_passwd, test: str, path: Path) -> bool:
 
 def _check_files(
     config: Cluster, database: Path | None, user: pwd.struct_passwd
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     name = user.pw_name
     faults = [
         FILES.found(
@@ -96,7 +96,7 @@ def _check_files(
     yield from faults or [FILES.ok(f"the user {name} may open the files that the config names")]
 
 
-def _check_list(path: Path, host: ServiceHost) -> Iterator[Finding]:
+def _check_list(path: Path, host: ServiceHost) -> Iterator[CheckResult]:
     advice = "Correct the file. The service reads it again by itself."
     try:
         named, complaints = host.read_nodes(path)
@@ -109,7 +109,7 @@ def _check_list(path: Path, host: ServiceHost) -> Iterator[Finding]:
         yield NODES.found("warning", f"{path} names no node", "Add hosts, as in n[001-200].")
 
 
-def _check_coverage(status: dict[str, Any], config: Cluster) -> Iterator[Finding]:
+def _check_coverage(status: dict[str, Any], config: Cluster) -> Iterator[CheckResult]:
     if not status["nodes"]:
         advice = "Name the nodes in a file, give it as cluster.nodes, and reload the service."
         if config.nodes:
@@ -144,7 +144,7 @@ def _hosts(gaps: list[dict[str, Any]]) -> str:
     return ", ".join(hosts[:MOST_NAMED]) + " and others" * (len(hosts) > MOST_NAMED)
 
 
-def _check_rates(path: Path | None, host: ServiceHost) -> Finding:
+def _check_rates(path: Path | None, host: ServiceHost) -> CheckResult:
     if not path:
         return RATES.found("note", "there are no rates", "To bill, set cluster.rates.")
     try:

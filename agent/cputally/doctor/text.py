@@ -4,13 +4,13 @@ import shutil
 import textwrap
 from collections import Counter
 
-from cputally.doctor.finding import Finding
+from cputally.doctor.check import CheckResult
 from cputally.util.text import printable
 
 WIDEST = 110
 
 
-def write_findings(findings: list[Finding]) -> None:
+def write_findings(findings: list[CheckResult]) -> None:
     width = min(shutil.get_terminal_size((WIDEST, 0)).columns, WIDEST)
     check_width = max(len(finding.check) for finding in findings)
     for finding in findings:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from cputally.formats.pbsnodes import ASSIGNED, AVAILABLE, IS_SUMMARY
 from cputally.formats.stanzas import Stanza
 from cputally.placement.exec_vnode import format_amount, parse_amount
-from cputally.util.text import decode
+from cputally.util.text import text_of_json
 
 _DSV_LINE = re.compile(r"(?:Name|vnode)=[\w.\[\]-]+(.+?)[A-Za-z_]+=")
 _SUMMARY_COLUMN = re.compile(r"(mem|ncpus|ngpus)(?: ?\(?f/t\)?)?", re.IGNORECASE)
@@ -20,15 +20,10 @@ def from_json(nodes: Mapping[str, Mapping[str, Any]]) -> Iterator[Stanza]:
         values: dict[str, str] = {}
         for key, value in node.items():
             if isinstance(value, dict):
-                values |= {f"{key}.{each}": _text(inner) for each, inner in value.items()}
+                values |= {f"{key}.{each}": text_of_json(inner) for each, inner in value.items()}
             else:
-                values[key] = _text(value)
-        yield _stanza(_text(name), 1, values)
-
-
-def _text(value: object) -> str:
-    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return decode(text.encode(errors="replace"))  # JSON can spell half a surrogate pair
+                values[key] = text_of_json(value)
+        yield _stanza(text_of_json(name), 1, values)
 
 
 def from_dsv(text: str) -> Iterator[Stanza]:

@@ -17,7 +17,7 @@ from cputally.util.units import format_size
 
 MAX_BYTES = 64 << 20
 MAX_ELAPSED = 366 * 86400
-LINES_BEFORE_HEADER = 20
+_HEADER = re.compile(r"^.*elapsed[ _]?(seconds|time).*", re.IGNORECASE | re.MULTILINE)
 _NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+|\d+,\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 # Its comma could mark decimals or thousands. In any other number it can only mark decimals.
 _AMBIGUOUS = re.compile(r"\+?[1-9]\d{0,2},\d{3}", re.ASCII)
@@ -82,37 +82,40 @@ def _plain(name: str) -> str:
 
 
 def _read_table(path: Path, text: str) -> tuple[Columns, Iterator[Line]]:
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        for row in itertools.islice(reader, LINES_BEFORE_HEADER):
-            header = [_plain(name) for name in row]
-            for columns in (OURS, SLURM):
-                if set(columns) <= set(header):
-                    if any(header.count(column) > 1 for column in columns):
-                        raise UsageError(f"{path}: line {reader.line_num}: a column is named twice")
-                    rows = ((reader.line_num, row) for row in reader)
-                    return columns, _lines(path, row, rows)
-    raise UsageError(
-        f"{path}: no header with the columns elapsed_seconds and cput_seconds, nor with "
-        "sh5util's ElapsedTime and CPUTime"
+    """Return which of the two formats the text has, and the lines below its header."""
+    if not (header := _HEADER.search(text)):
+        raise UsageError(
+            f"{path}: no header with the columns elapsed_seconds and cput_seconds, nor with "
+            "sh5util's ElapsedTime and CPUTime"
+        )
+    # Where numbers have a decimal comma, a spreadsheet separates them with something else.
+    delimiter = max(",;\t", key=header[0].count)
+    rows = csv.reader(
+        io.StringIO(text[header.start() :]), delimiter=delimiter, skipinitialspace=True
     )
+    titles, above = [name.strip() for name in next(rows)], text.count("\n", 0, header.start())
+    names = list(map(_plain, titles))
+    columns = OURS if OURS.elapsed in names else SLURM
+    if any(names.count(column) != 1 for column in columns):
+        raise UsageError(
+            f"{path}: line {above + 1}: the header must name the elapsed time and the CPU time "
+            "once each, between commas"
+        )
+    return columns, _lines(path, titles, ((above + rows.line_num, row) for row in rows))
 
 
-def _lines(path: Path, names: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Line]:
-    header = list(map(_plain, names))
-    titles = dict(zip(header, map(str.strip, names), strict=True))
+def _lines(path: Path, titles: list[str], rows: Iterator[tuple[int, list[str]]]) -> Iterator[Line]:
+    names = list(map(_plain, titles))
+    titled = dict(zip(names, titles, strict=True))
     for number, row in rows:
         cells = [cell.strip() for cell in row]
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        if not _NUMBER.match(cells[-1]) and list(map(_plain, cells)) == header:
-            continue
-        if any(cells[len(header) :]):
+        if any(cells[len(names) :]):
             raise UsageError(
                 f"{path}: line {number}: more values than the header has columns; "
                 "write numbers like 1234.5"
             )
-        yield Line(f"{path}: line {number}", dict(zip(header, cells, strict=False)), titles)
+        if any(cells):
+            yield Line(f"{path}: line {number}", dict(zip(names, cells, strict=False)), titled)
 
 
 def _read_ours(lines: Iterator[Line]) -> Series:

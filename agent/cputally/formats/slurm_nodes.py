@@ -10,6 +10,7 @@ from cputally.placement.cluster import Cluster, Host, Place, Tenant, host_label
 from cputally.placement.request import PROPERTIES, normal_label
 from cputally.placement.view import Amount
 from cputally.util.hostlist import MAX_NODES, host_names
+from cputally.util.text import text_of_json
 
 MIB = 1 << 20
 _OPEN = """
@@ -65,8 +66,7 @@ def from_scontrol(text: str) -> Cluster:
 
 def from_json(nodes: Iterable[Mapping[str, Any]]) -> Cluster:
     def joined(value: Any) -> str:
-        text = ",".join(map(str, value)) if isinstance(value, list) else str(value or "")
-        return text.encode(errors="replace").decode()
+        return text_of_json(value or "")
 
     return _cluster(
         {name: joined(node[key]) for name, key in _JSON_NAMES.items() if key in node}

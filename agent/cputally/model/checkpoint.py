@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cputally.model.job import Job
 from cputally.model.reading import Reading
 from cputally.model.run import Run
 from cputally.model.stored import Json, StoredFormat, UnknownFields
+from cputally.model.tracked_run import TrackedRun
 
 # Format 1 stored a reading as a list: its time, these figures, and read_while_empty.
 _FORMAT_1_FIGURES = """
@@ -21,7 +21,7 @@ _FORMAT_1_FIGURES = """
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
-    run: Run
+    run: TrackedRun
     reading: Reading
     at: float
     parent_inode: int
@@ -36,7 +36,7 @@ class Checkpoint:
     def dump(self) -> bytes:
         return _FORMAT.dump(self, self.unknown)
 
-    def job(self) -> Job:
+    def job(self) -> Run:
         return self.run.job(self.reading, self.at, empty_after=math.inf)
 
 

@@ -57,7 +57,7 @@ class DeviceUse:
         return joules
 
     def figures(self, is_finished: bool = False) -> dict[str, Any]:
-        """By the names of Job's fields."""
+        """By the names of Run's fields."""
         gpu_joules = self.gpu_joules
         figures = {"energy_joules": _whole(sum_known([self.host_joules, gpu_joules]))}
         if not self.gpus:

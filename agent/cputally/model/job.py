@@ -1,154 +1,173 @@
-"""A job as every output shows it: the JSON API, the metrics, the records and the reports."""
+"""A job: what the user submitted, with its attempts, and the one way in which it is added up."""
 
-from typing import Any, Literal, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from cputally.model.attempt import RUN_FIELDS, Attempt
+from cputally.model.device_use import sum_known
+from cputally.model.efficiency import CpuUse, ratio
+from cputally.model.job_id import task_of
+from cputally.model.outcome import MOST_TELLING_FIRST
+from cputally.model.run import COUNTERS, FIGURES, Run
 
-from cputally.model.cpu_allocation import NcpusSource
-from cputally.model.device_use import JobGpu
-from cputally.model.outcome import Outcome, decide_outcome
-from cputally.model.resources.cpu import Cpu
-from cputally.model.resources.declaration import Gauge, Resource, figures_of
-from cputally.model.resources.energy import Energy
-from cputally.model.resources.gpu import Gpu
-from cputally.model.resources.io import Io
-from cputally.model.resources.memory import Memory
+Fields = Mapping[str, Any]  # by the names of a Run's
 
-Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"]
-Action = Literal["warn", "throttle", "kill", "impossible"]
-State = Literal["running", "suspended", "finished"]
-LabelSource = Literal["registered", "environment"]
-Closure = Literal["removal", "downtime", "reboot"]
-
-RULES: tuple[Rule, ...] = get_args(Rule)
-CPU_RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage")
-ACTIONS: tuple[Action, ...] = get_args(Action)
-
-
-class Verdict(BaseModel):
-    """A broken rule. `measured` and `limit` are in CPUs, bytes or seconds."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    rule: Rule
-    message: str
-    measured: float
-    limit: float
-    arithmetic: str
+# These describe one moment, so they are those of the latest attempt, added up over its hosts.
+_OF_EVERY_HOST = [each.name for each in FIGURES if each.name not in COUNTERS]
+_OF_EVERY_HOST += ["ncpus", "threads", "mem_request_bytes"]
+_OF_ANY_HOST = (
+    "user",
+    "account",
+    "queue",
+    "name",
+    "array_id",
+    "select",
+    "task_count",
+    "cput_limit",
+)
+_UNKNOWN = {
+    name: None if each.is_required() else each.default for name, each in Run.model_fields.items()
+}
 
 
-class Violation(Verdict):
-    """A verdict, and what was done about it."""
+class Doubt(NamedTuple):
+    """Why a run's figures cannot be taken as current or final."""
 
-    action: Action
-    elapsed_seconds: float
-    detail: str | None = None
-
-
-class _Description(BaseModel):
-    """Which run it is, whose it is, what it asked for, and when it ran."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    key: str
-    jobid: str
-    run: int
-    scheduler: str
-    host: str
-    state: State
-    cgroup: str | None = None
-
-    user: str | None = None
-    uid: int | None = None
-    group: str | None = None
-    account: str | None = None
-    account_source: LabelSource | None = None
-    queue: str | None = None
-    queue_source: LabelSource | None = None
-    name: str | None = None
-    array_id: str | None = None
-
-    ncpus: int | float | None = None
-    ncpus_source: NcpusSource | None = None
-    threads: int | float | None = None
-    cpuset: str | None = None
-    gpus: tuple[str, ...] = ()
-    exec_vnode: str | None = None
-    select: str | None = None
-    host_count: int | None = None
-    task_count: int | None = None
-    mem_request_bytes: int | None = None
-    cput_limit: float | None = None
-    walltime_limit: float | None = None
-
-    start: float | None = None
-    start_estimated: bool = False
-    end: float | None = None
-    end_estimated: bool = False
-    walltime: float | None = None
-    suspended: float | None = None
+    # stale: its host is not heard from. incomplete: its last counters were never seen.
+    kind: Literal["stale", "incomplete"]
+    text: str
 
 
-# pydantic lists the fields of the last base first.
-class Job(Io, Energy, Gpu, Memory, Cpu, _Description):
-    """One run on this host. Times are seconds, dates are epoch seconds, and None is unknown.
-
-    Fields from a newer version are kept, so that a record passes through an older one whole.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=False)
-
-    gpu_devices: tuple[JobGpu, ...] = ()
-    violations: tuple[Violation, ...] = ()
-    final: bool = False
-    exact: bool | None = None
-    closed_by: Closure | None = None
-    exit_status: int | None = None
-    outcome: Outcome | None = None
-    reported_outcome: Outcome | None = None
-
-    def model_post_init(self, context: object) -> None:
-        """Worked out here, so that the records of a release without outcomes get theirs too."""
-        if self.state == "finished" and self.outcome is None:
-            kills = [each.rule for each in self.violations if each.action == "kill"]
-            killed_under = kills[-1] if kills else None
-            outcome = decide_outcome(self.reported_outcome, killed_under, self.oom_kills)
-            self.__dict__["outcome"] = outcome
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "Job":
-        job = cls.model_validate(fields)
-        # pydantic gives each instance a set of the names that were given, which is half of its
-        # memory. A scrape holds a Job for every run at once, so they share one set.
-        object.__setattr__(job, "__pydantic_fields_set__", _ALL_FIELDS)
-        return job
+@dataclass
+class Job:
+    attempts: list[Attempt]  # in the order of their starts
+    cluster: str | None = None
+    id: int | None = None  # its number in the cluster's database
+    doubts: dict[str, Doubt] = field(default_factory=dict)  # by the key of the run
+    warnings: list[str] = field(default_factory=list)  # of runs that the source may lack
 
     @property
-    def memory_asked_for(self) -> int | None:
-        return self.mem_request_bytes or self.memory_limit_bytes
+    def latest(self) -> Attempt:
+        return self.attempts[-1]
 
-    def compact(self) -> bytes:
-        """JSON without the defaults, which validation puts back."""
-        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
+    @property
+    def runs(self) -> list[Run]:
+        return [run for attempt in self.attempts for run in attempt.runs]
+
+    @property
+    def records(self) -> list[Attempt]:
+        """Return the scheduler's records of it."""
+        found = (each.record if each.runs else each.record or each for each in self.attempts)
+        return list(filter(None, found))
+
+    @property
+    def cpu_use(self) -> CpuUse:
+        return CpuUse.total(attempt.cpu_use for attempt in self.attempts)
+
+    def doubt_about(self, run: Run) -> Doubt | None:
+        if run.key not in self.doubts and run.exact is False:
+            return Doubt("incomplete", "its agent missed its last counters")
+        return self.doubts.get(run.key)
+
+    def total(self) -> dict[str, Any]:
+        """Return its figures over all attempts and hosts, under the names of a run's fields."""
+        total = add_up([[fields_of(attempt)] for attempt in self.attempts])
+        hosts = sorted({run.host for run in self.runs})
+        if len(hosts) > 1:
+            total["host"] = f"{hosts[0]}+{len(hosts) - 1}"
+        if len(self.attempts) > 1 or len(self.runs) != 1 or self.latest.record:
+            total["efficiency"] = self.cpu_use.efficiency
+            total["average_cpus"] = ratio(total["cput"], total["walltime"])
+        first = next(iter(self.records), self.latest)
+        return total | {
+            "cluster": self.cluster,
+            "measured": bool(hosts),
+            "qos": self.latest.qos,
+            "reservation": self.latest.reservation,
+            "submitted": first.submitted,
+            "eligible": first.eligible,
+            "attempts": len(self.attempts),
+            "hosts": hosts or list(self.latest.host_names),
+        }
 
 
-_ALL_FIELDS = set(Job.model_fields)
-JOB_LIST = TypeAdapter(list[Job])
-FIGURES = figures_of(base for base in reversed(Job.__bases__) if issubclass(base, Resource))
-# Many nodes have none of these, and their outputs do not mention them.
-DEVICE_FIGURES = frozenset({*Gpu.model_fields, *Energy.model_fields, *Io.model_fields})
-# Each field that is exported as a number, and its metric.
-JOB_METRICS = {
-    "start": Gauge("start_time_seconds", "When the run began, in seconds since the epoch."),
-    "walltime": Gauge("walltime_seconds", "Time since the run began, less time suspended."),
-    "ncpus": Gauge("ncpus", "This host's share of the job's CPUs."),
-} | {figure.name: figure.metric for figure in FIGURES if figure.metric}
-# What advice needs. Only a finished run has these series, which keeps a running one's few.
-FINISHED_JOB_METRICS = {
-    "exit_status": Gauge("exit_status", "Its exit status; 128 + N if signal N ended it."),
-    "walltime_limit": Gauge("walltime_limit_seconds", "The time that it asked for."),
-    "mem_request_bytes": Gauge("memory_request_bytes", "The memory that it asked for here."),
-    "threads": Gauge("threads", "The hardware threads that its ncpus stand for."),
-    "host_count": Gauge("hosts", "How many hosts the whole job has."),
-    "task_count": Gauge("tasks", "How many tasks the whole job asked for."),
-}
+def fields_of(attempt: Attempt) -> dict[str, Any]:
+    """Return an attempt's figures, under the names of a run's fields."""
+    runs = [run.model_dump(mode="json") for run in attempt.runs]
+    if runs and not attempt.record:
+        return add_up([runs])
+    given = {name: getattr(attempt, own) for own, name in RUN_FIELDS.items()}
+    given |= {name: getattr(attempt, name) for name in ("host_count", "task_count")}
+    given["mem_request_bytes"] = attempt.memory_limit
+    for name in "account", "queue", "ncpus":
+        if getattr(attempt.record or attempt, name):
+            given[f"{name}_source"] = "registered"
+    if runs:
+        measured = add_up([runs])
+        return measured | given | {name: measured[name] for name in COUNTERS}
+    jobid = attempt.jobid or ""
+    return (
+        _UNKNOWN
+        | given
+        | {
+            "key": f"{jobid}@{attempt.start or 0:.0f}",
+            "jobid": attempt.raw_id or attempt.jobid,
+            "array_id": task_of(jobid),
+            "run": attempt.run_count,
+            "host": ",".join(attempt.host_names)[:64] or "?",
+            "final": attempt.state == "finished",
+        }
+    )
+
+
+def add_up(attempts: Sequence[Sequence[Fields]]) -> dict[str, Any]:
+    """Add runs up. Those of one attempt ran side by side, and the attempts one after another."""
+    runs = [run for attempt in attempts for run in attempt]
+    if len(runs) == 1:
+        return dict(runs[0])
+    last = attempts[-1]
+    on_each_host = list({run["host"]: run for run in last}.values())
+    total = dict(last[-1])
+    total |= {name: _sum(_known(runs, name)) for name in COUNTERS}
+    for name in _OF_EVERY_HOST:
+        values = _known(on_each_host, name)
+        total[name] = _sum(values) if len(values) == len(on_each_host) else None
+    total |= {name: next(iter(_known(last, name)), None) for name in _OF_ANY_HOST}
+    for name in "walltime", "suspended":
+        total[name] = _sum(max(_known(attempt, name), default=None) for attempt in attempts)
+    for name in "exit_status", "walltime_limit":
+        total[name] = max(_known(last, name), default=None)
+    for name, parts in ("gpus", on_each_host), ("gpu_devices", on_each_host), ("violations", runs):
+        total[name] = [item for run in parts for item in run[name]]
+    states, outcomes = _known(last, "state"), _known(last, "outcome")
+    state = next((each for each in ("running", "suspended") if each in states), total["state"])
+    is_finished = state == "finished"
+    outcome = next((each for each in MOST_TELLING_FIRST if each in outcomes), None)
+    use = CpuUse.total(CpuUse.of(run["cput"], run["ncpus"], run["walltime"]) for run in runs)
+    exact = _known(runs, "exact")
+    return total | {
+        "state": state,
+        "outcome": outcome if is_finished else None,
+        "start": min(_known(runs, "start"), default=None),
+        "end": max(_known(last, "end"), default=None) if is_finished else None,
+        "start_estimated": any(_known(runs, "start_estimated")),
+        "end_estimated": any(_known(runs, "end_estimated")),
+        "host_count": max([len(on_each_host), *_known(last, "host_count")]),
+        "exec_vnode": "+".join(_known(on_each_host, "exec_vnode")) or None,
+        "average_cpus": ratio(total["cput"], total["walltime"]),
+        "efficiency": use.efficiency,
+        "gpu_utilization": ratio(total["gpu_busy_seconds"], total["gpu_measured_seconds"]),
+        "gpu_usage": None,
+        "final": all(run["final"] for run in runs),
+        "exact": all(exact) if exact and (is_finished or not all(exact)) else None,
+    }
+
+
+def _known(runs: Iterable[Fields], name: str) -> list[Any]:
+    return [run[name] for run in runs if run[name] is not None]
+
+
+def _sum(values: Iterable[Any]) -> Any:
+    total = sum_known(list(values))
+    return total and round(total, 6)

@@ -11,6 +11,12 @@ def owners_id(scheduler: str | None, jobid: str, array_id: str | None) -> str:
     return array_id if scheduler == "slurm" and array_id else jobid
 
 
+def task_of(jobid: str) -> str | None:
+    """Return the array's task that an owner's id names, as in 16_1 or 501[3], if it names one."""
+    name = jobid.partition(".")[0]
+    return name if "_" in name or "[" in name else None
+
+
 def number_of(jobid: str) -> str | None:
     """The number that every spelling of this id starts with, and every task of its array."""
     return match[1] if (match := _ID.fullmatch(jobid)) else None

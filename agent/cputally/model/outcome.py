@@ -20,7 +20,19 @@ Outcome = Literal[
 ]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STARTS_AGAIN = ("requeued", "preempted", "node_failure")  # the scheduler may start such a job anew
-Record = TypeVar("Record", bound=Mapping[str, Any])  # a Job's fields, by name
+# Hosts can disagree, and the one on which the job went wrong knows best.
+MOST_TELLING_FIRST: tuple[Outcome, ...] = (
+    "node_failure",
+    "preempted",
+    "requeued",
+    "timeout",
+    "killed_by_policy",
+    "out_of_memory",
+    "cancelled",
+    "failed",
+    "completed",
+)
+Record = TypeVar("Record", bound=Mapping[str, Any])  # a Run's fields, by name
 
 _OUTCOME_OF_KILL: dict[str, Outcome] = {
     "mem": "out_of_memory",
@@ -98,7 +110,7 @@ class Ending:
         return {name: value for name, value in told.items() if value != record.get(name)}
 
     def fields(self) -> dict[str, Any]:
-        """What it knows, under the names of a Job's fields."""
+        """What it knows, under the names of a Run's fields."""
         known = {
             "reported_outcome": self.outcome,
             "exit_status": self.exit_status,

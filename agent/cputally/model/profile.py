@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from cputally.model.job import FIGURES, Job
 from cputally.model.machine import TICKS_PER_WINDOW
+from cputally.model.run import FIGURES, Run
 from cputally.util.units import whole_if_possible
 
 # Monotonic nanoseconds, cput in microseconds, then memory and resident bytes or -1.
@@ -73,7 +73,7 @@ class Trace(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         )
         return cls(started=started, tick=tick, points=points, figure_points=figure_points)
 
-    def figures_at(self, moments: list[int], job: Job) -> Iterator[Mapping[str, float]]:
+    def figures_at(self, moments: list[int], run: Run) -> Iterator[Mapping[str, float]]:
         """The figures at each of these rising moments. The last has the job's latest."""
         changes = sorted(FIGURE_POINT.iter_unpack(self.figure_points), reverse=True)
         figures: dict[str, float] = {}
@@ -83,23 +83,23 @@ class Trace(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
                 if (figure := PROFILE_FIGURES.get(-number)) and math.isfinite(value):
                     figures = figures | {figure.name: whole_if_possible(value)}
             yield figures
-        latest = {each.name: getattr(job, each.name) for each in PROFILE_FIGURES.values()}
+        latest = {each.name: getattr(run, each.name) for each in PROFILE_FIGURES.values()}
         yield figures | {name: value for name, value in latest.items() if value is not None}
 
-    def rows(self, job: Job) -> list[Row]:
+    def rows(self, run: Run) -> list[Row]:
         """The last row has the job's latest figures."""
         points = sorted({point[0]: point for point in POINT.iter_unpack(self.points)}.values())
-        if points and job.cput is not None and job.walltime is not None:
-            at = round((self.started + job.walltime + (job.suspended or 0)) * 1e9)
+        if points and run.cput is not None and run.walltime is not None:
+            at = round((self.started + run.walltime + (run.suspended or 0)) * 1e9)
             last_at, last_usage, *memory = points[-1]
-            usage = max(round(job.cput * 1e6), last_usage)
+            usage = max(round(run.cput * 1e6), last_usage)
             if at - last_at < SAME_MOMENT_NS:
                 at = points.pop()[0]
             points.append((at, usage, *memory))
         times = [point[0] / 1e9 for point in points]
         cputs = [point[1] / 1e6 for point in points]
         window = max(SHORTEST_WINDOW, TICKS_PER_WINDOW * self.tick)
-        figures = self.figures_at([point[0] for point in points], job)
+        figures = self.figures_at([point[0] for point in points], run)
         return [
             Row(
                 round(max(times[index] - self.started, 0.0), 6),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(slots=True)
 class Reading:
     at: float = 0.0
-    # By the name of Job's field. A figure that the kernel did not give is left out.
+    # By the name of Run's field. A figure that the kernel did not give is left out.
     figures: dict[str, int | float] = field(default_factory=dict)
     # The counters were read after the cgroup emptied, so they are its last.
     read_while_empty: bool = False

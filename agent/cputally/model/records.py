@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cputally.model.job import Job
+from cputally.model.run import Run
 
 MAX_PAGE = 1000
 
@@ -19,14 +19,14 @@ class RecordFilter(BaseModel):
     since: float | None = None
     until: float | None = None
 
-    def matches(self, job: Job) -> bool:
+    def matches(self, run: Run) -> bool:
         wanted = self.model_dump(
             exclude_none=True, include={"jobid", "scheduler", "user", "account"}
         )
         return (
-            all(getattr(job, name) == value for name, value in wanted.items())
-            and (self.since is None or (job.end is not None and job.end >= self.since))
-            and (self.until is None or (job.end is not None and job.end < self.until))
+            all(getattr(run, name) == value for name, value in wanted.items())
+            and (self.since is None or (run.end is not None and run.end >= self.since))
+            and (self.until is None or (run.end is not None and run.end < self.until))
         )
 
 
@@ -44,7 +44,7 @@ class FinishedQuery(RecordQuery):
 
 
 class RecordPage(BaseModel):
-    records: list[Job]
+    records: list[Run]
     next: str  # the cursor to ask with next time
     more: bool
     reset: bool  # the cursor was another ledger's, so this page starts from the beginning

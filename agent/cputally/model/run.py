@@ -1,223 +1,168 @@
-"""One run's state, which must outlive a restart of the agent, and how it becomes a Job."""
+"""A run: one attempt of a job on one host, as the API, the metrics and the records have it."""
 
-import re
-from dataclasses import dataclass, field, replace
-from operator import attrgetter
-from typing import Any
+from typing import Any, Literal, get_args
 
-from cputally.model.cpu_allocation import CpuAllocation
-from cputally.model.cpupercent import MovingAverage
-from cputally.model.device_use import DeviceUse
-from cputally.model.job import FIGURES, Action, Closure, Job, LabelSource, Rule, State, Violation
-from cputally.model.outcome import Ending
-from cputally.model.reading import Reading
-from cputally.model.registration import Registration
-from cputally.model.resources.declaration import FromFile, PeakOf
-from cputally.model.wallclock import WallClock
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-UNREGISTERED = Registration(jobid="")
-# Totals over disks are kept like peaks: a restarted agent cannot see a removed disk, so its own
-# total may be lower.
-PEAKS = tuple(
-    each.name
-    for each in FIGURES
-    if isinstance(each.source, PeakOf)
-    or (isinstance(each.source, FromFile) and each.source.by_disk)
-)
+from cputally.model.cpu_allocation import NcpusSource
+from cputally.model.device_use import JobGpu
+from cputally.model.efficiency import CpuUse
+from cputally.model.outcome import Outcome, decide_outcome
+from cputally.model.resources.cpu import Cpu
+from cputally.model.resources.declaration import Counter, Gauge, Resource, figures_of
+from cputally.model.resources.energy import Energy
+from cputally.model.resources.gpu import Gpu
+from cputally.model.resources.io import Io
+from cputally.model.resources.memory import Memory
+
+Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"]
+Action = Literal["warn", "throttle", "kill", "impossible"]
+State = Literal["running", "suspended", "finished"]
+LabelSource = Literal["registered", "environment"]
+Closure = Literal["removal", "downtime", "reboot"]
+
+RULES: tuple[Rule, ...] = get_args(Rule)
+CPU_RULES: tuple[Rule, ...] = ("cpuburst", "cpuaverage")
+ACTIONS: tuple[Action, ...] = get_args(Action)
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
-    """Immutable, so any thread may read one. The tracker replaces it on each change.
+class Verdict(BaseModel):
+    """A broken rule. `measured` and `limit` are in CPUs, bytes or seconds."""
 
-    Checkpoints store these fields by name: to rename one, add an upgrade in model.checkpoint.
-    """
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    rule: Rule
+    message: str
+    measured: float
+    limit: float
+    arithmetic: str
+
+
+class Violation(Verdict):
+    """A verdict, and what was done about it."""
+
+    action: Action
+    elapsed_seconds: float
+    detail: str | None = None
+
+
+class _Description(BaseModel):
+    """Which run it is, whose it is, what it asked for, and when it ran."""
+
+    model_config = ConfigDict(defer_build=True)
 
     key: str
-    host: str
-    boot_id: str
-    inode: int
-    cgroup: str
-    scheduler: str
     jobid: str
-    clock: WallClock
-    date_offset: float  # epoch minus monotonic time, fixed at first sight
-    number: int = 0
-    start_estimated: bool = False
-    end_estimated: bool = False
-    unwatched: float = 0.0  # walltime that no agent saw, which may hide a suspension
-    has_run: bool = False  # its cgroup was seen with a process, or with cput
-    average: MovingAverage = field(default_factory=MovingAverage)
-    allocation: CpuAllocation = field(default_factory=CpuAllocation)
-    cpuset: str | None = None
-    uid: int | None = None
+    run: int
+    scheduler: str
+    host: str
+    state: State
+    cgroup: str | None = None
+
     user: str | None = None
+    uid: int | None = None
     group: str | None = None
-    variables: dict[str, str] = field(default_factory=dict)  # set by the job, so never judged by
-    registration: Registration = UNREGISTERED
+    account: str | None = None
+    account_source: LabelSource | None = None
+    queue: str | None = None
+    queue_source: LabelSource | None = None
+    name: str | None = None
+    array_id: str | None = None
+
+    ncpus: int | float | None = None
+    ncpus_source: NcpusSource | None = None
+    threads: int | float | None = None
+    cpuset: str | None = None
+    gpus: tuple[str, ...] = ()
+    exec_vnode: str | None = None
+    select: str | None = None
+    host_count: int | None = None
+    task_count: int | None = None
+    mem_request_bytes: int | None = None
+    cput_limit: float | None = None
+    walltime_limit: float | None = None
+
+    start: float | None = None
+    start_estimated: bool = False
+    end: float | None = None
+    end_estimated: bool = False
+    walltime: float | None = None
+    suspended: float | None = None
+
+
+# pydantic lists the fields of the last base first.
+class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
+    """One cgroup's life. Times are seconds, dates are epoch seconds, and None is unknown.
+
+    Fields from a newer version are kept, so that a record passes through an older one whole.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=False)
+
+    gpu_devices: tuple[JobGpu, ...] = ()
     violations: tuple[Violation, ...] = ()
-    ending: Ending | None = None
-    # The peaks from before the agent's restart, by figure.
-    earlier_peaks: dict[str, int | float] = field(default_factory=dict)
-    devices: DeviceUse | None = None
+    final: bool = False
+    exact: bool | None = None
+    closed_by: Closure | None = None
+    exit_status: int | None = None
+    outcome: Outcome | None = None
+    reported_outcome: Outcome | None = None
 
-    def copy_with(self, **changes: Any) -> "Run":
-        """A copy with other values. Every poll makes one, and `replace` is slower."""
-        copy = Run(*_ALL_FIELDS(self))
-        for name, value in changes.items():
-            object.__setattr__(copy, name, value)
-        return copy
+    def model_post_init(self, context: object) -> None:
+        """Work out a finished run's outcome, which a record of format 1 does not have."""
+        if self.state == "finished" and self.outcome is None:
+            outcome = decide_outcome(self.reported_outcome, self.killed_under, self.oom_kills)
+            self.__dict__["outcome"] = outcome
 
-    def state(self, now: float, empty_after: float) -> State:
-        clock = self.clock
-        if clock.emptied is not None and (self.ending or now - clock.emptied >= empty_after):
-            return "finished"
-        return "running" if clock.frozen is None else "suspended"
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Run":
+        run = cls.model_validate(fields)
+        # pydantic gives each instance a set of the names that were given, which is half of its
+        # memory. A scrape holds a Run for every run at once, so they share one set.
+        object.__setattr__(run, "__pydantic_fields_set__", _ALL_FIELDS)
+        return run
 
     @property
-    def owner(self) -> str | None:
-        # Only root's own processes are believed when they say whom they work for.
-        works_for = self.variables.get("user") if self.uid == 0 else None
-        return (
-            self.registration.user
-            or works_for
-            or self.user
-            or (None if self.uid is None else str(self.uid))
-        )
+    def memory_asked_for(self) -> int | None:
+        return self.mem_request_bytes or self.memory_limit_bytes
 
-    def has_violation(self, rule: Rule, action: Action) -> bool:
-        return any((each.rule, each.action) == (rule, action) for each in self.violations)
+    @property
+    def killed_under(self) -> Rule | None:
+        return next((each.rule for each in self.violations[::-1] if each.action == "kill"), None)
 
-    def violations_after_cancelled_kill(self, rule: Rule) -> tuple[Violation, ...]:
-        """Record a cancelled kill as a warning, so that a later kill is reported."""
-        kills = [each for each in self.violations if (each.rule, each.action) == (rule, "kill")]
-        others = tuple(each for each in self.violations if each not in kills)
-        if not kills or self.has_violation(rule, "warn"):
-            return others
-        warning = {"action": "warn", "detail": "its kill was called off before any signal"}
-        return (*others, kills[0].model_copy(update=warning))
+    @property
+    def cpu_use(self) -> CpuUse:
+        return CpuUse.of(self.cput, self.ncpus, self.walltime)
 
-    def _array_id(self) -> str | None:
-        if self.registration.array_id:
-            return self.registration.array_id
-        if "array_job" in self.variables and "array_index" in self.variables:
-            return f"{self.variables['array_job']}_{self.variables['array_index']}"
-        subjob = re.match(r"\d+\[\d+\]", self.jobid) if "[" in self.jobid else None
-        return subjob[0] if subjob else None
+    def ended_unseen(self, end: float) -> dict[str, Any]:
+        """Return the fields that close it as it was last seen."""
+        outcome = decide_outcome(self.reported_outcome, self.killed_under, self.oom_kills)
+        ended = {"state": "finished", "outcome": outcome, "end": end}
+        return ended | {"end_estimated": True, "exact": False}
 
-    def job(
-        self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
-    ) -> Job:
-        if closed_by and reading.cput is None:  # gone before its first read: a lower bound
-            zero = reading.figures | {"cput": 0.0}
-            reading = replace(reading, figures=zero, read_while_empty=False)
-        figures = self._sampled_figures(reading)
-        clock, allocation, registered = self.clock, self.allocation, self.registration
-        state = "finished" if closed_by else self.state(now, empty_after)
-        finished = state == "finished"
-        until, suspended = clock.until(now), clock.suspended(now)
-        walltime = clock.walltime(now) if suspended else until - clock.started
-        average = reading.cput / walltime if walltime and reading.cput is not None else None
-        account, account_source = _label(registered.account, self.variables.get("account"))
-        queue, queue_source = _label(registered.queue, self.variables.get("queue"))
-        return Job.from_fields(
-            {
-                "key": self.key,
-                "jobid": self.jobid,
-                "run": self.number,
-                "scheduler": self.scheduler,
-                "host": self.host,
-                "state": state,
-                "cgroup": self.cgroup,
-                "user": self.owner,
-                "uid": self.uid,
-                "group": registered.group or self.group,
-                "account": account,
-                "account_source": account_source,
-                "queue": queue,
-                "queue_source": queue_source,
-                "name": registered.name or self.variables.get("name"),
-                "array_id": self._array_id(),
-                "ncpus": allocation.ncpus,
-                "ncpus_source": allocation.source,
-                "threads": allocation.threads,
-                "cpuset": self.cpuset,
-                "gpus": registered.gpus,
-                "exec_vnode": registered.exec_vnode,
-                "select": registered.select,
-                "host_count": registered.hosts or _count(self.variables.get("hosts")),
-                "task_count": _count(self.variables.get("tasks")),
-                "mem_request_bytes": registered.mem,
-                "cput_limit": registered.cput,
-                "walltime_limit": registered.walltime,
-                "start": clock.started + self.date_offset,
-                "start_estimated": self.start_estimated,
-                "end": until + self.date_offset if finished else None,
-                "end_estimated": self.end_estimated,
-                "walltime": walltime,
-                "suspended": suspended,
-                **figures,
-                **_raised_peaks(figures, average),
-                **(self.devices.figures(finished) if self.devices else {}),
-                "cpupercent": self.average.percent,
-                "usage_cpus": 0.0 if finished else reading.figures.get("usage_cpus"),
-                "average_cpus": average,
-                "efficiency": self._efficiency(average),
-                "violations": self.violations,
-                "final": closed_by is not None,
-                "exact": self._is_exact(reading, closed_by) if finished else None,
-                "closed_by": closed_by,
-                **(self.ending.fields() if self.ending and finished else {}),
-            }
-        )
-
-    def measured_figures(self, reading: Reading) -> dict[str, Any]:
-        """The sampler's and the devices', without the cost of a whole Job."""
-        figures = self._sampled_figures(reading)
-        return figures | self.devices.figures() if self.devices else figures
-
-    def _sampled_figures(self, reading: Reading) -> dict[str, int | float]:
-        return reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
-
-    def peaks(self, reading: Reading) -> dict[str, int | float]:
-        """Each peak over the run's whole life, across restarts of the agent."""
-        earlier, latest = self.earlier_peaks, reading.figures
-        return earlier | {
-            name: max(latest[name], earlier.get(name, 0)) for name in PEAKS if name in latest
-        }
-
-    def _efficiency(self, average: float | None) -> float | None:
-        return (
-            average / self.allocation.ncpus
-            if self.allocation.ncpus and average is not None
-            else None
-        )
-
-    def _is_exact(self, reading: Reading, closed_by: Closure | None) -> bool:
-        # A cgroup seen only before its first process may have had a whole life after that.
-        watched_to_the_end = closed_by in (None, "removal")
-        return watched_to_the_end and reading.read_while_empty and self.has_run
+    def compact(self) -> bytes:
+        """Return JSON without the defaults, which validation puts back."""
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True)
 
 
-_ALL_FIELDS = attrgetter(*Run.__slots__)
-
-
-def _raised_peaks(figures: dict[str, int | float], average: float | None) -> dict[str, int | float]:
-    """Raises a peak to a figure that proves it too low: the average, or the highest sample."""
-    raised = {}
-    if average is not None and average > figures.get("peak_cpus", average):
-        raised["peak_cpus"] = average
-    sampled = figures.get("memory_sampled_peak_bytes", 0)
-    if sampled > figures.get("memory_peak_bytes", sampled):
-        raised["memory_peak_bytes"] = sampled
-    return raised
-
-
-def _count(claimed: str | None) -> int | None:
-    return int(claimed) if claimed and claimed.isdecimal() and len(claimed) < 8 else None
-
-
-def _label(registered: str | None, claimed: str | None) -> tuple[str | None, LabelSource | None]:
-    if registered:
-        return registered, "registered"
-    return claimed, "environment" if claimed else None
+_ALL_FIELDS = set(Run.model_fields)
+RUN_LIST = TypeAdapter(list[Run])
+FIGURES = figures_of(base for base in reversed(Run.__bases__) if issubclass(base, Resource))
+COUNTERS = tuple(each.name for each in FIGURES if isinstance(each.metric, Counter))
+# Many nodes have none of these, and their outputs do not mention them.
+DEVICE_FIGURES = frozenset({*Gpu.model_fields, *Energy.model_fields, *Io.model_fields})
+# Each field that is exported as a number, and its metric.
+JOB_METRICS = {
+    "start": Gauge("start_time_seconds", "When the run began, in seconds since the epoch."),
+    "walltime": Gauge("walltime_seconds", "Time since the run began, less time suspended."),
+    "ncpus": Gauge("ncpus", "This host's share of the job's CPUs."),
+} | {figure.name: figure.metric for figure in FIGURES if figure.metric}
+# What advice needs. Only a finished run has these series, which keeps a running one's few.
+FINISHED_JOB_METRICS = {
+    "exit_status": Gauge("exit_status", "Its exit status; 128 + N if signal N ended it."),
+    "walltime_limit": Gauge("walltime_limit_seconds", "The time that it asked for."),
+    "mem_request_bytes": Gauge("memory_request_bytes", "The memory that it asked for here."),
+    "threads": Gauge("threads", "The hardware threads that its ncpus stand for."),
+    "host_count": Gauge("hosts", "How many hosts the whole job has."),
+    "task_count": Gauge("tasks", "How many tasks the whole job asked for."),
+}

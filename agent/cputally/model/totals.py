@@ -1,4 +1,4 @@
-"""Runs added up. The ledger does the same sums in SQL."""
+"""The totals of `jobs --totals`. For speed, the ledger does the same sums in SQL."""
 
 import operator
 from collections import defaultdict
@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cputally.model.job import FIGURES, Job
+from cputally.model.efficiency import CpuUse
+from cputally.model.run import FIGURES, Run
 
 Grouping = Literal["user", "account"]
 # The column of each figure that declares a total.
-TOTALLED = {each.name: each.column for each in FIGURES if each.column and each.column.total}
+TOTALLED = {each.name: each.display for each in FIGURES if each.display and each.display.total}
 _COMBINE: dict[str, Callable[[float, float], float]] = {"sum": operator.add, "max": max}
 
 
@@ -27,23 +28,23 @@ class Total:
     unverified_cput: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)  # those that some run has
 
-    def add(self, job: Job) -> None:
+    def add(self, run: Run) -> None:
         self.runs += 1
-        self.walltime += job.walltime or 0.0
-        self.lower_bounds += job.exact is False
-        if job.ncpus and job.walltime:
-            self.allocated_cpu_seconds += job.ncpus * job.walltime
-            self.used_of_allocated += job.cput or 0.0
-        if job.account_source == "environment":
+        self.walltime += run.walltime or 0.0
+        self.lower_bounds += run.exact is False
+        use = CpuUse.of(run.cput or 0.0, run.ncpus, run.walltime)
+        self.allocated_cpu_seconds += use.held
+        self.used_of_allocated += use.used
+        if run.account_source == "environment":
             self.unverified_runs += 1
-            self.unverified_cput += job.cput or 0.0
+            self.unverified_cput += run.cput or 0.0
         for name, column in TOTALLED.items():
-            if column.total and (value := getattr(job, name)) is not None:
+            if column.total and (value := getattr(run, name)) is not None:
                 self.figures[name] = _COMBINE[column.total](self.figures.get(name, 0), value)
 
 
-def add_up(jobs: Iterable[Job], by: Grouping) -> dict[str | None, Total]:
+def totals_by(runs: Iterable[Run], by: Grouping) -> dict[str | None, Total]:
     totals: dict[str | None, Total] = defaultdict(Total)
-    for job in jobs:
-        totals[getattr(job, by)].add(job)
+    for run in runs:
+        totals[getattr(run, by)].add(run)
     return dict(totals)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from cputally.host.numa import NumaNode
-from cputally.model.job import Job
 from cputally.model.machine import Machine
+from cputally.model.run import Run
 from cputally.placement.exec_vnode import parse_exec_vnode
 from cputally.placement.view import Amount, Holdings, PlacedBy
 from cputally.util.cpulist import parse_cpu_list
@@ -38,19 +38,19 @@ class Allotment:
         taken = self.cores(self.pinned)
         return (cpu for cpu in cpus if self._machine.core_of.get(cpu, cpu) not in taken)
 
-    def placed_by(self, job: Job) -> PlacedBy:
+    def placed_by(self, run: Run) -> PlacedBy:
         # A cpuset larger than the request, even in whole cores, is a pool that jobs share.
-        most = math.ceil(job.ncpus or 0) * self._machine.threads_per_core
-        if job.cpuset and len(parse_cpu_list(job.cpuset)) <= most:
+        most = math.ceil(run.ncpus or 0) * self._machine.threads_per_core
+        if run.cpuset and len(parse_cpu_list(run.cpuset)) <= most:
             return "cpuset"
-        named = parse_exec_vnode(job.exec_vnode) if job.exec_vnode else {}
+        named = parse_exec_vnode(run.exec_vnode) if run.exec_vnode else {}
         with_cpus = {vnode for vnode, held in named.items() if held.get("ncpus")}
         return "exec_vnode" if with_cpus and with_cpus <= self.vnodes.keys() else "assumed"
 
-    def take(self, job: Job, placed_by: PlacedBy) -> Holdings:
+    def take(self, run: Run, placed_by: PlacedBy) -> Holdings:
         """A suspended job's CPUs are free for others. Its memory is not."""
-        named = parse_exec_vnode(job.exec_vnode) if job.exec_vnode else {}
-        cpus = parse_cpu_list(job.cpuset or "")
+        named = parse_exec_vnode(run.exec_vnode) if run.exec_vnode else {}
+        cpus = parse_cpu_list(run.cpuset or "")
         memory: Shares = {}
         ncpus: Shares = {}
         if placed_by == "cpuset":
@@ -60,30 +60,30 @@ class Allotment:
                 {name: named.get(name, {}).get(resource, 0) for name in self.vnodes}
                 for resource in ("ncpus", "mem")
             )
-        elif job.ncpus:
+        elif run.ncpus:
             within = [n for n, node in self.vnodes.items() if node.cpus & (cpus or node.cpus)]
             room = {name: self.ncpus_left[name] for name in within or self.vnodes}
-            ncpus = _fill(min(job.ncpus, sum(self.ncpus.values())), room)
+            ncpus = _fill(min(run.ncpus, sum(self.ncpus.values())), room)
         if not any(memory.values()):
-            memory = self._spread_memory(job, ncpus)
+            memory = self._spread_memory(run, ncpus)
 
         holds: Holdings = {}
         for name in self.vnodes:
-            if ncpus.get(name) and job.state == "running":
+            if ncpus.get(name) and run.state == "running":
                 holds[name] = {"ncpus": ncpus[name]}
                 self.ncpus_left[name] -= ncpus[name]
             if memory.get(name):
                 holds.setdefault(name, {})["mem"] = memory[name]
                 self.memory_left[name] -= memory[name]
-        if job.state == "running" and placed_by == "cpuset":
+        if run.state == "running" and placed_by == "cpuset":
             self.pinned |= cpus
-        elif job.state == "running":
-            self.with_unpinned.update(holds if job.ncpus else self.vnodes)
+        elif run.state == "running":
+            self.with_unpinned.update(holds if run.ncpus else self.vnodes)
         return holds
 
-    def _spread_memory(self, job: Job, ncpus: Shares) -> Shares:
+    def _spread_memory(self, run: Run, ncpus: Shares) -> Shares:
         """Puts memory on the vnodes of the job's CPUs first, as the kernel would."""
-        wanted = job.memory_asked_for or 0
+        wanted = run.memory_asked_for or 0
         if not wanted:
             return {}
         wanted = min(wanted, sum(self._memory.values()))

@@ -5,7 +5,7 @@ from collections.abc import Container
 from functools import lru_cache
 
 from cputally.model.gpu_count import count_gpus
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.placement.view import Amount, Holdings
 from cputally.util.units import format_kb, format_number, parse_size, whole_if_possible
 
@@ -38,9 +38,9 @@ def parse_exec_vnode(text: str) -> Holdings:
     return holdings
 
 
-def holds_gpus(job: Job) -> bool:
+def holds_gpus(run: Run) -> bool:
     """Such a job's CPUs often wait for its GPUs, and are not wasted."""
-    return bool(count_gpus(job.gpus, job.exec_vnode))
+    return bool(count_gpus(run.gpus, run.exec_vnode))
 
 
 def format_chunk(holdings: Holdings, sizes: Container[str]) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cputally.config.node import Node
 from cputally.host.numa import NumaNode
-from cputally.model.job import Job
 from cputally.model.machine import Machine
+from cputally.model.run import Run
 from cputally.placement.allotment import Allotment
 from cputally.placement.exec_vnode import format_chunk, holds_gpus, parse_exec_vnode
 from cputally.placement.view import Amount, Holdings, PlacedBy
@@ -46,41 +46,41 @@ class Placer:
         self._latest: tuple[object, Placement] | None = None
 
     def place(
-        self, machine: Machine, numa: Sequence[NumaNode], settings: Node, jobs: Sequence[Job]
+        self, machine: Machine, numa: Sequence[NumaNode], settings: Node, runs: Sequence[Run]
     ) -> Placement:
         hardware = [(node.number, node.cpus, node.memory) for node in numa]
-        inputs, latest = (machine, hardware, settings, list(map(_CLAIM, jobs))), self._latest
+        inputs, latest = (machine, hardware, settings, list(map(_CLAIM, runs))), self._latest
         if not latest or latest[0] != inputs:
             allotment = Allotment(machine, numa, settings.ncpus_are_cores)
-            latest = self._latest = inputs, (allotment, _place(jobs, allotment, settings))
+            latest = self._latest = inputs, (allotment, _place(runs, allotment, settings))
         return latest[1]
 
 
-def _place(jobs: Sequence[Job], allotment: Allotment, settings: Node) -> list[Place]:
+def _place(runs: Sequence[Run], allotment: Allotment, settings: Node) -> list[Place]:
     """Jobs whose place is known go first, and the others take what is left."""
     ordered = sorted(
-        ((position, job, allotment.placed_by(job)) for position, job in enumerate(jobs)),
+        ((position, run, allotment.placed_by(run)) for position, run in enumerate(runs)),
         key=lambda entry: (entry[2] == "assumed", entry[1].start or 0),
     )
     places = []
-    for position, job, placed_by in ordered:
-        holds = allotment.take(job, placed_by)
+    for position, run, placed_by in ordered:
+        holds = allotment.take(run, placed_by)
         ncpus = rounded(sum(held.get("ncpus", 0) for held in holds.values()))
-        exec_vnode = job.exec_vnode or (format_chunk(holds, ("mem",)) if holds else None)
-        if shared := _host_level(job, settings):
+        exec_vnode = run.exec_vnode or (format_chunk(holds, ("mem",)) if holds else None)
+        if shared := _host_level(run, settings):
             holds[allotment.host] = shared
-        places.append(Place(position, ncpus, exec_vnode, placed_by, holds, holds_gpus(job)))
+        places.append(Place(position, ncpus, exec_vnode, placed_by, holds, holds_gpus(run)))
     return places
 
 
-def _host_level(job: Job, settings: Node) -> dict[str, Amount]:
+def _host_level(run: Run, settings: Node) -> dict[str, Amount]:
     held: dict[str, Amount] = {}
-    if job.exec_vnode and settings.resources:
-        for amounts in parse_exec_vnode(job.exec_vnode).values():
+    if run.exec_vnode and settings.resources:
+        for amounts in parse_exec_vnode(run.exec_vnode).values():
             for name in amounts.keys() & settings.resources.keys():
                 held[name] = held.get(name, 0) + amounts[name]
-    if job.gpus and GPU_RESOURCE in settings.resources:
-        held.setdefault(GPU_RESOURCE, len(job.gpus))
+    if run.gpus and GPU_RESOURCE in settings.resources:
+        held.setdefault(GPU_RESOURCE, len(run.gpus))
     return held
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cputally.config.node import Node
 from cputally.host.numa import NumaNode
-from cputally.model.job import Job
 from cputally.model.machine import Machine
+from cputally.model.run import Run
 from cputally.placement.allotment import Allotment
 from cputally.placement.placer import Place, Placer, rounded
 from cputally.placement.view import Amount, NodeJob, NodeState, NodeView, Overlap, Resource, Vnode
@@ -39,17 +39,17 @@ def survey(
     settings: Node,
     load: Load,
     free_space: Callable[[str], int | str],
-    jobs: Sequence[Job] | None,
+    runs: Sequence[Run] | None,
     placer: Placer | None = None,
 ) -> NodeView:
     """`jobs` is None if no agent could be asked."""
-    known = jobs is not None
+    known = runs is not None
     resources = [_resource(name, settings, free_space) for name in settings.resources]
-    live = [job for job in jobs or () if job.state != "finished" and job.scheduler not in NOT_JOBS]
+    live = [run for run in runs or () if run.state != "finished" and run.scheduler not in NOT_JOBS]
     allotment, places = (placer or Placer()).place(machine, load.numa, settings, live)
     placed = [_node_job(live[place.position], place) for place in places]
     for resource in resources if known else ():
-        held = (job.holds.get(allotment.host, {}).get(resource.name, 0) for job in placed)
+        held = (run.holds.get(allotment.host, {}).get(resource.name, 0) for run in placed)
         resource.assigned = sum(held)
     vnodes = [
         _vnode(name, node, allotment, load, known)
@@ -68,7 +68,7 @@ def survey(
         ncpus_are_cores=settings.ncpus_are_cores,
         ncpus=ncpus,
         ncpus_assigned=assigned,
-        idle_cpus=sum(job.idle_cpus or 0.0 for job in placed) if known else None,
+        idle_cpus=sum(run.idle_cpus or 0.0 for run in placed) if known else None,
         outside_jobs_cpus=outside,
         vnodes=vnodes,
         resources=resources,
@@ -94,31 +94,31 @@ def _resource(name: str, settings: Node, free_space: Callable[[str], int | str])
     return Resource(name, True, answer, path=value)
 
 
-def _node_job(job: Job, place: Place) -> NodeJob:
+def _node_job(run: Run, place: Place) -> NodeJob:
     # A GPU job's CPUs often wait for its GPUs, and are not wasted.
-    can_idle = place.ncpus and job.usage_cpus is not None and not place.has_gpus
+    can_idle = place.ncpus and run.usage_cpus is not None and not place.has_gpus
     return NodeJob(
-        scheduler=job.scheduler,
-        jobid=job.jobid,
-        run=job.run,
-        user=job.user,
-        state=job.state,
-        ncpus=None if job.ncpus is None else place.ncpus,
-        cpuset=job.cpuset,
-        gpus=job.gpus,
-        usage_cpus=job.usage_cpus,
-        idle_cpus=max(place.ncpus - (job.usage_cpus or 0), 0.0) if can_idle else None,
-        seconds_left=_seconds_left(job),
+        scheduler=run.scheduler,
+        jobid=run.jobid,
+        run=run.run,
+        user=run.user,
+        state=run.state,
+        ncpus=None if run.ncpus is None else place.ncpus,
+        cpuset=run.cpuset,
+        gpus=run.gpus,
+        usage_cpus=run.usage_cpus,
+        idle_cpus=max(place.ncpus - (run.usage_cpus or 0), 0.0) if can_idle else None,
+        seconds_left=_seconds_left(run),
         exec_vnode=place.exec_vnode,
         placed_by=place.placed_by,
         holds=place.holds,
     )
 
 
-def _seconds_left(job: Job) -> float | None:
-    if not job.walltime_limit:
+def _seconds_left(run: Run) -> float | None:
+    if not run.walltime_limit:
         return None
-    left = job.walltime_limit - (job.walltime or 0)
+    left = run.walltime_limit - (run.walltime or 0)
     return max(left, 0.0) if left > -OVERRUN else None
 
 

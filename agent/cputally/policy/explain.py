@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from cputally.config.enforce import Thresholds
 from cputally.model.cpupercent import Smoothing
-from cputally.model.job import CPU_RULES, Rule
+from cputally.model.run import CPU_RULES, Rule
 from cputally.policy import rules
 from cputally.policy.replay import poll_times
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from cputally.config.enforce import Enforce, Exempt, Thresholds
 from cputally.config.schema import Config
 from cputally.model.cpupercent import Smoothing
-from cputally.model.job import CPU_RULES, Job, Rule
-from cputally.model.run import Run
+from cputally.model.run import CPU_RULES, Rule, Run
 from cputally.model.schedulers import BUILT_IN, Layout
+from cputally.model.tracked_run import TrackedRun
 from cputally.policy.rules import cpu_limit
 
 
@@ -31,7 +31,7 @@ class TrustedFacts:
     hosts: int | None = None
 
     @classmethod
-    def of_run(cls, run: Run, enforceable: bool) -> "TrustedFacts":
+    def of_run(cls, run: TrackedRun, enforceable: bool) -> "TrustedFacts":
         given = run.registration
         return cls(
             scheduler=run.scheduler,
@@ -50,20 +50,20 @@ class TrustedFacts:
         )
 
     @classmethod
-    def of_record(cls, job: Job, site_layouts: Iterable[Layout]) -> "TrustedFacts":
+    def of_record(cls, run: Run, site_layouts: Iterable[Layout]) -> "TrustedFacts":
         """A record does not say whether its time limits were enforced, so they are left out."""
-        layouts = [*site_layouts, *BUILT_IN.get(job.scheduler, ())]
-        payloads = {each.payload for each in layouts if each.scheduler == job.scheduler}
+        layouts = [*site_layouts, *BUILT_IN.get(run.scheduler, ())]
+        payloads = {each.payload for each in layouts if each.scheduler == run.scheduler}
         return cls(
-            scheduler=job.scheduler,
+            scheduler=run.scheduler,
             # `cputally run` enforces its own cgroup, though the agent does not.
-            enforceable=job.scheduler == "run" or payloads != {None},
-            user=None if job.user == str(job.uid) else job.user,
-            uid=job.uid,
-            account=job.account if job.account_source == "registered" else None,
-            queue=job.queue if job.queue_source == "registered" else None,
-            threads=job.threads,
-            mem=job.mem_request_bytes,
+            enforceable=run.scheduler == "run" or payloads != {None},
+            user=None if run.user == str(run.uid) else run.user,
+            uid=run.uid,
+            account=run.account if run.account_source == "registered" else None,
+            queue=run.queue if run.queue_source == "registered" else None,
+            threads=run.threads,
+            mem=run.mem_request_bytes,
         )
 
 
@@ -145,11 +145,11 @@ def choose_policy(enforce: Enforce, facts: TrustedFacts, own_limits: bool = Fals
     return JobPolicy(cpu, hard if hard and (hard.mem or hard.cput or hard.walltime) else None, gpu)
 
 
-def cpu_limits_of_record(job: Job, config: Config) -> dict[Rule, float]:
+def cpu_limits_of_record(run: Run, config: Config) -> dict[Rule, float]:
     """The limits that the config would set, in any mode. A verdict's own limit comes first."""
-    facts = TrustedFacts.of_record(job, config.discovery.layouts())
+    facts = TrustedFacts.of_record(run, config.discovery.layouts())
     cpu = choose_policy(config.enforce.with_keys(mode="warn"), facts).cpu
-    judged_by = {found.rule: found.limit for found in job.violations if found.rule in CPU_RULES}
+    judged_by = {found.rule: found.limit for found in run.violations if found.rule in CPU_RULES}
     return (cpu.limits if cpu else {}) | judged_by
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cputally.config.enforce import Thresholds
 from cputally.config.schema import Config
-from cputally.model.facts import Breach, JobFacts
-from cputally.model.job import CPU_RULES, Rule
+from cputally.model.attempt import Attempt, Breach
+from cputally.model.run import CPU_RULES, Rule
 from cputally.policy.advice.answer import answer
 from cputally.policy.advice.cpus import JITTER
 from cputally.policy.advice.finding import Answer, Finding
@@ -28,7 +28,7 @@ class SiteRules(NamedTuple):
         return "this site's settings" if self.are_known else "PBS's default settings"
 
 
-def explain_saved(facts: JobFacts, config: Config) -> Answer:
+def explain_saved(facts: Attempt, config: Config) -> Answer:
     """The usual answer, and what MoM's rules made of the job."""
     enforce = config.enforce
     are_known = bool(enforce.model_fields_set & {"mom_config", "queues", *Thresholds.model_fields})
@@ -40,7 +40,7 @@ def explain_saved(facts: JobFacts, config: Config) -> Answer:
     return given
 
 
-def _explain_cpu_rules(facts: JobFacts, site: SiteRules) -> Iterator[Finding]:
+def _explain_cpu_rules(facts: Attempt, site: SiteRules) -> Iterator[Finding]:
     kill = facts.kill
     if facts.scheduler != "pbs":
         return
@@ -52,7 +52,7 @@ def _explain_cpu_rules(facts: JobFacts, site: SiteRules) -> Iterator[Finding]:
         yield Finding("not_killed", " ".join(_why_not_killed(facts, facts.ncpus, figures, site)))
 
 
-def _figures(facts: JobFacts) -> dict[Rule, float]:
+def _figures(facts: Attempt) -> dict[Rule, float]:
     """What each rule would have compared with its limit, in CPUs."""
     percent = facts.cpupercent
     figures = {"cpuburst": percent and percent / 100, "cpuaverage": facts.average_cpus}
@@ -62,7 +62,7 @@ def _figures(facts: JobFacts) -> dict[Rule, float]:
     return {rule: cpus for rule in CPU_RULES if (cpus := figures[rule])}
 
 
-def _what_would_have_spared(facts: JobFacts, kill: Breach, site: SiteRules) -> Iterator[Finding]:
+def _what_would_have_spared(facts: Attempt, kill: Breach, site: SiteRules) -> Iterator[Finding]:
     rule = next((rule for rule in CPU_RULES if rule == kill.rule), None)
     if not rule or (not kill.measured and facts.has_several_hosts):
         return
@@ -93,7 +93,7 @@ def _what_would_have_spared(facts: JobFacts, kill: Breach, site: SiteRules) -> I
 
 
 def _why_not_killed(
-    facts: JobFacts, ncpus: float, figures: dict[Rule, float], site: SiteRules
+    facts: Attempt, ncpus: float, figures: dict[Rule, float], site: SiteRules
 ) -> Iterator[str]:
     thresholds = site.thresholds
     yield "Using more CPUs than were asked for does not always get a job killed."

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from cputally.config.enforce import Enforce
 from cputally.model.cpupercent import MovingAverage, Smoothing
-from cputally.model.job import CPU_RULES, RULES, Action, Verdict, Violation
 from cputally.model.profile import Row, cput_at
+from cputally.model.run import CPU_RULES, RULES, Action, Verdict, Violation
 from cputally.policy import rules
 from cputally.policy.job_policy import HardPolicy, JobPolicy
 
@@ -31,7 +31,7 @@ class Series(NamedTuple):
         )
 
 
-class Outcome(BaseModel):
+class Replayed(BaseModel):
     cpupercent: float | None
     violations: list[Violation]
 
@@ -56,7 +56,7 @@ def names_no_rule(enforce: Enforce) -> bool:
     return not any(section.model_fields_set.intersection(RULES) for section in sections)
 
 
-def replay(series: Series, policy: JobPolicy, smoothing: Smoothing) -> Outcome:
+def replay(series: Series, policy: JobPolicy, smoothing: Smoothing) -> Replayed:
     start, first_cput = series.elapsed[0], series.cput[0]
     average, cpu, judge = MovingAverage(first_cput, start), policy.cpu, None
     if cpu:
@@ -72,7 +72,7 @@ def replay(series: Series, policy: JobPolicy, smoothing: Smoothing) -> Outcome:
             judge = None
     found.sort(key=lambda violation: violation.elapsed_seconds)
     kills = (index for index, violation in enumerate(found) if violation.action == "kill")
-    return Outcome(cpupercent=average.percent, violations=found[: next(kills, len(found)) + 1])
+    return Replayed(cpupercent=average.percent, violations=found[: next(kills, len(found)) + 1])
 
 
 def _hard_violations(series: Series, limits: HardPolicy) -> Iterator[Violation]:

@@ -4,7 +4,7 @@ import math
 from typing import Protocol
 
 from cputally.model.cpupercent import MovingAverage, Smoothing
-from cputally.model.job import CPU_RULES, Rule, Verdict
+from cputally.model.run import CPU_RULES, Rule, Verdict
 from cputally.util.units import format_kb, format_number, format_span
 
 # Comparisons are strict, so rounding error must not tip a value that sits on its limit.

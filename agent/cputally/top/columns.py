@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from rich.text import Text
 
-from cputally.model.job import DEVICE_FIGURES, FIGURES, Job
-from cputally.report.output import UNKNOWN
+from cputally.model.run import DEVICE_FIGURES, FIGURES, Run
+from cputally.output.render import UNKNOWN
 from cputally.top import figures
 from cputally.top.history import LENGTH, History
 from cputally.top.selection import ORDERS
@@ -32,30 +32,30 @@ BREATHING_ROOM = 15
 class Column:
     title: str
     width: int
-    cell: Callable[[Job, History, int], Text | str | None]
+    cell: Callable[[Run, History, int], Text | str | None]
     order: str | None = None
     is_number: bool = False
     priority: int = 0  # the higher, the sooner it is dropped from a narrow terminal
     figure: str | None = None  # if given, the column shows only while some job has that figure
 
 
-def _gauge(job: Job, *_: object) -> Text | None:
-    if (share := figures.share_of_request(job)) is None:
+def _gauge(run: Run, *_: object) -> Text | None:
+    if (share := figures.share_of_request(run)) is None:
         return None
-    filled, colour = round(min(share, 1) * GAUGE_WIDTH), COLOURS[figures.fit(job)]
+    filled, colour = round(min(share, 1) * GAUGE_WIDTH), COLOURS[figures.fit(run)]
     percent = format_share(share) if share < 9.995 else f"{share:.0f}×"
     empty = "─" * (GAUGE_WIDTH - filled)
     return Text.assemble(("━" * filled, colour), (empty, "dim"), (f"{percent:>5}", colour))
 
 
-def _sparkline(job: Job, history: History, width: int) -> Text:
-    return Text(history.sparkline(job, width), COLOURS[figures.fit(job)])
+def _sparkline(run: Run, history: History, width: int) -> Text:
+    return Text(history.sparkline(run, width), COLOURS[figures.fit(run)])
 
 
-def _notes(job: Job, history: History, width: int) -> Text:
-    verdicts, remarks = figures.verdicts(job), figures.remarks(job)
+def _notes(run: Run, history: History, width: int) -> Text:
+    verdicts, remarks = figures.verdicts(run), figures.remarks(run)
     if len(", ".join(verdicts + remarks)) > width:
-        verdicts = figures.verdicts(job, with_rules=False)
+        verdicts = figures.verdicts(run, with_rules=False)
     notes = [Text(verdict, f"bold {COLOURS['over']}") for verdict in verdicts]
     return Text(", ").join([*notes, *map(Text, remarks)])
 
@@ -63,7 +63,7 @@ def _notes(job: Job, history: History, width: int) -> Text:
 def _number(
     title: str,
     width: int,
-    value: Callable[[Job], float | None],
+    value: Callable[[Run], float | None],
     show: Callable[..., str],
     order: str | None = None,
     priority: int = 0,
@@ -73,9 +73,9 @@ def _number(
 
 def _declared_columns() -> Iterator[Column]:
     for figure in FIGURES:
-        if (column := figure.column) and column.top_priority is not None:
+        if (column := figure.display) and column.top_priority is not None:
             order = column.title.lower() if column.title.lower() in ORDERS else None
-            width, show = max(len(column.title), FIGURE_WIDTH), column.unit.in_table
+            width, show = max(len(column.title), FIGURE_WIDTH), column.unit.show
             number = _number(
                 column.title, width, attrgetter(figure.name), show, order, column.top_priority
             )
@@ -100,13 +100,13 @@ COLUMNS = (
 )
 
 
-def fit_columns(width: int, jobs: Sequence[Job]) -> list[Column]:
-    longest = max((len(printable(job.jobid)) for job in jobs), default=0)
+def fit_columns(width: int, runs: Sequence[Run]) -> list[Column]:
+    longest = max((len(printable(run.jobid)) for run in runs), default=0)
     id_width = max(JOBID.width, min(longest, WIDEST_JOBID, width // 7))
     known = [
         column
         for column in COLUMNS
-        if not column.figure or any(getattr(job, column.figure) is not None for job in jobs)
+        if not column.figure or any(getattr(run, column.figure) is not None for run in runs)
     ]
     widths = {column: column.width for column in known} | {JOBID: id_width}
 
@@ -123,8 +123,8 @@ def fit_columns(width: int, jobs: Sequence[Job]) -> list[Column]:
     return [replace(column, width=width) for column, width in widths.items()]
 
 
-def row(columns: Sequence[Column], job: Job, history: History) -> Text:
-    return _line(columns, [column.cell(job, history, column.width) for column in columns])
+def row(columns: Sequence[Column], run: Run, history: History) -> Text:
+    return _line(columns, [column.cell(run, history, column.width) for column in columns])
 
 
 def heading(columns: Sequence[Column], order: str, descending: bool) -> Text:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.placement.view import NodeView, Vnode
 from cputally.top import figures
 from cputally.top.columns import COLOURS
@@ -44,8 +44,8 @@ LEGEND = Text.assemble(
 )
 
 
-def cpu_map(node: NodeView, jobs: Sequence[Job], chosen: Job | None, width: int) -> Text:
-    pinned = _pinned_cells(node, jobs, chosen)
+def cpu_map(node: NodeView, runs: Sequence[Run], chosen: Run | None, width: int) -> Text:
+    pinned = _pinned_cells(node, runs, chosen)
     labels = [f"NUMA {vnode.numa:<{len(str(node.vnodes[-1].numa))}} " for vnode in node.vnodes]
     totals = _aligned([_totals(vnode) for vnode in node.vnodes])
     room = max(width - max(map(len, labels), default=0) - max(map(len, totals), default=0), 1)
@@ -61,18 +61,18 @@ def cpu_map(node: NodeView, jobs: Sequence[Job], chosen: Job | None, width: int)
     return Text("\n").join([*lines, LEGEND])
 
 
-def _pinned_cells(node: NodeView, jobs: Sequence[Job], chosen: Job | None) -> dict[int, Cell]:
-    running = {(job.scheduler, job.jobid, job.run): job for job in jobs if job.state == "running"}
+def _pinned_cells(node: NodeView, runs: Sequence[Run], chosen: Run | None) -> dict[int, Cell]:
+    running = {(run.scheduler, run.jobid, run.run): run for run in runs if run.state == "running"}
     cells: dict[int, Cell] = {}
     for placed in node.jobs or ():
-        job = running.get((placed.scheduler, placed.jobid, placed.run))
-        if not job or placed.placed_by != "cpuset":
+        run = running.get((placed.scheduler, placed.jobid, placed.run))
+        if not run or placed.placed_by != "cpuset":
             continue
-        share = min(figures.share_of_request(job) or 0, 1)
-        cell = Cell(2 + share, bar(share), COLOURS[figures.fit(job)])
-        if chosen and job.key == chosen.key:
+        share = min(figures.share_of_request(run) or 0, 1)
+        cell = Cell(2 + share, bar(share), COLOURS[figures.fit(run)])
+        if chosen and run.key == chosen.key:
             cell = Cell(4, cell.glyph, CHOSEN)
-        for cpu in parse_cpu_list(job.cpuset or ""):
+        for cpu in parse_cpu_list(run.cpuset or ""):
             cells[cpu] = CONTESTED if cpu in cells else cell
     return cells
 

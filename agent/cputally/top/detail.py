@@ -11,10 +11,11 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from cputally.config.schema import Advice
-from cputally.model.job import Job
 from cputally.model.profile import Row
-from cputally.report import job_summary
-from cputally.report.answer import labelled
+from cputally.model.run import Run
+from cputally.output import job_summary
+from cputally.output.answer import labelled
+from cputally.output.job import summary_of_run
 from cputally.top import figures
 from cputally.top.feed import Feed
 from cputally.top.history import History
@@ -33,10 +34,10 @@ class ProfileArrived(Message):
 class Detail(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter", "app.pop_screen", "Back")]
 
-    def __init__(self, job: Job, history: History, feed: Feed, advice: Advice) -> None:
+    def __init__(self, run: Run, history: History, feed: Feed, advice: Advice) -> None:
         super().__init__()
         self._advice = advice
-        self.job = job
+        self.job = run
         self.alarm = Static(classes="alarm")
         self._history = history
         self._feed = feed
@@ -62,15 +63,15 @@ class Detail(Screen[None]):
     def on_resize(self) -> None:
         self.show(self.job)
 
-    def show(self, job: Job) -> None:
-        self.job = job
-        used = shown(figures.usage(job), "{:.2f} CPUs".format)
-        recent = self._history.sparkline(job, job_summary.SPARKLINE_WIDTH).strip()
+    def show(self, run: Run) -> None:
+        self.job = run
+        used = shown(figures.usage(run), "{:.2f} CPUs".format)
+        recent = self._history.sparkline(run, job_summary.SPARKLINE_WIDTH).strip()
         now = {
             "Now": used and f"{used}  {recent}",
-            "Holds": shown(job.memory_bytes, lambda size: f"{format_size(size)} of memory"),
-            "Cpuset": job.cpuset,
-            "Cgroup": job.cgroup,
+            "Holds": shown(run.memory_bytes, lambda size: f"{format_size(size)} of memory"),
+            "Cpuset": run.cpuset,
+            "Cgroup": run.cgroup,
         }
-        told = job_summary.render(job, self._rows, self._advice, width=max(self.size.width - 2, 20))
+        told = summary_of_run(run, self._rows, self._advice, width=max(self.size.width - 2, 20))
         self._body.update(Text("\n".join([told, "", labelled(now.items())])))

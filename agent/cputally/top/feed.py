@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
-from cputally.model.job import Job
 from cputally.model.profile import Row, Trace
+from cputally.model.run import Run
 from cputally.placement.view import NodeView
 from cputally.util.errors import CputallyError
 
@@ -21,7 +21,7 @@ Answer = TypeVar("Answer")
 class Client(Protocol):
     def get(self, path: str, parse: Callable[[bytes], Answer], **query: object) -> Answer: ...
 
-    def jobs(self) -> list[Job]: ...
+    def jobs(self) -> list[Run]: ...
 
     def trace(self, key: str) -> Trace | None: ...
 
@@ -29,7 +29,7 @@ class Client(Protocol):
 @dataclass(frozen=True)
 class Snapshot:
     at: float
-    jobs: list[Job]
+    jobs: list[Run]
     node: NodeView | None
 
 
@@ -64,12 +64,12 @@ class Feed:
     def stop(self) -> None:
         self._stopped.set()
 
-    def fetch_profile(self, job: Job, deliver: Callable[[list[Row]], object]) -> None:
+    def fetch_profile(self, run: Run, deliver: Callable[[list[Row]], object]) -> None:
         def fetch() -> None:
             try:
-                trace = self._client.trace(job.key)
+                trace = self._client.trace(run.key)
             except CputallyError:  # the ledger is off, or the agent is down
                 return
-            deliver(trace.rows(job) if trace else [])
+            deliver(trace.rows(run) if trace else [])
 
         threading.Thread(target=fetch, name="profile", daemon=True).start()

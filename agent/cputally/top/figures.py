@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cputally.model.job import Action, Job
+from cputally.model.run import Action, Run
 from cputally.placement.exec_vnode import holds_gpus
 
 OVERUSE, UNDERUSE = 1.1, 0.5  # of the CPUs that it asked for
@@ -15,28 +15,28 @@ OUTCOMES: dict[Action, str] = {
 }
 
 
-def usage(job: Job) -> float | None:
-    return None if job.state == "finished" else job.usage_cpus
+def usage(run: Run) -> float | None:
+    return None if run.state == "finished" else run.usage_cpus
 
 
-def share_of_request(job: Job) -> float | None:
-    used = usage(job)
-    return used / job.ncpus if job.ncpus and used is not None else None
+def share_of_request(run: Run) -> float | None:
+    used = usage(run)
+    return used / run.ncpus if run.ncpus and used is not None else None
 
 
-def fit(job: Job) -> Fit:
-    used = usage(job)
-    if not job.ncpus or used is None or job.state != "running":
+def fit(run: Run) -> Fit:
+    used = usage(run)
+    if not run.ncpus or used is None or run.state != "running":
         return "unknown"
-    if used > OVERUSE * (job.threads or job.ncpus):
+    if used > OVERUSE * (run.threads or run.ncpus):
         return "over"
-    return "under" if used < UNDERUSE * job.ncpus and not holds_gpus(job) else "fits"
+    return "under" if used < UNDERUSE * run.ncpus and not holds_gpus(run) else "fits"
 
 
-def verdicts(job: Job, with_rules: bool = True) -> list[str]:
-    broken = [OUTCOMES[v.action] + f" ({v.rule})" * with_rules for v in reversed(job.violations)]
-    return broken + ["oom"] * bool(job.oom_kills)
+def verdicts(run: Run, with_rules: bool = True) -> list[str]:
+    broken = [OUTCOMES[v.action] + f" ({v.rule})" * with_rules for v in reversed(run.violations)]
+    return broken + ["oom"] * bool(run.oom_kills)
 
 
-def remarks(job: Job) -> list[str]:
-    return [job.state] * (job.state != "running") + ["gpu"] * holds_gpus(job)
+def remarks(run: Run) -> list[str]:
+    return [run.state] * (run.state != "running") + ["gpu"] * holds_gpus(run)

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterable
 
-from cputally.model.job import Job
-from cputally.report.job_summary import BARS
+from cputally.model.run import Run
+from cputally.output.job_summary import BARS
 from cputally.top import figures
 
 LENGTH = 60
@@ -14,22 +14,22 @@ class History:
     def __init__(self) -> None:
         self._usage: dict[str, deque[float | None]] = {}
 
-    def add(self, jobs: Iterable[Job]) -> None:
+    def add(self, runs: Iterable[Run]) -> None:
         """Forgets the jobs that are no longer listed."""
         earlier, self._usage = self._usage, {}
-        for job in jobs:
-            points = self._usage[job.key] = earlier.get(job.key) or deque(maxlen=LENGTH)
-            points.append(figures.usage(job))
+        for run in runs:
+            points = self._usage[run.key] = earlier.get(run.key) or deque(maxlen=LENGTH)
+            points.append(figures.usage(run))
 
     def add_gap(self) -> None:
         for points in self._usage.values():
             if points[-1] is not None:
                 points.append(None)
 
-    def sparkline(self, job: Job, width: int) -> str:
+    def sparkline(self, run: Run, width: int) -> str:
         """A full bar is the request, or the highest use shown if that is more."""
-        points = list(self._usage.get(job.key, ()))[-width:]
-        top = max([job.ncpus or 1, *filter(None, points)])
+        points = list(self._usage.get(run.key, ()))[-width:]
+        top = max([run.ncpus or 1, *filter(None, points)])
         return "".join(" " if cpus is None else bar(cpus / top) for cpus in points).rjust(width)
 
 

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.top import columns
 from cputally.top.history import History
 from cputally.top.selection import Selection
@@ -44,25 +44,25 @@ class JobList(ScrollView, can_focus=True):
         super().__init__()
         self._history = history
         self._selection = selection
-        self._jobs: list[Job] = []
+        self._jobs: list[Run] = []
         self._columns: list[columns.Column] = []
         self._fitted_to: int | None = None
         self._cursor = 0
         self._chosen: str | None = None  # the job that the cursor stays on while rows reorder
 
     @property
-    def current(self) -> Job | None:
+    def current(self) -> Run | None:
         return self._jobs[self._cursor] if self._jobs else None
 
-    def show(self, jobs: list[Job], from_top: bool = False) -> None:
+    def show(self, runs: list[Run], from_top: bool = False) -> None:
         was_in_view = 0 <= self._cursor - self.scroll_offset.y < self._rows_in_view
         if from_top:
             self._cursor, self._chosen = 0, None
-        self._jobs = jobs
-        found = (index for index, job in enumerate(jobs) if job.key == self._chosen)
-        self._cursor = next(found, max(min(self._cursor, len(jobs) - 1), 0))
+        self._jobs = runs
+        found = (index for index, run in enumerate(runs) if run.key == self._chosen)
+        self._cursor = next(found, max(min(self._cursor, len(runs) - 1), 0))
         self._fitted_to = None
-        self.virtual_size = Size(1, len(jobs) + 1)
+        self.virtual_size = Size(1, len(runs) + 1)
         self.refresh()
         if was_in_view or from_top:
             self._scroll_to_cursor()

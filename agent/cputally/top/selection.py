@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.top import figures
 
 
 class Order(NamedTuple):
-    key: Callable[[Job], Any]  # None is unknown, and goes last either way
+    key: Callable[[Run], Any]  # None is unknown, and goes last either way
     largest_first: bool = True
 
 
@@ -45,16 +45,16 @@ class Selection:
         names = list(ORDERS)
         self.order, self.reversed = names[(names.index(self.order) + 1) % len(names)], False
 
-    def apply(self, jobs: Iterable[Job]) -> list[Job]:
+    def apply(self, runs: Iterable[Run]) -> list[Run]:
         words, key = self.words.casefold().split(), ORDERS[self.order].key
-        chosen = [job for job in jobs if not words or _has_all(job, words)]
-        chosen.sort(key=lambda job: (_natural(job.jobid), job.run))
-        known = [job for job in chosen if key(job) is not None]
+        chosen = [run for run in runs if not words or _has_all(run, words)]
+        chosen.sort(key=lambda run: (_natural(run.jobid), run.run))
+        known = [run for run in chosen if key(run) is not None]
         known.sort(key=key, reverse=self.descending)
-        return known + [job for job in chosen if key(job) is None]
+        return known + [run for run in chosen if key(run) is None]
 
 
-def _has_all(job: Job, words: list[str]) -> bool:
-    fields = job.jobid, job.user, job.name, job.account, job.queue, job.scheduler, job.state
-    text = " ".join([*filter(None, fields), *figures.verdicts(job), *figures.remarks(job)])
+def _has_all(run: Run, words: list[str]) -> bool:
+    fields = run.jobid, run.user, run.name, run.account, run.queue, run.scheduler, run.state
+    text = " ".join([*filter(None, fields), *figures.verdicts(run), *figures.remarks(run)])
     return all(word in text.casefold() for word in words)

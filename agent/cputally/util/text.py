@@ -37,6 +37,15 @@ def decode(raw: bytes | str) -> str:
     return os.fsencode(raw).decode("utf-8", "backslashreplace")
 
 
+def text_of_json(value: object) -> str:
+    """Return a JSON value as text, with commas between a list's items.
+
+    JSON can spell half a surrogate pair, which no output could encode, so that becomes `?`.
+    """
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return text.encode(errors="replace").decode()
+
+
 def printable(text: str) -> str:
     """Escapes what a terminal or a log would act on: controls, line breaks, bidi overrides."""
     if text.isprintable():

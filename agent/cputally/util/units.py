@@ -75,6 +75,15 @@ def format_hms(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{rest:02}"
 
 
+def format_hours(seconds: float) -> str:
+    """Return hours, with enough digits to show that a small amount is not zero."""
+    hours = seconds / 3600
+    if abs(hours) >= 1 or not hours:
+        return f"{hours:,.1f}"
+    whole, _, decimals = f"{hours:.4f}".partition(".")
+    return f"{whole}.{decimals.rstrip('0') or '0'}"
+
+
 def format_duration(seconds: float) -> str:
     if 0 < seconds < 1:
         return f"{format_number(seconds * 1000)}ms"

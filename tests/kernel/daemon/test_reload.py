@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from cputally.config.load import known_keys
 from cputally.daemon.agent import FIXED_UNTIL_RESTART
 from cputally.model.profile import Trace
-from cputally.records.ledger import LedgerReader
+from cputally.sources.ledger import LedgerReader
 from tests.support.connections import raw, was_closed
 from tests.support.wait import wait_for
 
@@ -63,7 +63,7 @@ resources = {licences = 4}
 [advice]
 min_walltime = 7
 """
-# tests/kernel/web has the reloads of these.
+# tests/kernel/http has the reloads of these.
 ELSEWHERE = {("exporter", "listen"), ("exporter", "web_config")}
 JOB = "system.slice/slurmstepd.scope/job_1"
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from cputally.cli import cluster_database
-from cputally.web import munge
+from cputally.http import munge
 from tests.support.agent import cputally
 from tests.support.cgroups import NOBODY
 from tests.support.cluster import Cluster, run, sacct
@@ -91,7 +91,7 @@ def test_a_silent_service_and_a_wrong_token_are_faults(doctor, service, closed_p
 
 
 def test_munge_that_is_missing_or_has_another_key(doctor, service, monkeypatch, tmp_path):
-    monkeypatch.setattr("cputally.records.server._local_socket", lambda server: None)
+    monkeypatch.setattr("cputally.sources.server._local_socket", lambda server: None)
     monkeypatch.setenv("PATH", str(tmp_path))
     config = f'[client]\nserver = "{service.url}"'
     found = doctor(config)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from cputally.config.schema import Config
 from cputally.daemon.enforce.decisions import quota_for
 from cputally.daemon.enforce.executor import restore_quota
-from cputally.model.job import Job
+from cputally.model.run import Run as Record
 from tests.simulation.loop import SimulatedLoop
 from tests.simulation.seeded import gpus
 from tests.simulation.seeded.agent import Agent
@@ -400,7 +400,7 @@ class Scenario:
         assert not any(cgroup.quota for cgroup in self.host.cgroups), "a cap outlived the agent"
 
     def _records(self):
-        return list(map(Job.model_validate_json, self.host.ledger.records.values()))
+        return list(map(Record.model_validate_json, self.host.ledger.records.values()))
 
     def _check_totals(self):
         self._let_agent_run(self.loop.now() + 30)

@@ -3,7 +3,7 @@
 import pytest
 
 from cputally.daemon.discovery import owner_resolver
-from cputally.daemon.discovery.processes import Finding
+from cputally.daemon.discovery.processes import ProcessFacts
 from cputally.daemon.tracking.live import FoundJob
 from tests.simulation.node import PBS, Node
 
@@ -35,7 +35,7 @@ def found(tmp_path, monkeypatch):
 
 def test_a_look_up_that_begins_late_still_gives_the_start(found, monkeypatch):
     node, live, look_up = found
-    monkeypatch.setattr(owner_resolver, "inspect", lambda *_: [Finding(started=400.0)])
+    monkeypatch.setattr(owner_resolver, "inspect", lambda *_: [ProcessFacts(started=400.0)])
     node.run_for(30)
     look_up()
     node.run_for(0)

@@ -13,8 +13,8 @@ from cputally.model.records import RecordQuery
 from cputally.model.registration import Registration
 from cputally.model.stored import NewerFormat
 from cputally.model.unattributed import UnattributedCpu
-from cputally.records.ledger import LedgerReader
-from cputally.records.ledger_schema import FILE_NAME
+from cputally.sources.ledger import LedgerReader
+from cputally.sources.ledger_schema import FILE_NAME
 from tests.support.records import batch_of, record
 from tests.support.wait import wait_for
 

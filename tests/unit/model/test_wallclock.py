@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cputally.model.reading import Reading
-from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 from cputally.model.wallclock import WallClock
 
 
@@ -38,6 +38,6 @@ def test_walltime_never_goes_back_nor_outruns_time(changes):
 
 
 def test_a_run_that_was_never_read_closes_with_a_lower_bound_of_zero():
-    run = Run("key", "node", "boot", 1, "/job", "slurm", "7", WallClock(0), 0, has_run=True)
+    run = TrackedRun("key", "node", "boot", 1, "/job", "slurm", "7", WallClock(0), 0, has_run=True)
     record = run.job(Reading(read_while_empty=True), 1, 0, "removal")
     assert (record.cput, record.exact) == (0, False)

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from cputally.model.job import Job, Violation
+from cputally.model.run import Run, Violation
 from tests.support.paths import REPOSITORY
 
 VERDICT = REPOSITORY / "packaging/slurm/verdict"
-JOB = Job(
+JOB = Run(
     key="k", jobid="7", run=1, scheduler="slurm", host="n1", state="running", uid=1000, start=5000
 )
 VIOLATION = Violation(

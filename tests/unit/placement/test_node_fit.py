@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from cputally.cli.main import main
 from cputally.formats.node_lists import read_nodes
 from cputally.formats.request import parse_request
+from cputally.output.node import write_node
 from cputally.placement.cluster import cluster_of
 from cputally.placement.fit import fit
-from cputally.report.node import write_node
 from cputally.util.errors import UsageError
 from tests.support.nodes import GIB, job, node_with
 

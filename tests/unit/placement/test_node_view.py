@@ -13,8 +13,8 @@ from cputally.daemon.exporter.jobstats import jobstats_metrics
 from cputally.daemon.exporter.node_metrics import node_metrics
 from cputally.host.free_space import NO_ANSWER, NOT_YET, FreeSpace
 from cputally.host.numa import NumaNode, read_busy_seconds, read_numa_nodes
+from cputally.output.node import write_node
 from cputally.placement.view import Overlap
-from cputally.report.node import write_node
 from cputally.util.errors import UsageError
 from tests.support.nodes import GIB, job, node_with
 from tests.support.wait import PATIENCE, wait_for

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cputally.config.schema import Advice
-from cputally.model.facts import Breach, HostUse, JobFacts
-from cputally.model.job import Job
+from cputally.model.attempt import Attempt, Breach
 from cputally.model.outcome import OUTCOMES
+from cputally.model.run import Run
+from cputally.output.job import summary_of_run
 from cputally.policy.advice.answer import answer
-from cputally.report import job_summary
 
 MIB, GIB, HOUR = 1 << 20, 1 << 30, 3600
 
@@ -16,7 +16,7 @@ def advise(limits=None, **facts):
     """A completed hour on 16 CPUs, all of them busy, unless `facts` say otherwise."""
     usual = {"jobid": "7", "scheduler": "slurm", "state": "finished", "outcome": "completed"}
     usual |= {"ncpus": 16, "task_count": 1, "walltime": HOUR, "cput": 16 * HOUR}
-    return answer(JobFacts(**usual | facts), limits or Advice())
+    return answer(Attempt(**usual | facts), limits or Advice())
 
 
 def codes(given):
@@ -67,7 +67,10 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
             THREE_HOSTS
             | {
                 "cput": 32 * HOUR,
-                "hosts": [HostUse(*h) for h in [("a", 16, 16), ("b", 16, 16), ("c", 16, 0)]],
+                "runs": [
+                    record(1, host=host, ncpus=16, walltime=1, cput=used)
+                    for host, used in {"a": 16, "b": 16, "c": 0}.items()
+                ],
             },
             ["idle_host"],
             [],
@@ -197,7 +200,7 @@ sizes, times = st.integers(1, 1 << 42), st.floats(0, 1e7)
 
 @given(
     st.builds(
-        JobFacts,
+        Attempt,
         scheduler=st.sampled_from(["slurm", "pbs", "torque", "run", None]),
         state=st.just("finished"),
         outcome=maybe(st.sampled_from(OUTCOMES)),
@@ -230,8 +233,8 @@ def test_it_never_advises_less_of_what_the_job_ran_out_of(facts):
 
 def summary(**fields):
     identity = {"key": "k", "jobid": "7", "run": 1, "scheduler": "slurm", "host": "n1"}
-    job = Job(**identity, state="finished", **fields)
-    return " ".join(job_summary.render(job, [], Advice()).split())
+    job = Run(**identity, state="finished", **fields)
+    return " ".join(summary_of_run(job, [], Advice()).split())
 
 
 @pytest.mark.parametrize(

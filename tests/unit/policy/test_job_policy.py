@@ -9,7 +9,7 @@ from cputally.config.schema import Config
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
-from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 from cputally.model.wallclock import WallClock
 from cputally.policy.job_policy import (
     NO_POLICY,
@@ -23,7 +23,7 @@ EVERY_RULE = dict.fromkeys(("cpuburst", "cpuaverage", "mem", "cput", "walltime")
 
 
 def run_of(user="alice", variables=None, scheduler="slurm", **registered):
-    return Run(
+    return TrackedRun(
         *("key", "node", "boot", 1, "/job", scheduler, "7", WallClock(0), 0),
         user=user,
         uid=1000,

@@ -6,8 +6,8 @@ import pytest
 
 from cputally.config.node import Node
 from cputally.host.numa import NumaNode
-from cputally.model.job import Job
 from cputally.model.machine import Machine
+from cputally.model.run import Run
 from cputally.placement.survey import Load, survey
 from cputally.top import columns, figures
 from cputally.top.cpu_map import CHOSEN, cpu_map
@@ -18,7 +18,7 @@ from tests.support.doctor import in_process
 
 def job(jobid, **fields):
     common = {"run": 1, "scheduler": "slurm", "host": "n1", "state": "running"}
-    return Job(key=str(jobid), jobid=str(jobid), **common | fields)
+    return Run(key=str(jobid), jobid=str(jobid), **common | fields)
 
 
 def node(jobs, numa_nodes, cpus_each):

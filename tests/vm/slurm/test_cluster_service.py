@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 import pytest
 
 from cputally.cluster.reports.catalog import REPORTS
-from cputally.web import munge
+from cputally.http import munge
 from tests.support.agent import cputally
 from tests.support.cgroups import Cgroup
 from tests.support.cluster import Cluster

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cputally.records.ledger_schema import FILE_NAME
+from cputally.sources.ledger_schema import FILE_NAME
 from tests.support.cgroups import SPIN
 from tests.support.connections import ask_once
 from tests.support.devices import Gpu, Nvidia

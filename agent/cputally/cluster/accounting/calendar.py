@@ -28,10 +28,14 @@ class Period(NamedTuple):
 
 
 def microseconds(seconds: float) -> int:
-    """Rounds as `datetime` does, so that a run's end equals the same time typed as a bound."""
+    """Round as `datetime` does, so that a run's end equals the same time typed as a bound."""
     # A whole date times a million is too large for a float to keep its fraction exactly.
     fraction, whole = math.modf(seconds)
     return int(whole) * SECOND + round(fraction * SECOND)
+
+
+def seconds(moment: int) -> float:
+    return moment / SECOND
 
 
 @cache
@@ -62,16 +66,20 @@ def _moment(when: datetime) -> int:
 
 
 class Calendar:
-    def __init__(self, zone: str) -> None:
+    def __init__(self, zone: str, kept: tuple[int, int] | None = None) -> None:
+        """`kept` is the first day whose jobs are kept, and its start, which no new zone moves."""
         self.zone = ZoneInfo(zone)
+        self.first_kept_day, self._kept = kept[0] if kept else FIRST_DAY, kept
         self.start_of = cache(self._start_of)
         self.all_time = Period(self.start_of(FIRST_DAY), self.start_of(LAST_DAY))
 
     def _start_of(self, day: int) -> int:
+        if self._kept and day == self.first_kept_day:
+            return self._kept[1]
         return _moment(datetime.combine(date.fromordinal(day), time(), self.zone))
 
     def day_of(self, moment: int) -> int:
-        """By the days' starts, so that a clock set back across midnight repeats no day."""
+        """Return the moment's day. A clock that is set back across midnight repeats no day."""
         day = _EPOCH_DAY + moment // DAY
         while self.start_of(day + 1) <= moment:
             day += 1
@@ -83,7 +91,7 @@ class Calendar:
         return Period(self.start_of(month), self.start_of(month_after(month)))
 
     def parse(self, text: str, now: int) -> int:
-        """Raises ValueError."""
+        """Return the moment that a user typed. Raises ValueError."""
         moment = _moment(parse_moment(text, now / SECOND, self.zone))
         return min(max(moment, self.all_time.since), self.all_time.until)
 
@@ -91,7 +99,7 @@ class Calendar:
         return (_EPOCH + timedelta(microseconds=moment)).astimezone(self.zone)
 
     def show(self, moment: int | None) -> str | None:
-        """None for a period's open end."""
+        """Return the moment as text, or None for a period's open end."""
         if moment is None or moment in self.all_time:
             return None
         return self.local(moment).isoformat(timespec="seconds")

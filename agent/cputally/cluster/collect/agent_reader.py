@@ -1,13 +1,11 @@
-"""Asks one agent, of any release, with a limit on each reply's time and size."""
+"""Asks one agent, with a limit on each reply's time and size."""
 
 import json
 import ssl
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 from pydantic import BaseModel, Field
 
 from cputally.model.agent_status import AgentStatus
@@ -19,13 +17,6 @@ TIMEOUT = 30.0
 CONNECT_TIMEOUT = 5.0
 MAX_REPLY_BYTES = 64 << 20
 PAGE = 250
-_STATUS_SERIES = (
-    "cputally_agent_info",
-    "cputally_jobs_untracked",
-    "cputally_ledger_",
-    "cputally_unattributed_",
-    "process_start_time_seconds",
-)
 
 
 class NodeFault(CputallyError):
@@ -39,7 +30,6 @@ class TooLarge(NodeFault):
 class Reply(NamedTuple):
     status: int
     body: bytes
-    date: str
 
 
 class RawPage(BaseModel):
@@ -49,11 +39,11 @@ class RawPage(BaseModel):
     next: str = Field(pattern=r"^[0-9A-Za-z]{0,64}-[0-9]{1,18}(-[0-9]{1,18})?$")
     more: bool
     reset: bool
-    pruned: int | None = Field(default=None, ge=0, lt=1 << 60)
+    pruned: int = Field(default=0, ge=0, lt=1 << 60)
 
 
 class AgentReader:
-    """Every failure is a NodeFault."""
+    """Asks one agent. Every failure is a NodeFault."""
 
     def __init__(self, url: str, tls: ssl.SSLContext, headers: Mapping[str, str]) -> None:
         self._url = url
@@ -91,16 +81,18 @@ class AgentReader:
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     raise TooLarge(f"{path} gave more than {format_size(MAX_REPLY_BYTES)}")
-        return Reply(got.status, bytes(body), got.headers.get("Date", ""))
+        return Reply(got.status, bytes(body))
 
     async def status(self) -> AgentStatus:
         reply = await self._get("/api/v1/status", 404)
+        if reply.status == 404:
+            raise NodeFault(
+                "its agent is too old, or it is no cputally agent; upgrade it, and its records "
+                "are then read"
+            )
         try:
-            if reply.status == 200:
-                return AgentStatus.model_validate_json(reply.body)
-            ready = await self._get("/-/ready", 503)
-            return _status_in_metrics(await self._get("/metrics"), ready.status == 200)
-        except (ValueError, KeyError, OverflowError) as error:
+            return AgentStatus.model_validate_json(reply.body)
+        except ValueError as error:
             raise NodeFault("it does not answer as a cputally agent does") from error
 
     async def jobs(self) -> list[Any]:
@@ -117,7 +109,7 @@ class AgentReader:
             raise NodeFault("its page of records is not valid") from error
 
     async def trace(self, key: str) -> Trace | None:
-        """A profile that cannot be used must not hold up its record."""
+        """Return a run's profile. One that cannot be used is None, and holds up no record."""
         try:
             reply = await self._get("/api/v1/profile", 404, key=key)
             trace = Trace.model_validate_json(reply.body)
@@ -136,7 +128,7 @@ def _json(body: bytes) -> Any:
 
 
 def _reason(error: BaseException) -> str:
-    """The innermost error says most."""
+    """Return the words of the innermost error, which says most."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -144,24 +136,3 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "connection refused"
     return reason_of(error) or "it closed the connection"
-
-
-def _status_in_metrics(reply: Reply, is_ready: bool) -> AgentStatus:
-    """The first release has no route for its status."""
-    lines = [line for line in reply.body.decode().split("\n") if line.startswith(_STATUS_SERIES)]
-    values: dict[str, float] = {}
-    labels: dict[str, str] = {}
-    for family in text_string_to_metric_families("\n".join([*lines, ""])):
-        for sample in family.samples:
-            values[sample.name] = values.get(sample.name, 0) + sample.value
-            labels |= sample.labels
-    return AgentStatus(
-        now=parsedate_to_datetime(reply.date).timestamp(),
-        version=labels["version"],
-        started=values.get("process_start_time_seconds"),
-        ready=is_ready,
-        ledger_up=bool(values.get("cputally_ledger_up")),
-        untracked=int(values["cputally_jobs_untracked"]),
-        dropped_records=int(values.get("cputally_ledger_dropped_records_total", 0)),
-        unattributed=values.get("cputally_unattributed_cpu_seconds_total", 0),
-    )

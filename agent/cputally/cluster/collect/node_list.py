@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from cputally.cluster.store.clusters import check_name
+from cputally.http.client import SecretInUrl, Url
 from cputally.util.errors import UsageError
 from cputally.util.files import read_text
 from cputally.util.hostlist import MAX_NODES, entries, expand
-from cputally.web.client import SecretInUrl, Url
 
 AGENT_PORT = 19306
 MAX_BYTES = 16 << 20

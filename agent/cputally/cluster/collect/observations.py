@@ -9,11 +9,10 @@ from pydantic import ValidationError
 
 from cputally.cluster.accounting.calendar import DAY, MINUTE, SECOND, Calendar, microseconds
 from cputally.cluster.accounting.coverage import Gap, Node, Reason
-from cputally.cluster.accounting.run import Run, digest_of, measured_run, storable
+from cputally.cluster.accounting.record import Record, digest_of, storable
 from cputally.cluster.collect.agent_reader import NodeFault, RawPage
-from cputally.cluster.store.ingest import Arrival
 from cputally.model.agent_status import AgentStatus
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.util.units import format_span
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ MAX_RECORD_BYTES = 256 << 10
 
 
 def offset_of(status: AgentStatus, now: int) -> int:
-    """How far the node's date is ahead. 0 if it is right."""
+    """Return how far the node's date is ahead, or 0 if it is right."""
     offset = microseconds(status.now) - now
     return offset if abs(offset) > CLOCK_TOLERANCE else 0
 
@@ -51,7 +50,7 @@ class Observer:
         self._is_rereading = False
 
     def _gap(self, reason: Reason, since: int | None, amount: int = 0, detail: str = "") -> None:
-        """One for each day, for what goes on from poll to poll."""
+        """Add a gap that goes on from poll to poll. Those of one day are merged."""
         bucket = self.calendar.day_of(self.now)
         self.gaps.append(Gap(self.node.id, reason, bucket, since, self.now, amount, detail or None))
 
@@ -67,7 +66,7 @@ class Observer:
             started
             and node.started
             and before
-            and abs(started - node.started) > RESTART_TOLERANCE * (not status.boot_id) + 100_000
+            and abs(started - node.started) > 100_000
             and started > before - RESTART_TOLERANCE
         )
         if has_restarted and started:
@@ -77,7 +76,7 @@ class Observer:
         is_reset = is_new_ledger or is_new_boot or (has_restarted and counted < node.unattributed)
         if (more := counted - (0 if is_reset else node.unattributed)) > 0:
             self._gap("unattributed", since, more)
-        if (more := status.dropped_records - node.dropped_records * (not has_restarted)) > 0:
+        if (more := status.dropped_records - (0 if has_restarted else node.dropped_records)) > 0:
             self._gap("dropped", since, more)
         if status.untracked:
             self._gap("untracked", since)
@@ -86,10 +85,10 @@ class Observer:
             span = format_span(abs(self._offset) / SECOND)
             self._gap("wrong_date", since, detail=f"its date is {span} {way}")
         self.node = node._replace(
-            host=storable(status.host[:170]) if status.host else node.host,
+            host=storable(status.host[:170]),
             version=storable(status.version),
             contacted=self.now,
-            boot_id=status.boot_id and storable(status.boot_id),
+            boot_id=storable(status.boot_id),
             started=started,
             unattributed=counted,
             dropped_records=status.dropped_records,
@@ -104,7 +103,7 @@ class Observer:
         if node.ledger is None or (self._is_rereading and not node.sequence):
             return ""
         cursor = f"{node.ledger}-{node.sequence - self._overlap()}"
-        return cursor + f"-{node.amendment}" * bool(node.amendment)
+        return f"{cursor}-{node.amendment}" if node.amendment else cursor
 
     def take_page(self, page: RawPage) -> list[Any]:
         """Moves the cursor, and returns the records that are new.
@@ -113,12 +112,11 @@ class Observer:
         """
         ledger, *numbers = page.next.split("-")
         sequence, amendment = int(numbers[0]), int(numbers[1]) if numbers[1:] else 0
-        node, records, overlap = self.node, page.records, self._overlap() * (not page.reset)
+        node, records, overlap = self.node, page.records, 0 if page.reset else self._overlap()
         is_new_ledger = node.ledger not in (None, ledger)
         if self._is_first_page:
             self._note_status(is_new_ledger)
-        first = 0 if page.reset else node.sequence - overlap
-        pruned = sequence - first - len(records) if page.pruned is None else page.pruned
+        pruned = page.pruned
         self._is_first_page = False
         is_restored = page.reset and not is_new_ledger
         if overlap and sequence < node.sequence:
@@ -151,19 +149,18 @@ class Observer:
         return records
 
     def _first_end(self, records: list[Any]) -> int:
-        """Of the oldest new record. Amended ones are older, and come first."""
+        """Return when the oldest new record ended. Amended ones, which are older, are skipped."""
         ends = (each.get("end") for each in records if isinstance(each, dict))
         dated = (end for end in ends if isinstance(end, int | float) and 0 < end < 1e11)
         after = (microseconds(end) - self._offset for end in dated)
         return next((end for end in after if end > (self.node.read_until or 0)), self.now)
 
-    def arrival(self, raw: Any) -> Arrival | None:
-        """None for a record that cannot be used, which is then kept in a gap."""
+    def arrival(self, raw: Any) -> Record | None:
+        """Return a record as it is to be stored. One that is not valid is kept in a gap."""
         try:
-            job = Job.model_validate(raw)
-            if len(record := job.compact()) > MAX_RECORD_BYTES:
+            record = Record.of_run(Run.model_validate(raw), self.node.cluster, self.node.id)
+            if len(record.data) > MAX_RECORD_BYTES:
                 raise ValueError(f"it is larger than {MAX_RECORD_BYTES} bytes")
-            run = measured_run(job, record, self.node.cluster, self.node.id)
         except (ValueError, OverflowError) as error:
             if isinstance(error, ValidationError):
                 problem = error.errors()[0]
@@ -178,22 +175,21 @@ class Observer:
                 Gap(self.node.id, "bad_record", bucket, since, self.now, 0, detail, kept)
             )
             return None
-        if not self.status.host:
-            self.node = self.node._replace(host=run.host)
-        return Arrival(run.shifted_by(shift) if (shift := self._shift(run)) else run, record)
+        return record.shifted_by(self._shift(record))
 
-    def _shift(self, run: Run) -> int:
-        """The run's dates were fixed at its start, when the node's date may have been another."""
+    def _shift(self, record: Record) -> int:
+        """Return what to add to a run's dates, if its node's date was wrong when it began."""
+        start, end = record.span
         latest = self.now + CLOCK_TOLERANCE
-        fitting = [shift for shift in (0, -self._offset) if run.end + shift <= latest]
-        shift = max(fitting, default=self.now - run.end)
-        if run.own_state != "finished" and self.now - (run.end + shift) > DAY:
-            shift = self.now - run.end
+        fitting = [shift for shift in (0, -self._offset) if end + shift <= latest]
+        shift = max(fitting, default=self.now - end)
+        if record.content.state != "finished" and self.now - (end + shift) > DAY:
+            shift = self.now - end
         read_until = self.node.read_until
         if shift not in (0, -self._offset):
             why = "it dated jobs wrongly, and they were moved to when they were read"
-            self._gap("wrong_date", min(run.start + shift, self.now), detail=why)
-        elif read_until and run.end + shift < read_until - LONG_AGO and not self._is_rereading:
-            why = f"a new record is dated {self.calendar.show(run.end + shift)}, and counts there"
+            self._gap("wrong_date", min(start + shift, self.now), detail=why)
+        elif read_until and end + shift < read_until - LONG_AGO and not self._is_rereading:
+            why = f"a new record is dated {self.calendar.show(end + shift)}, and counts there"
             self._gap("wrong_date", read_until, detail=why)
         return shift

@@ -3,16 +3,15 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from cputally.cluster.accounting.calendar import MINUTE
 from cputally.cluster.accounting.coverage import Node
+from cputally.cluster.accounting.record import Record
 from cputally.cluster.collect.agent_reader import AgentReader, NodeFault
 from cputally.cluster.collect.observations import Observer
-from cputally.cluster.store.ingest import Arrival
 from cputally.cluster.store.nodes import Page
 
 PROFILE_BYTES_AT_ONCE = 4 << 20
 MOST_PAGES = 4000
-PROFILE_REFRESH = 5 * MINUTE
+PROFILE_REFRESH = 300  # seconds
 
 
 class Overtaken(Exception):
@@ -26,23 +25,23 @@ class Poll:
     store: Callable[[Page], Awaitable[Node | None]]
     # The walltime that each open run had when its profile was last read. It outlives the poll.
     profiled_at: dict[str, int]
-    _arrivals: list[Arrival] = field(default_factory=list)
+    _arrivals: list[Record] = field(default_factory=list)
     _profile_bytes: int = 0
 
     async def run(self) -> None:
-        """Raises NodeFault or Overtaken. What was stored by then stays."""
+        """Read the node. Raises NodeFault or Overtaken, and what was stored by then stays."""
         observer = self.observer
         # Jobs first: one that ends in between is then in both lists, and never in neither.
         raw_jobs = await self.reader.jobs()
         present = {str(job.get("key")) for job in raw_jobs if isinstance(job, dict)}
         still_open = [job for job in raw_jobs if not (isinstance(job, dict) and job.get("final"))]
-        running = {each.run.key: each for each in map(observer.arrival, still_open) if each}
+        running = {each.key: each for each in map(observer.arrival, still_open) if each}
         del raw_jobs, still_open
         await self._read_records(running)
         profiled_at = {}
         for key, arrival in running.items():
             # A profile is sent whole, so the longer a run has gone on, the rarer that is.
-            walltime, last = arrival.run.walltime, self.profiled_at.get(key)
+            walltime, last = round(arrival.content.walltime or 0), self.profiled_at.get(key)
             is_due = last is None or walltime > last + max(PROFILE_REFRESH, last // 10)
             is_due |= last is not None and walltime > 2 * last
             profiled_at[key] = walltime if is_due or last is None else last
@@ -55,23 +54,24 @@ class Poll:
         self.profiled_at.clear()
         self.profiled_at.update(profiled_at)
 
-    async def _read_records(self, running: dict[str, Arrival]) -> None:
+    async def _read_records(self, running: dict[str, Record]) -> None:
         observer = self.observer
         for _ in range(MOST_PAGES):
             stored = observer.node
             page = await self.reader.records(observer.cursor())
             for arrival in filter(None, map(observer.arrival, observer.take_page(page))):
-                running.pop(arrival.run.key, None)
+                running.pop(arrival.key, None)
                 await self._add(arrival, True, stored)
             if not page.more:
                 return
             await self._commit(observer.node)
         raise NodeFault("its records have no end; the next poll goes on from here")
 
-    async def _add(self, arrival: Arrival, with_profile: bool, stored: Node) -> None:
-        """`stored` is the node before this page. Its cursor stays until all of the page is in."""
-        trace = await self.reader.trace(arrival.run.key) if with_profile else None
-        self._arrivals.append(arrival._replace(trace=trace))
+    async def _add(self, arrival: Record, with_profile: bool, stored: Node) -> None:
+        """Add a record to the page. The cursor stays at `stored` until all of the page is in."""
+        trace = await self.reader.trace(arrival.key) if with_profile else None
+        arrival.trace = trace
+        self._arrivals.append(arrival)
         self._profile_bytes += len(trace.points) if trace else 0
         if self._profile_bytes > PROFILE_BYTES_AT_ONCE:
             observer = self.observer

@@ -51,6 +51,6 @@ class Writer:
 
     def _write(self, pages: list[Page]) -> dict[int, Node]:
         with self._database.writing() as connection:
-            nodes, stored = store_pages(connection, self._database.calendar, pages, self.listed)
+            nodes, stored = store_pages(connection, pages, self.listed)
         self.records += stored.new + stored.changed
         return nodes

@@ -2,27 +2,38 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from datetime import date
 from decimal import Decimal
-from functools import reduce
-from typing import Any
 
-import sqlalchemy as sql
 from pydantic import Field
 
-from cputally.cluster.accounting.calendar import SECOND, month_before, month_name
+from cputally.cluster.accounting import rates as rates_file
+from cputally.cluster.accounting.calendar import month_name
+from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, column_of
+from cputally.cluster.accounting.rates import Rates
 from cputally.cluster.reports import gaps
-from cputally.cluster.reports import rates as rates_file
-from cputally.cluster.reports.context import Context, Json, Owned, Text, month_in, seconds
-from cputally.cluster.reports.pricing import OWNER, Charge, Line, price
-from cputally.cluster.reports.rates import Rates
-from cputally.cluster.reports.sums import add_up
-from cputally.cluster.reports.usage import MIB_IN_GIB, device_figures
-from cputally.cluster.store import database as db
+from cputally.cluster.reports.context import Context, month_in
+from cputally.cluster.reports.question import Owned, Text, report
+from cputally.cluster.store import rows
+from cputally.cluster.store.billing import BILLED, LINE_BY, Books, Charge, Line, rates_of, total_of
 from cputally.cluster.store.tables import bill_lines, closed_months
+from cputally.model.table import Column, Json, Table
+from cputally.model.units import MONEY
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.files import read_text
+
+# Programs read CSV by position, so released columns keep their places, and new measures go last.
+_RELEASED_COLUMNS = """
+    bill kind month account user queue measured not_charged allocated_cpu_seconds cput
+    idle_cpu_seconds memory_gib_seconds gpu_seconds cost idle_cost currency status complete
+    idle_gpu_seconds energy_joules io_read_bytes io_write_bytes
+"""
+_TITLED = {name: column_of(name) for name in ("account", "user", "queue", *BILLED)} | {
+    "cost": Column("cost", "Cost", MONEY),
+    "idle_cost": Column("idle_cost", "Idle cost", MONEY),
+}
+COLUMNS = [
+    _TITLED.get(name, Column(name)) for name in dict.fromkeys([*_RELEASED_COLUMNS.split(), *BILLED])
+]
 
 
 class NoRates(UsageError):
@@ -35,11 +46,6 @@ class BillQuestion(Owned):
     rates_name: Text = "the rates"
 
 
-def _closed(context: Context, month: int) -> sql.Row[Any] | None:
-    query = closed_months.select().where(closed_months.c.month == month)
-    return context.connection.execute(query).first()
-
-
 def _rates_text(context: Context, asked: BillQuestion) -> tuple[str, str]:
     if asked.rates is not None:
         return asked.rates, asked.rates_name
@@ -48,57 +54,27 @@ def _rates_text(context: Context, asked: BillQuestion) -> tuple[str, str]:
     return read_text(path, rates_file.MAX_BYTES), str(path)
 
 
-def _stored_lines(context: Context, chosen: sql.ColumnElement[bool], wanted: Owned) -> list[Line]:
-    query = sql.select(bill_lines.c.line).where(chosen, context.chosen(bill_lines, wanted))
-    query = query.order_by(bill_lines.c.month, bill_lines.c.position)
-    return list(map(Line.model_validate_json, context.connection.scalars(query)))
-
-
-def _changed_months(context: Context, month: int) -> Iterator[sql.Row[Any]]:
-    """The closed months for which this one is the next that is open, and that have changed."""
-    while closed := _closed(context, month := month_before(month)):
-        if closed.changed:
-            yield closed
-
-
-def _adjustments(context: Context, closed: sql.Row[Any], now: Rates, wanted: Owned) -> list[Line]:
-    """What the month comes to today by its own rates, less all that was billed for it."""
-    rates = Rates.parse(closed.rates, f"the rates of {month_name(closed.month)}")
-    if not rates.are_sums and gaps.expiry(context, context.calendar.month(closed.month)):
-        return []
-    owed: dict[object, Line] = {}
-    billed = _stored_lines(context, bill_lines.c.of_month == closed.month, wanted)
-    for sign, lines in (1, price(context, closed.month, rates, wanted)), (-1, billed):
-        for line in lines:
-            if not line.not_charged:
-                before = owed[line.key].charge if line.key in owed else Charge()
-                change = {"charge": before.plus(line.charge, sign), "days": {}, "lacking": {}}
-                owed[line.key] = line.model_copy(update=change)
-    due = [n for n in owed.values() if n.charge.cost or abs(n.charge.allocated) >= SECOND]
-    if due and rates.currency != now.currency:
-        raise CputallyError(
-            f"{month_name(closed.month)} has adjustments in {rates.currency}, which cannot join a "
-            f"bill in {now.currency}"
-        )
-    return sorted(due, key=lambda line: line.key)
-
-
 def _priced(
-    context: Context, month: int, rates: Rates, wanted: Owned, with_adjustments: bool
+    context: Context, books: Books, month: int, rates: Rates
 ) -> tuple[list[Line], list[Json]]:
-    """The lines, and the hosts' gaps. What jobs lack is in their lines, which are filtered."""
-    lines, period = price(context, month, rates, wanted), context.calendar.month(month)
-    by_owner: dict[object, Line] = {
-        (line.account, line.user, line.queue, line.measured): line for line in lines
-    }
-    for each in add_up(context, period, OWNER, wanted):
-        by_owner[*each.names, each.measured].lacking = gaps.count_lacking([each])
-    for closed in _changed_months(context, month) if with_adjustments else ():
-        lines += _adjustments(context, closed, rates, wanted)
-    return lines, gaps.summed_up(context, gaps.of_hosts(context, period))["gaps"]
+    """Return the lines, and the hosts' gaps. What jobs lack is in their own lines."""
+    lines, sums = books.price(month, rates), books.sums(month)
+    by_key: dict[object, Line] = {line.key: line for line in lines}
+    for key, counted in sums.counts(LINE_BY):
+        if line := by_key.get(key):
+            line.lacking = dict(Counter(line.lacking) + Counter(gaps.lacking_in(counted)))
+    for closed in () if books.closed(month) else books.changed_before(month):
+        due, currency = books.adjustments(closed), rates_of(closed).currency
+        if due and currency != rates.currency:
+            raise CputallyError(
+                f"{month_name(closed.month)} has adjustments in {currency}, which cannot join a "
+                f"bill in {rates.currency}"
+            )
+        lines += due
+    return lines, gaps.limited(context, gaps.of_hosts(context, sums.period))
 
 
-def _completeness(context: Context, lines: list[Line], of_hosts: list[Json]) -> Json:
+def _gaps(context: Context, lines: list[Line], of_hosts: list[Json]) -> list[Json]:
     unrated = [
         gaps.gap(context, "no_rate", f"no rate covers the queue {name!r} on every day", queue=name)
         for name in sorted({line.queue or "" for line in lines if line.not_charged == "no_rate"})
@@ -106,87 +82,82 @@ def _completeness(context: Context, lines: list[Line], of_hosts: list[Json]) -> 
     lacking: Counter[str] = Counter()
     for line in lines:
         lacking.update(line.lacking)
-    return gaps.summed_up(context, [*unrated, *gaps.of_jobs(context, lacking), *of_hosts])
+    return gaps.limited(context, [*unrated, *gaps.of_jobs(context, lacking), *of_hosts])
 
 
-def bill(context: Context, asked: BillQuestion) -> Json:
-    month = month_in(asked.month)
-    closed = _closed(context, month)
-    billed_at = Rates.parse(closed.rates, f"the rates of {asked.month}") if closed else None
-    rates = billed_at if billed_at and asked.rates is None else None
-    rates = rates or Rates.parse(*_rates_text(context, asked))
-    if closed and rates == billed_at:
-        lines = _stored_lines(context, bill_lines.c.month == month, asked)
-        of_hosts = json.loads(closed.gaps)
+@report("bill")
+def bill(context: Context, asked: BillQuestion) -> Table:
+    month, books = month_in(asked.month), context.books(asked)
+    status, closed_at = "open", None
+    if closed := books.closed(month):
+        rates = rates_of(closed, asked.rates, asked.rates_name)
+        status = "closed" if rates == rates_of(closed) else "trial"
     else:
-        lines, of_hosts = _priced(context, month, rates, asked, with_adjustments=not closed)
-    is_closed = bool(closed) and rates == billed_at
-    return {
+        rates = Rates.parse(*_rates_text(context, asked))
+    if closed and status == "closed":
+        stored = books.stored_lines(bill_lines.c.month == month)
+        lines = [line for line in stored if line.kind != "baseline"]
+        of_hosts, closed_at = json.loads(closed.gaps), context.calendar.show(closed.closed_at)
+    else:
+        lines, of_hosts = _priced(context, books, month, rates)
+    about = {
         "month": asked.month,
-        **context.described(context.calendar.month(month)),
-        "status": "closed" if is_closed else "trial" if closed else "open",
-        "closed_at": context.calendar.show(closed.closed_at) if closed and is_closed else None,
+        **context.described(books.period(month)),
+        "status": status,
+        "closed_at": closed_at,
         "currency": rates.currency,
-        **_statements(lines, month, rates),
-        **_completeness(context, lines, of_hosts),
+        **_statements(lines, rates),
     }
+    return Table(COLUMNS, _every_line(about), gaps=_gaps(context, lines, of_hosts), about=about)
 
 
-def close(context: Context, asked: BillQuestion) -> Json:
-    """For an admin who holds the write lock. Closing again by the same rates changes nothing."""
-    month = month_in(asked.month)
-    if context.calendar.month(month).until > context.now:
+@report("close", writes="close a month")
+def close(context: Context, asked: BillQuestion) -> Table:
+    """Fix a month for every account. Closing it again by the same rates changes nothing."""
+    month, books = month_in(asked.month), context.books(Owned())
+    if (period := books.period(month)).until > context.now:
         raise UsageError(f"{asked.month} has not ended, so it cannot be closed")
-    if _closed(context, month):
-        if (answer := bill(context, asked))["status"] != "closed":
+    if books.closed(month):
+        if (answer := bill(context, asked)).about["status"] != "closed":
             raise CputallyError(f"{asked.month} is closed with other rates, and never changes")
         return answer
     text, name = _rates_text(context, asked)
-    lines, of_hosts = _priced(context, month, Rates.parse(text, name), Owned(), True)
-    carried = [closed.month for closed in _changed_months(context, month)]
-    connection = context.connection
+    lines, of_hosts = _priced(context, books, month, Rates.parse(text, name))
+    carried = [closed.month for closed in books.changed_before(month)]
     settled = closed_months.update().where(closed_months.c.month.in_(carried))
-    connection.execute(settled.values(changed=False))
-    row = month, context.now, context.viewer.name, text, json.dumps(of_hosts), False
-    db.insert_rows(connection, closed_months, [row])
-    db.insert_rows(
-        connection,
-        bill_lines,
-        [
-            (month, position, line.of_month, *line.key[:2], line.model_dump_json())
-            for position, line in enumerate(lines)
-        ],
-    )
+    context.connection.execute(settled.values(changed=False))
+    row = {"month": month, **period._asdict(), "changed": False, "gaps": json.dumps(of_hosts)}
+    row |= {"closed_at": context.now, "closed_by": context.viewer.name}
+    rows.insert(context.connection, closed_months, [row | {"rates": text, "defaults": "{}"}])
+    books.add_lines(month, lines)
     return bill(context, asked)
 
 
-def _sum(charges: Iterable[Charge]) -> Charge:
-    return reduce(Charge.plus, charges, Charge())
+def _every_line(bill: Json) -> list[Json]:
+    """Return the rows. One that is not charged has no cost, so that they add up to the bill."""
+    charged = (line for each in bill["accounts"] for line in (*each["lines"], *each["adjustments"]))
+    free = (line | {"cost": None, "idle_cost": None} for line in bill["not_charged"])
+    return [line | {"bill": bill["month"]} for line in (*charged, *free)]
 
 
-def _statements(lines: list[Line], month: int, rates: Rates) -> Json:
+def _statements(lines: list[Line], rates: Rates) -> Json:
+    zero = rates.rounded(0)
+
     def money(amount: Decimal) -> str:
-        return f"{amount + rates.rounded(0):f}"  # the addition gives a bare 0 its decimals
+        return f"{amount + zero:f}"  # the addition gives a bare 0 its decimals
 
     def figures(charge: Charge) -> Json:
-        return {
-            "allocated_cpu_seconds": seconds(charge.allocated),
-            "cput": seconds(charge.cput),
-            "idle_cpu_seconds": seconds(charge.idle),
-            "memory_gib_seconds": charge.memory_held / MIB_IN_GIB,
-            "gpu_seconds": seconds(charge.gpus_held),
-            **device_figures(charge),
-            "cost": money(charge.cost),
-            "idle_cost": money(charge.idle_cost),
-        }
+        amounts = {name: MEASURES[name].value(charge.amounts) for name in BILLED}
+        return amounts | {"cost": money(charge.cost), "idle_cost": money(charge.idle_cost)}
 
     def shown(line: Line) -> Json:
-        names = line.model_dump(include={"account", "user", "queue", "measured", "not_charged"})
-        return {"month": month_name(line.of_month), **names, **figures(line.charge)}
+        names = {name: getattr(line, name) for name in (*LINE_BY, "not_charged")}
+        kind = "not_charged" if line.not_charged else line.kind
+        return {"kind": kind, "month": month_name(line.of_month), **names, **figures(line.charge)}
 
     def statement(account: str | None, every_line: list[Line]) -> Json:
-        own = [line for line in every_line if line.of_month == month]
-        late = [line for line in every_line if line.of_month != month]
+        own = [line for line in every_line if line.kind == "charge"]
+        late = [line for line in every_line if line.kind != "charge"]
         by_user, by_day = defaultdict(list), defaultdict(list)
         for line in own:
             by_user[line.user].append(line.charge)
@@ -194,14 +165,14 @@ def _statements(lines: list[Line], month: int, rates: Rates) -> Json:
                 by_day[day].append(charge)
         return {
             "account": account,
-            **figures(_sum(line.charge for line in own)),
-            "adjusted_by": money(_sum(line.charge for line in late).cost),
-            "total": money(_sum(line.charge for line in every_line).cost),
+            **figures(total_of(line.charge for line in own)),
+            "adjusted_by": money(total_of(line.charge for line in late).cost),
+            "total": money(total_of(line.charge for line in every_line).cost),
             "lines": list(map(shown, own)),
             "adjustments": list(map(shown, late)),
-            "users": [{"user": user, **figures(_sum(each))} for user, each in by_user.items()],
+            "users": [{"user": user, **figures(total_of(each))} for user, each in by_user.items()],
             "days": [
-                {"day": date.fromordinal(day).isoformat(), **figures(_sum(by_day[day]))}
+                {"day": DIMENSIONS["day"].show(day), **figures(total_of(by_day[day]))}
                 for day in sorted(by_day)
             ],
         }
@@ -212,6 +183,6 @@ def _statements(lines: list[Line], month: int, rates: Rates) -> Json:
         by_account[line.account].append(line)
     return {
         "accounts": [statement(name, by_account[name]) for name in sorted(by_account, key=str)],
-        "total": money(_sum(line.charge for line in charged).cost),
+        "total": money(total_of(line.charge for line in charged).cost),
         "not_charged": [shown(line) for line in lines if line.not_charged],
     }

@@ -1,26 +1,55 @@
 """Lists of jobs for people to look through: searched, sorted and paged, or those with verdicts."""
 
+import math
 from collections import Counter
 from typing import Any, Literal
 
 import sqlalchemy as sql
 from pydantic import Field
 
-from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, Text, seconds
+from cputally.cluster.accounting.calendar import seconds
+from cputally.cluster.accounting.job_row import LISTED
+from cputally.cluster.accounting.measures import FIGURES, OF_AN_ATTEMPT, column_of
+from cputally.cluster.reports.context import Context
+from cputally.cluster.reports.question import Filtered, InPeriod, Text, report
 from cputally.cluster.store.tables import HAS_VERDICTS, jobs
 from cputally.model.job_id import number_of, owners_id
 from cputally.model.outcome import Outcome
+from cputally.model.table import Column, Json, Table
+from cputally.model.units import DATE
 
 PAGE = 50
 MOST_WITH_VERDICTS = 200
 _WENT_WRONG = jobs.c.outcome.is_not(None) & jobs.c.outcome.not_in(["completed", "cancelled"])
-_IS_LIVE = jobs.c.state != "finished"
+_IS_LIVE = jobs.c.state.in_(["running", "suspended"])
+_COUNTS = {
+    "jobs": sql.true(),
+    "running": _IS_LIVE,
+    "went_wrong": _WENT_WRONG,
+    "completed": jobs.c.outcome == "completed",
+}
+_SUMMED = (*_COUNTS, *LISTED)
+_SHOWN = [name for name in FIGURES if name in (*LISTED, "efficiency")]
+SORTS = {
+    "end": "end",
+    "name": "name",
+    "allocated": "allocated_cpu_seconds",
+    "idle": "idle_cpu_seconds",
+    "efficiency": "efficiency",
+}
+COLUMNS = (
+    Column("name", "Job"),
+    Column("outcome", "Outcome"),
+    Column("account", "Account"),
+    Column("end", "Ended", DATE),
+    *map(column_of, ("efficiency", "allocated_cpu_seconds", "idle_cpu_seconds")),
+)
 
 
-class BrowseQuestion(InPeriod, Owned):
+class BrowseQuestion(InPeriod, Filtered):
     search: Text | None = None  # an id, or a part of a name
     outcome: Outcome | Literal["running", "went_wrong"] | None = None
-    queue: Text | None = None
+    host: None = None  # a job has several
     array: Text | None = None  # lists this array's tasks; other lists have one row for an array
     sort: Literal["end", "name", "allocated", "idle", "efficiency"] = "end"
     reverse: bool = False
@@ -29,7 +58,8 @@ class BrowseQuestion(InPeriod, Owned):
 
 def _conditions(context: Context, asked: BrowseQuestion) -> list[sql.ColumnElement[bool]]:
     period = context.period(asked)
-    found = [context.chosen(jobs, asked), jobs.c.start < period.until]
+    found = [context.chosen(jobs, asked.model_copy(update={"outcome": None}))]
+    found.append(jobs.c.start < period.until)
     number = number_of(asked.search or "")
     is_recent = jobs.c.end >= period.since
     if asked.search:
@@ -42,65 +72,73 @@ def _conditions(context: Context, asked: BrowseQuestion) -> list[sql.ColumnEleme
     if asked.outcome:
         kinds = {"running": _IS_LIVE, "went_wrong": _WENT_WRONG}
         found.append(kinds.get(asked.outcome, jobs.c.outcome == asked.outcome))
-    for column, value in (jobs.c.queue, asked.queue), (jobs.c.array_number, asked.array):
-        found += [column == value] if value else []
+    if asked.array:
+        found.append(jobs.c.array_number == asked.array)
     return found
 
 
-def browse(context: Context, asked: BrowseQuestion) -> Json:
-    """The jobs that were active in the period, each with all of its use."""
-    count, total = sql.func.count, sql.func.sum
-    sums = {
-        "jobs": count(),
-        "running": count().filter(_IS_LIVE),
-        "went_wrong": count().filter(_WENT_WRONG),
-        "completed": count().filter(jobs.c.outcome == "completed"),
-        **{
-            n: total(jobs.c[n]).filter(jobs.c.measured)
-            for n in ("cput", "allocated", "used", "idle")
-        },
-    }
-    end = sql.func.max(jobs.c.end)
-    keys: list[Any] = [jobs.c.id]
-    if not asked.array:
-        alone = sql.case((jobs.c.array_number.is_(None), jobs.c.id))
-        keys = [alone, jobs.c.array_number, jobs.c.cluster, jobs.c.user]
-    # The worst come first: the largest amounts, and the lowest efficiencies.
-    efficiency = sql.cast(sums["used"], sql.Double) / sql.func.nullif(sums["allocated"], 0)
-    by = sums | {"end": end, "name": sql.func.min(jobs.c.name), "efficiency": efficiency}
+def _in_order(query: sql.Select[Any], asked: BrowseQuestion) -> sql.Select[Any]:
+    """Put the worst first: the largest amounts, and the lowest efficiencies."""
+    columns = query.selected_columns
+    if asked.sort == "efficiency":
+        by = sql.cast(columns.judged_cput, sql.Double) / sql.func.nullif(
+            columns.judged_cpu_seconds, 0
+        )
+    else:
+        by = columns[SORTS[asked.sort]]
     is_ascending = (asked.sort in ("name", "efficiency")) != asked.reverse
-    order = by[asked.sort].asc() if is_ascending else by[asked.sort].desc()
-    query = (
+    return query.order_by((by.asc() if is_ascending else by.desc()).nulls_last(), columns.id)
+
+
+@report("browse")
+def browse(context: Context, asked: BrowseQuestion) -> Table:
+    """Return the jobs that were active in the period, each with all of its use.
+
+    An array is one row. Only arrays are grouped, since grouping a million single jobs is slow.
+    """
+    chosen = _conditions(context, asked)
+    is_alone = sql.true() if asked.array else jobs.c.array_number.is_(None)
+    values = {name: sql.case((kind, 1), else_=0) for name, kind in _COUNTS.items()}
+    values |= {name: jobs.c[name] for name in LISTED}  # type: ignore[misc]
+    alone = sql.select(*jobs.c["id", "end", "name"], *(v.label(n) for n, v in values.items()))
+    alone = _in_order(alone.where(is_alone, *chosen), asked).limit(asked.page * PAGE)
+    # All the single jobs make one more group, which is there only for the total.
+    keys = [sql.case((~is_alone, each)) for each in jobs.c["array_number", "cluster", "user"]]
+    groups = (
         sql.select(
             sql.func.min(jobs.c.id).label("id"),
-            end.label("end"),
-            count().over().label("rows"),
-            *(each.label(name) for name, each in sums.items()),
-            *(total(each).over().label(f"all_{name}") for name, each in sums.items()),
+            sql.func.max(jobs.c.end).label("end"),
+            sql.func.min(jobs.c.name).label("name"),
+            *(sql.func.sum(value).label(name) for name, value in values.items()),
+            keys[0].label("array"),
         )
-        .where(*_conditions(context, asked))
+        .where(*chosen)
         .group_by(*keys)
-        .order_by(order.nulls_last(), sql.func.min(jobs.c.id))
+        .cte()
     )
-    groups = context.connection.execute(query.limit(PAGE).offset((asked.page - 1) * PAGE)).all()
-    firsts = jobs.select().where(jobs.c.id.in_(group.id for group in groups))
+    arrays = sql.select(*list(groups.c)[:-1]).where(groups.c.array.is_not(None))
+    whole = sql.select(
+        sql.func.sum(sql.case((groups.c.array.is_(None), groups.c.jobs), else_=1)).label("rows"),
+        *(sql.func.sum(groups.c[name]).label(f"all_{name}") for name in _SUMMED),
+    ).subquery()
+    both = sql.union_all(alone.subquery().select(), arrays).subquery()
+    query = _in_order(sql.select(both, whole).select_from(both.join(whole, sql.true())), asked)
+    page = context.connection.execute(query.limit(PAGE).offset((asked.page - 1) * PAGE)).all()
+    firsts = jobs.select().where(jobs.c.id.in_(group.id for group in page))
     described = {job.id: job for job in context.connection.execute(firsts)}
     rows = []
-    for group in groups:
+    for group in page:
         job = described[group.id]
-        row = _described(job) | _figures({name: getattr(group, name) for name in sums})
+        row = _described(job) | _figures({name: getattr(group, name) for name in _SUMMED})
         array = job.array_number if group.jobs > 1 else None
         rows.append(row | {"array": array, "end": seconds(group.end)})
-    return {
-        "rows": rows,
-        "total": _figures({name: groups and getattr(groups[0], f"all_{name}") for name in sums}),
-        "page": asked.page,
-        "pages": -(-groups[0].rows // PAGE) if groups else 0,
-    }
+    total = _figures({name: page and getattr(page[0], f"all_{name}") for name in _SUMMED})
+    pages = math.ceil(page[0].rows / PAGE) if page else 0
+    return Table(COLUMNS, rows, total, about={"page": asked.page, "pages": pages})
 
 
 def _described(job: Any) -> Json:
-    names = "id", "name", "user", "account", "queue", "state", "outcome", "measured"
+    names = "id", "name", "state", "measured", *OF_AN_ATTEMPT
     verdicts = job.verdicts.split(",") if job.verdicts else []
     jobid = owners_id(job.scheduler, job.jobid, job.array_id)
     known = {"jobid": jobid, "verdicts": verdicts, "end": seconds(job.end)}
@@ -109,18 +147,12 @@ def _described(job: Any) -> Json:
 
 def _figures(sums: dict[str, Any]) -> Json:
     whole = {name: int(value or 0) for name, value in sums.items()}
-    used, allocated = whole.pop("used"), whole.pop("allocated")
-    return {
-        "cput": seconds(whole.pop("cput")),
-        "allocated_cpu_seconds": seconds(allocated),
-        "idle_cpu_seconds": seconds(whole.pop("idle")),
-        "efficiency": used / allocated if allocated else None,
-        **whole,
-    }
+    return {name: FIGURES[name].value(whole) for name in _SHOWN} | {n: whole[n] for n in _COUNTS}
 
 
+@report("verdicts")
 def verdicts(context: Context, asked: InPeriod) -> Json:
-    """Of the jobs that ended in the period, or were last seen in it."""
+    """Return the verdicts on the jobs that ended in the period, or were last seen in it."""
     period = context.period(asked)
     chosen = HAS_VERDICTS & context.viewer.sees(jobs)
     chosen &= (jobs.c.end >= period.since) & (jobs.c.end < period.until)

@@ -1,38 +1,24 @@
-"""Every report by name, and the one way in which each is asked."""
+"""Finds every report, and is the one way in which each is asked."""
 
-from collections.abc import Callable, Iterator, Mapping
+import importlib
+import pkgutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from cputally.cluster.reports import bill, browse, jobs, reconcile, status, usage
-from cputally.cluster.reports.context import Context, InPeriod, Json, Question, Viewer
+from cputally.cluster import reports
+from cputally.cluster.reports.context import Context, Viewer
+from cputally.cluster.reports.question import REPORTS
 from cputally.cluster.store import database as db
+from cputally.cluster.store.rows import calendar_of
 from cputally.config.schema import Config
+from cputally.model.table import Json, Table
 from cputally.util.errors import NotFound, UsageError
 
-
-class Report(NamedTuple):
-    question: type[Question]
-    answer: Callable[[Context, Any], Json]
-    writes: bool = False
-
-
-REPORTS = {
-    "status": Report(Question, status.status),
-    "job": Report(jobs.JobQuestion, jobs.job),
-    "jobs": Report(jobs.JobsQuestion, jobs.list_jobs),
-    "runs": Report(jobs.RunsQuestion, jobs.list_runs),
-    "profile": Report(jobs.ProfileQuestion, jobs.profile),
-    "browse": Report(browse.BrowseQuestion, browse.browse),
-    "verdicts": Report(InPeriod, browse.verdicts),
-    "usage": Report(usage.UsageQuestion, usage.usage),
-    "bill": Report(bill.BillQuestion, bill.bill),
-    "close": Report(bill.BillQuestion, bill.close, writes=True),
-    "reconcile": Report(InPeriod, reconcile.reconcile),
-}
+for module in pkgutil.iter_modules(reports.__path__, f"{reports.__name__}."):
+    importlib.import_module(module.name)
 
 
 @contextmanager
@@ -56,15 +42,17 @@ class Reports:
     def context(self, writes: bool = False) -> Iterator[Context]:
         database = self.database
         with database.writing() if writes else database.reading(self.time_limit) as connection:
-            yield Context(connection, database.calendar, self.config, self.viewer, db.now())
+            calendar = database.calendar = calendar_of(connection)
+            yield Context(connection, calendar, self.config, self.viewer, db.now())
 
     def ask(self, name: str, parameters: Mapping[str, object]) -> Json:
         if not (report := REPORTS.get(name)):
             raise NotFound(f"no such report; try {', '.join(REPORTS)}")
         if report.writes:  # before the lock is taken
-            self.viewer.must_be_admin("close a month")
+            self.viewer.must_be_admin(report.writes)
         with as_usage_errors():
             given = {name: value for name, value in parameters.items() if value is not None}
             asked = report.question.model_validate(given)
-        with self.context(report.writes) as context:
-            return report.answer(context, asked)
+        with self.context(bool(report.writes)) as context:
+            answer: Table | Json = report.answer(context, asked)
+            return answer.as_json() if isinstance(answer, Table) else answer

@@ -1,17 +1,21 @@
 """Who asks, about when, and the one filter that decides what they see."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sql
-from pydantic import BaseModel, ConfigDict, Field
 
-from cputally.cluster.accounting.calendar import SECOND, Calendar, Period, parse_month
+from cputally.cluster.accounting.calendar import Calendar, Period, parse_month
+from cputally.cluster.accounting.measures import Amounts
+from cputally.cluster.accounting.record import label
+from cputally.cluster.reports import gaps
+from cputally.cluster.reports.question import InPeriod, Question
+from cputally.cluster.store.billing import Books
+from cputally.cluster.store.totals import Sums
 from cputally.config.schema import Config
+from cputally.model.table import Json
 from cputally.util.errors import CputallyError, UsageError
-
-Json = dict[str, Any]
-Text = Annotated[str, Field(max_length=700, pattern=r"^[^\x00]*$")]
 
 
 class Forbidden(CputallyError):
@@ -24,8 +28,8 @@ class Viewer:
     is_admin: bool = False
     accounts: tuple[str, ...] = ()  # that they manage
 
-    def sees(self, table: sql.Table) -> sql.ColumnElement[bool]:
-        """Every query of jobs, totals or bills has this among its conditions."""
+    def sees(self, table: sql.FromClause) -> sql.ColumnElement[bool]:
+        """Return the condition that every query of jobs, slices, totals or bills has."""
         if self.is_admin:
             return sql.true()
         own = table.c.user == self.name
@@ -36,21 +40,6 @@ class Viewer:
             raise Forbidden(f"only the cluster's admins may {action}")
 
 
-class Question(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class Owned(Question):
-    user: Text | None = None
-    account: Text | None = None
-
-
-class InPeriod(Question):
-    month: Text | None = None
-    since: Text | None = None
-    until: Text | None = None
-
-
 @dataclass(frozen=True)
 class Context:
     connection: sql.Connection
@@ -59,13 +48,23 @@ class Context:
     viewer: Viewer
     now: int
 
-    def chosen(self, table: sql.Table, wanted: Owned) -> sql.ColumnElement[bool]:
-        given = wanted.model_dump(include={"user", "account"}, exclude_none=True)
-        return sql.and_(self.viewer.sees(table), *(table.c[n] == v for n, v in given.items()))
+    def chosen(self, table: sql.FromClause, asked: Question) -> sql.ColumnElement[bool]:
+        """Return the rows that the viewer may see, and that pass the question's filters."""
+        wanted = (table.c[name] == label(value) for name, value in asked.filters().items())
+        return sql.and_(self.viewer.sees(table), *wanted)
 
-    def unfiltered(self) -> "Context":
-        """For figures of whole hosts, which tell of nobody's job."""
-        return replace(self, viewer=Viewer(self.viewer.name, is_admin=True))
+    def sums(self, period: Period, asked: Question) -> Sums:
+        names = [*asked.filters(), *([] if self.viewer.is_admin else ["user", "account"])]
+        return Sums(
+            self.connection, self.calendar, period, partial(self.chosen, asked=asked), names
+        )
+
+    def books(self, asked: Question) -> Books:
+        return Books(self.connection, self.calendar, partial(self.chosen, asked=asked))
+
+    def gaps(self, sums: Sums, by: Sequence[str], total: Amounts) -> list[Json]:
+        """Return what these sums lack, given what they were grouped by and their total."""
+        return gaps.of_sums(self, sums, by, total)
 
     def period(self, asked: InPeriod) -> Period:
         if asked.month is not None and (asked.since or asked.until):
@@ -95,7 +94,3 @@ def month_in(text: str) -> int:
         return parse_month(text)
     except ValueError as error:
         raise UsageError(str(error)) from error
-
-
-def seconds(microseconds: int) -> float:
-    return microseconds / SECOND

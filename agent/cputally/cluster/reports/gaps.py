@@ -2,17 +2,21 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sql
 
-from cputally.cluster.accounting.calendar import MINUTE, SECOND, Period
+from cputally.cluster.accounting.calendar import MINUTE, SECOND, Period, seconds
 from cputally.cluster.accounting.coverage import Node
-from cputally.cluster.reports.context import Context, Json, Owned, seconds
-from cputally.cluster.reports.sums import Sum, add_up
-from cputally.cluster.store import database as db
+from cputally.cluster.accounting.measures import Amounts
 from cputally.cluster.store.nodes import load_nodes
 from cputally.cluster.store.tables import gaps, nodes
+from cputally.cluster.store.totals import Sums
+from cputally.model.table import Json
 from cputally.util.units import count, format_span
+
+if TYPE_CHECKING:
+    from cputally.cluster.reports.context import Context
 
 MAX_GAPS = 1000
 # A scheduler's own daemons leave a little unattributed time. Below either of these it is no gap.
@@ -43,51 +47,43 @@ def overdue_after(interval: int | sql.ColumnElement[int]) -> int | sql.ColumnEle
     return 3 * interval + 2 * MINUTE
 
 
-def gap(context: Context, reason: str, text: str, node: Node | None = None, **more: object) -> Json:
+def gap(
+    context: "Context", reason: str, text: str, node: Node | None = None, **more: object
+) -> Json:
     known: Json = {"host": node and node.host, "reason": reason, "text": text}
     known |= {"node": node and node.url, "since": None, "until": None} | more
     return known | {name: context.calendar.show(known[name]) for name in ("since", "until")}
 
 
-def completeness(context: Context, period: Period, sums: Sequence[Sum], *more: Json) -> Json:
-    """`sums` are the period's, with each job in one of them."""
-    found = of_jobs(context, count_lacking(sums)), of_hosts(context, period)
-    return summed_up(context, itertools.chain(more, *found))
+def of_sums(context: "Context", sums: Sums, by: Sequence[str], total: Amounts) -> list[Json]:
+    expired = []
+    if sums.is_cut_short(by):
+        text = "older jobs were dropped for cluster.keep_runs; only whole days' totals are left"
+        kept_since = context.calendar.start_of(context.calendar.first_kept_day)
+        expired.append(gap(context, "expired", text, until=kept_since))
+    found = expired, of_jobs(context, total), of_hosts(context, sums.period)
+    return limited(context, itertools.chain(*found))
 
 
-def summed_up(context: Context, found: Iterable[Json]) -> Json:
+def limited(context: "Context", found: Iterable[Json]) -> list[Json]:
     listed = list(itertools.islice(found, MAX_GAPS + 1))
     if len(listed) > MAX_GAPS:
         listed[-1] = gap(context, "more", f"only the first {MAX_GAPS} gaps are listed")
-    return {"complete": not listed, "gaps": listed}
+    return listed
 
 
-def expiry(context: Context, period: Period) -> list[Json]:
-    """For an answer that is made from the runs, and not from the totals."""
-    kept_since = db.setting(context.connection, "kept_since")
-    if kept_since is None or period.since >= int(kept_since):
-        return []
-    text = "older jobs were dropped for cluster.keep_runs; only whole days' totals are left"
-    return [gap(context, "expired", text, until=int(kept_since))]
+def lacking_in(counted: Amounts) -> dict[str, int]:
+    """Return how many jobs lack something, by the reason."""
+    return {reason: counted[reason] for reason in _OF_JOBS if counted.get(reason)}
 
 
-def count_lacking(sums: Sequence[Sum]) -> dict[str, int]:
-    """How many jobs lack something, by the reason."""
-    counts = {
-        reason: sum(getattr(each, reason) for each in sums if each.measured)
-        for reason in ("lower_bounds", "unregistered", "lacking_hosts")
-    }
-    counts["no_record"] = sum(each.jobs for each in sums if not each.measured)
-    return {reason: number for reason, number in counts.items() if number}
-
-
-def of_jobs(context: Context, counts: Mapping[str, int]) -> Iterator[Json]:
+def of_jobs(context: "Context", counts: Mapping[str, int]) -> Iterator[Json]:
     for reason, words in _OF_JOBS.items():
         if number := counts.get(reason):
             yield gap(context, reason, words.format(count(number, "job")), jobs=number)
 
 
-def of_hosts(context: Context, period: Period) -> Iterator[Json]:
+def of_hosts(context: "Context", period: Period) -> Iterator[Json]:
     if period.since > context.now:
         return
     is_unread = nodes.c.read_until.is_(None) | (nodes.c.read_until < period.until)
@@ -108,7 +104,7 @@ def stored_in(period: Period) -> sql.ColumnElement[bool]:
     return (gaps.c.until > period.since) & (gaps.c.since.is_(None) | (gaps.c.since < period.until))
 
 
-def _stored(context: Context, period: Period) -> Iterator[Json]:
+def _stored(context: "Context", period: Period) -> Iterator[Json]:
     since = sql.func.min(sql.func.coalesce(gaps.c.since, context.calendar.all_time.since))
     rows = context.connection.execute(
         sql.select(
@@ -147,9 +143,13 @@ def _stored(context: Context, period: Period) -> Iterator[Json]:
         yield gap(context, reason, text, node, since=first, until=last, **more)
 
 
-def cput_by_host(context: Context, period: Period) -> dict[str | None, int]:
-    """Of the whole days that the period touches, as unattributed time is kept by the day."""
+def cput_by_host(context: "Context", period: Period) -> dict[str | None, int]:
+    """Return what each host recorded in the period's days, whole, as unattributed time is kept."""
     calendar = context.calendar
     days = calendar.day_of(period.since), calendar.day_of(period.until - 1) + 1
-    sums = add_up(context.unfiltered(), Period(*map(calendar.start_of, days)), ["host"], Owned())
-    return {each.names[0]: each.amounts.cput for each in sums if each.measured}
+    sums = Sums(context.connection, calendar, Period(*map(calendar.start_of, days)))
+    return {
+        host: amounts["cput"]
+        for (host, is_measured), amounts in sums.amounts(["host", "measured"])
+        if is_measured and amounts["cput"]
+    }

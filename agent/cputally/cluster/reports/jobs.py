@@ -1,27 +1,38 @@
 """One job by its owner's id, lists of jobs, and profiles. Somebody else's job is no job."""
 
 import itertools
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sql
 from pydantic import Field
 
-from cputally.cluster.accounting.calendar import DAY
-from cputally.cluster.accounting.grouping import JobRow
-from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, Question, Text
-from cputally.cluster.reports.job_views import load_jobs
-from cputally.cluster.reports.sums import RUNS_AND_JOBS
+from cputally.cluster.accounting.calendar import DAY, seconds
+from cputally.cluster.reports.context import Context
+from cputally.cluster.reports.gaps import overdue_after
+from cputally.cluster.reports.question import InPeriod, Owned, Question, Text, report
 from cputally.cluster.store import clusters
-from cputally.cluster.store import database as db
-from cputally.cluster.store.tables import jobs, profiles, runs
+from cputally.cluster.store.ingest import load_records
+from cputally.cluster.store.nodes import load_nodes
+from cputally.cluster.store.rows import among
+from cputally.cluster.store.tables import jobs, nodes, profiles, runs
+from cputally.model.attempt import Attempt
+from cputally.model.job import Doubt, Job
 from cputally.model.job_id import is_named, number_of
+from cputally.model.join import one_job
 from cputally.model.profile import Trace
+from cputally.model.run import Run
+from cputally.model.table import Json
+from cputally.output.job import job_json
 from cputally.util.errors import NotFound, UsageError
+from cputally.util.units import format_span
 
 MAX_RUNS = 20_000  # in the answer about one id
 RUNS_IN_A_PAGE = 2000
 PROFILE_BYTES_IN_A_PAGE = 16 << 20
+RUNS_AND_JOBS = runs.join(jobs, jobs.c.id == runs.c.job_id)
+JobRow = Any  # a row of the table `jobs`
 
 
 class JobQuestion(Question):
@@ -30,7 +41,7 @@ class JobQuestion(Question):
     cluster: Text | None = None
     host: Text | None = None
     before: Text | None = None
-    id: int | None = Field(default=None, ge=0, lt=1 << 62)  # as in ClusterJob
+    id: int | None = Field(default=None, ge=0, lt=1 << 62)  # in the database
 
 
 class PagedQuestion(InPeriod, Owned):
@@ -53,12 +64,36 @@ class ProfileQuestion(Question):
     key: Text
 
 
-def _rows(context: Context, query: sql.Select[Any]) -> list[JobRow]:
-    return list(map(JobRow._make, context.connection.execute(query)))
+def load_jobs(context: Context, rows: Sequence[JobRow]) -> list[Job]:
+    """Return the whole jobs of rows that have passed the viewer's filter."""
+    connection = context.connection
+    records = load_records(connection, "job_key", {row.job_key for row in rows})
+    contents = defaultdict(list)
+    for record in records.values():
+        contents[record.job_id].append(record.content)
+    node_ids = {record.node_id for record in records.values() if record.is_open} - {None}
+    by_id = {n.id: n for n in load_nodes(connection, among(connection, nodes.c.id, node_ids))}
+    unnamed, found = clusters.name_of_unnamed(connection), []
+    for row in rows:
+        own = contents[row.id]
+        job = one_job(
+            [each for each in own if isinstance(each, Run)],
+            [each for each in own if isinstance(each, Attempt)],
+        )
+        job.id, job.cluster = row.id, row.cluster or unnamed
+        for run in job.runs:
+            if run.state != "finished" and (kept := records.get(run.key)):
+                node = by_id.get(kept.node_id or 0)
+                age = context.now - ((node and node.read_until) or kept.span[1])
+                if age > overdue_after(node.interval if node else 0):
+                    why = f"its node was last heard from {format_span(seconds(age))} ago"
+                    job.doubts[run.key] = Doubt("stale", why)
+        found.append(job)
+    return found
 
 
 def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
-    """The latest job of each id that fits, and how many earlier ones had the same id."""
+    """Return the latest job of each id that fits, and how many earlier ones had the same id."""
     number = number_of(asked.jobid) or asked.jobid
     query = jobs.select().where(
         (jobs.c.number == number) | (jobs.c.array_number == number), context.viewer.sees(jobs)
@@ -74,9 +109,13 @@ def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
     if asked.before:
         query = query.where(jobs.c.start < context.period(InPeriod(until=asked.before)).until)
     if asked.host:
-        theirs = (runs.c.lineage == jobs.c.lineage) & (runs.c.job_id == jobs.c.id)
+        theirs = (runs.c.job_key == jobs.c.job_key) & (runs.c.job_id == jobs.c.id)
         query = query.where(sql.exists().where(theirs, runs.c.host == asked.host))
-    rows = [row for row in _rows(context, query) if is_named(asked.jobid, row.jobid, row.array_id)]
+    rows = [
+        row
+        for row in context.connection.execute(query)
+        if is_named(asked.jobid, row.jobid, row.array_id)
+    ]
     if len(names := sorted({row.cluster for row in rows})) > 1:
         shown = (repr(name or clusters.name_of_unnamed(context.connection) or "") for name in names)
         raise UsageError(
@@ -92,12 +131,13 @@ def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
     return latest, len(rows) - len(latest)
 
 
+@report("job")
 def job(context: Context, asked: JobQuestion) -> Json:
     rows, earlier = find_rows(context, asked)
-    if sum(row.run_count for row in rows) > MAX_RUNS:
+    if sum(row.record_count for row in rows) > MAX_RUNS:
         raise UsageError(f"{asked.jobid} has more than {MAX_RUNS} runs; ask for one of its tasks")
     return {
-        "jobs": [each.model_dump(mode="json") for each in load_jobs(context, rows)],
+        "jobs": list(map(job_json, load_jobs(context, rows))),
         "earlier": earlier,
         "advice": context.config.advice.model_dump(mode="json"),
     }
@@ -108,11 +148,12 @@ def _chosen(context: Context, asked: PagedQuestion) -> sql.ColumnElement[bool]:
     return sql.and_(context.chosen(jobs, asked), *(jobs.c[n] == v for n, v in given.items()))
 
 
+@report("jobs")
 def list_jobs(context: Context, asked: JobsQuestion) -> Json:
-    """A page, in the order of their ends. Without `finished`, those of the last 24 hours."""
+    """Return a page of jobs by their ends. Without `finished`, those of the last 24 hours."""
     period = context.period(asked)
     since = period.since if asked.finished else context.now - DAY
-    query = jobs.select().where(_chosen(context, asked))
+    query = jobs.select().where(_chosen(context, asked), jobs.c.state != "queued")
     if asked.finished:
         query = query.where(jobs.c.state == "finished")
     if asked.after:
@@ -120,20 +161,24 @@ def list_jobs(context: Context, asked: JobsQuestion) -> Json:
         query = query.where((jobs.c.end > end) | (jobs.c.id > last_id))
         since = max(since, end)
     query = query.where(jobs.c.end >= since, jobs.c.end < period.until)
-    rows = _rows(context, query.order_by(jobs.c.end, jobs.c.id).limit(asked.limit + 1))
-    sizes = itertools.accumulate(row.run_count for row in rows)
+    query = query.order_by(jobs.c.end, jobs.c.id).limit(asked.limit + 1)
+    rows = context.connection.execute(query).all()
+    sizes = itertools.accumulate(row.record_count for row in rows)
     page = rows[: min(asked.limit, max(sum(size <= RUNS_IN_A_PAGE for size in sizes), 1))]
     return {
-        "jobs": [each.total().model_dump(mode="json") for each in load_jobs(context, page)],
+        "jobs": [each.total() for each in load_jobs(context, page)],
         "next": f"{page[-1].end}:{page[-1].id}" if len(page) < len(rows) else None,
     }
 
 
+@report("runs")
 def list_runs(context: Context, asked: RunsQuestion) -> Json:
-    """A page of the measured runs that have finished, in the order of their ends."""
+    """Return a page of the runs that have finished, in the order of their ends."""
     since, until = context.period(asked)
-    query = sql.select(runs.c.end, runs.c.key, *jobs.c).select_from(RUNS_AND_JOBS)
-    query = query.where(_chosen(context, asked), runs.c.measured, runs.c.state == "finished")
+    query = sql.select(
+        runs.c.end, runs.c.key, jobs.c.id, jobs.c.job_key, jobs.c.cluster
+    ).select_from(RUNS_AND_JOBS)
+    query = query.where(_chosen(context, asked))
     if asked.after:
         end, last_key = asked.after.split(":", 1)
         query = query.where((runs.c.end > int(end)) | (runs.c.key > last_key))
@@ -141,13 +186,13 @@ def list_runs(context: Context, asked: RunsQuestion) -> Json:
     query = query.where(runs.c.end >= since, runs.c.end < until).order_by(runs.c.end, runs.c.key)
     rows = context.connection.execute(query.limit(asked.limit + 1)).all()
     page = rows[: asked.limit]
-    theirs = load_jobs(context, list({JobRow._make(row[2:]) for row in page}))
-    by_key = {run.key: run for each in theirs for run in each.runs}
-    keys = [row[1] for row in page]
+    theirs = load_jobs(context, list({row.id: row for row in page}.values()))
+    by_key = {run.key: run for each in theirs for run in each.runs if run.state == "finished"}
+    keys = [row.key for row in page if row.key in by_key]
     return {
         "runs": [by_key[key].model_dump(mode="json") for key in keys],
         "profiles": _some_profiles(context, keys) if asked.profiles else {},
-        "next": f"{page[-1][0]}:{keys[-1]}" if len(page) < len(rows) else None,
+        "next": f"{page[-1].end}:{page[-1].key}" if len(page) < len(rows) else None,
     }
 
 
@@ -155,7 +200,7 @@ def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
     query = (
         sql.select(profiles.c.key, *(profiles.c[name] for name in Trace.model_fields))
         .select_from(RUNS_AND_JOBS.join(profiles, profiles.c.key == runs.c.key))
-        .where(db.among(context.connection, runs.c.key, keys), context.viewer.sees(jobs))
+        .where(among(context.connection, runs.c.key, keys), context.viewer.sees(jobs))
     )
     with context.connection.execute(query.execution_options(yield_per=20)) as rows:
         for key, *fields in rows:
@@ -163,13 +208,13 @@ def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
 
 
 def with_profiles(context: Context, keys: list[str]) -> set[str]:
-    """Those of a visible job's runs that have one."""
-    is_asked = db.among(context.connection, profiles.c.key, keys)
+    """Return those of a visible job's runs that have a profile."""
+    is_asked = among(context.connection, profiles.c.key, keys)
     return set(context.connection.scalars(sql.select(profiles.c.key).where(is_asked)))
 
 
 def _some_profiles(context: Context, keys: list[str]) -> Json:
-    """As many as fit. The client asks for each of the rest."""
+    """Return as many profiles as fit. The client asks for each of the rest."""
     found, size = {}, 0
     for key, trace in traces(context, keys):
         if (size := size + len(trace.points) + len(trace.figure_points)) <= PROFILE_BYTES_IN_A_PAGE:
@@ -177,6 +222,7 @@ def _some_profiles(context: Context, keys: list[str]) -> Json:
     return found
 
 
+@report("profile")
 def profile(context: Context, asked: ProfileQuestion) -> Json:
     if not (found := dict(traces(context, [asked.key]))):
         raise NotFound("there is no profile with that key")

@@ -4,41 +4,46 @@ from collections import defaultdict
 
 import sqlalchemy as sql
 
-from cputally.cluster.accounting.calendar import Period
-from cputally.cluster.accounting.run import HOST_LOCAL
+from cputally.cluster.accounting.calendar import Period, seconds
 from cputally.cluster.reports import gaps as gap_report
-from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, seconds
-from cputally.cluster.reports.sums import add_up
+from cputally.cluster.reports.context import Context
+from cputally.cluster.reports.question import InPeriod, report
 from cputally.cluster.store.nodes import load_nodes
 from cputally.cluster.store.tables import gaps, jobs
 from cputally.model.job_id import owners_id
+from cputally.model.join import HOST_LOCAL
+from cputally.model.table import Json
 
 MOST_LISTED = 1000  # of each kind
 
 
+@report("reconcile")
 def reconcile(context: Context, asked: InPeriod) -> Json:
     context.viewer.must_be_admin("reconcile")
     period = context.period(asked)
-    sums = add_up(context, period, [], Owned())
-    lacks = gap_report.completeness(context, period, sums, *gap_report.expiry(context, period))
+    sums = context.sums(period, asked)
+    found = context.gaps(sums, ["job_id"], sums.with_total([])[1])
     return {
         **context.described(period),
         **_against_scheduler(context, period),
-        "hosts": _against_kernels(context, period, lacks["gaps"]),
-        **lacks,
+        "hosts": _against_kernels(context, period, found),
+        "complete": not found,
+        "gaps": found,
     }
 
 
 def _against_scheduler(context: Context, period: Period) -> Json:
-    """Of the jobs that ended in the period."""
+    """Compare the jobs that ended in the period."""
     ended = (jobs.c.end >= period.since) & (jobs.c.end < period.until)
-    ended &= (jobs.c.state == "finished") & jobs.c.scheduler.not_in(sorted(HOST_LOCAL))
-    both = jobs.c.measured & jobs.c.is_told
+    ended &= (
+        jobs.c.has_run & (jobs.c.state == "finished") & jobs.c.scheduler.not_in(sorted(HOST_LOCAL))
+    )
+    both = jobs.c.measured & jobs.c.in_scheduler
     kinds = {
-        "agree": both & jobs.c.disagreement.is_(None),
-        "differ": both & jobs.c.disagreement.is_not(None),
+        "agree": both & jobs.c.differs_in.is_(None),
+        "differ": both & jobs.c.differs_in.is_not(None),
         "no_record": ~jobs.c.measured,
-        "not_in_scheduler": ~jobs.c.is_told,
+        "not_in_scheduler": ~jobs.c.in_scheduler,
     }
     numbers = (sql.func.count().filter(kind) for kind in kinds.values())
     counted = context.connection.execute(sql.select(*numbers).select_from(jobs).where(ended)).one()
@@ -53,9 +58,9 @@ def _against_scheduler(context: Context, period: Period) -> Json:
             "account": job.account,
             "end": seconds(job.end),
             "problem": name,
-            "differs_in": job.disagreement.split(",") if job.disagreement else [],
+            "differs_in": job.differs_in.split(",") if job.differs_in else [],
             "cput": seconds(job.cput) if job.measured else None,
-            "scheduler_cput": None if job.told_cput is None else seconds(job.told_cput),
+            "scheduler_cput": None if job.scheduler_cput is None else seconds(job.scheduler_cput),
         }
         for name, kind in kinds.items()
         if name != "agree" and counts[name] and is_imported
@@ -67,7 +72,7 @@ def _against_scheduler(context: Context, period: Period) -> Json:
 
 
 def _against_kernels(context: Context, period: Period, found: list[Json]) -> list[Json]:
-    """The agent compares its records with the scheduler's parent cgroup, and reports the rest."""
+    """Return each host's recorded CPU time, beside what its agent found in no record."""
     cput = gap_report.cput_by_host(context, period)
     query = sql.select(gaps.c.node_id, sql.func.sum(gaps.c.amount)).group_by(gaps.c.node_id)
     query = query.where(gaps.c.reason == "unattributed", gap_report.stored_in(period))

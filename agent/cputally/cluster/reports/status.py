@@ -2,12 +2,15 @@
 
 from cputally import __version__
 from cputally.cluster.accounting.calendar import DAY, Period
-from cputally.cluster.reports.context import Context, Json, Question
+from cputally.cluster.reports.context import Context
 from cputally.cluster.reports.gaps import of_hosts
+from cputally.cluster.reports.question import Question, report
 from cputally.cluster.store.nodes import load_nodes
 from cputally.cluster.store.tables import nodes
+from cputally.model.table import Json
 
 
+@report("status")
 def status(context: Context, asked: Question) -> Json:
     last_day = Period(context.now - DAY, context.calendar.all_time.until)
     return {

@@ -1,86 +1,102 @@
-"""What was used and held in a period, by account, user, queue or host."""
+"""Add up what the cluster's jobs used and held in a period, and say what the total lacks.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+A period holds what happened in it: a job that crosses its start or end is split. With no period,
+it is all time. You see your own jobs, and those of the accounts that you manage."""
 
-from pydantic import Field
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from cputally.cluster.accounting.amounts import Amounts
-from cputally.cluster.reports.context import Context, InPeriod, Json, Owned, Text, seconds
-from cputally.cluster.reports.gaps import completeness, expiry
-from cputally.cluster.reports.sums import Sum, add_up, view_for
+from cputally.cluster.accounting.measures import (
+    DIMENSIONS,
+    FIGURES,
+    GROUPINGS,
+    NONE,
+    Amounts,
+    column_of,
+    figures_of,
+)
+from cputally.cluster.reports.question import Filtered, InPeriod, Text, flag, report
+from cputally.model.efficiency import ratio
+from cputally.model.table import Column, Json, Table
+from cputally.output.gaps import period_in_words
 from cputally.util.errors import UsageError
+from cputally.util.units import format_share
 
-GROUPINGS = ("account", "user", "queue", "host")
-MIB_IN_GIB = 1024
+if TYPE_CHECKING:
+    from cputally.cluster.reports.context import Context
 
+EXAMPLES = """  cputally usage --month 2026-11
+  cputally usage --since 30d --by user --sort idle_cpu_seconds --top 10
+  cputally usage --month 2026-11 --by day --qos normal --format csv"""
 
-class UsageQuestion(InPeriod, Owned):
-    by: Text = "account"
-    sort: Text = "cput"
-    top: int | None = Field(default=None, ge=1)
-
-
-def device_figures(total: Any) -> Json:
-    """Of Amounts or a Charge. None if no run had the figure."""
-    return {
-        "measured_gpu_seconds": seconds(total.gpus_measured),
-        "idle_gpu_seconds": seconds(total.gpus_idle) if total.gpus_measured else None,
-        "energy_joules": total.energy or None,
-        "io_read_bytes": total.io_read or None,
-        "io_write_bytes": total.io_written or None,
-    }
-
-
-def _figures(sums: Sequence[Sum]) -> Json:
-    measured, told = ([each for each in sums if each.measured == wanted] for wanted in (1, 0))
-    total = Amounts(*map(sum, zip(*(each.amounts for each in measured), strict=True)))
-    judged = total.memory_judged
-    return {
-        "jobs": sum(each.jobs for each in measured),
-        "cput": seconds(total.cput),
-        "allocated_cpu_seconds": seconds(total.allocated),
-        "idle_cpu_seconds": seconds(total.idle),
-        "efficiency": total.used / total.allocated if total.allocated else None,
-        "memory_gib_seconds": total.memory_held / MIB_IN_GIB,
-        "memory_efficiency": total.memory_needed / judged if judged else None,
-        "gpu_seconds": seconds(total.gpus_held),
-        **device_figures(total),
-        "gpu_efficiency": total.gpus_busy / total.gpus_measured if total.gpus_measured else None,
-        "energy_coverage": total.metered_cput / total.cput if total.energy and total.cput else None,
-        "unmeasured_jobs": sum(each.jobs for each in told),
-        "unmeasured_cpu_seconds": seconds(sum(each.amounts.allocated for each in told)),
-    }
+MAX_ROWS = 100_000
+MOST = 0.99
+_COVERAGE = (
+    (
+        "judged_cpu_seconds",
+        "allocated_cpu_seconds",
+        "Idle, efficiency: known for only {} of the CPU hours.",
+    ),
+    ("measured_gpu_seconds", "gpu_seconds", "Idle GPUs: known for only {} of the GPU hours."),
+    ("metered_cput", "cput", "Energy: known only for jobs with {} of the CPU hours."),
+)
 
 
-FIGURES = tuple(_figures([]))
+class UsageQuestion(Filtered, InPeriod):
+    by: Text = flag("LIST", f"any of {','.join(GROUPINGS)} (default: account)", "account")
+    sort: Text | None = flag("COLUMN", "by its name in CSV, the worst first (default: cput)")
+    top: int | None = flag("N", "only the first N rows", ge=1)
 
 
-def usage(context: Context, asked: UsageQuestion) -> Json:
+@report("usage")
+def usage(context: "Context", asked: UsageQuestion) -> Table:
     by = list(dict.fromkeys(name.strip() for name in asked.by.split(",")))
     if unknown := set(by) - set(GROUPINGS):
         raise UsageError(f"--by: {min(unknown)!r} is not one of {', '.join(GROUPINGS)}")
-    if asked.sort not in (*by, *FIGURES):
-        raise UsageError(f"--sort: {asked.sort!r} is not one of {', '.join((*by, *FIGURES))}")
-    period = context.period(asked)
-    sums = add_up(context, period, by, asked)
-    grouped = defaultdict(list)
-    for each in sums:
-        grouped[each.names].append(each)
-    rows = [dict(zip(by, names, strict=True)) | _figures(own) for names, own in grouped.items()]
-    rows.sort(key=lambda row: [row[name] or "" for name in by])
-    if asked.sort in by:
-        rows.sort(key=lambda row: (row[asked.sort] is None, row[asked.sort]))
+    sort = asked.sort or next((name for name in by if name in ("day", "month")), "cput")
+    if sort not in (*by, *FIGURES):
+        raise UsageError(f"--sort: {sort!r} is not one of {', '.join((*by, *FIGURES))}")
+    sums = context.sums(context.period(asked), asked)
+    groups, total = sums.with_total(by)
+    if len(groups) > MAX_ROWS:
+        raise UsageError(
+            f"that makes more than {MAX_ROWS} rows; group by less, or choose --account"
+        )
+    rows = [
+        {name: DIMENSIONS[name].show(value) for name, value in zip(by, group, strict=True)}
+        | figures_of(groups[group])
+        for group in sorted(groups)
+    ]
+    if sort in by:
+        rows.sort(key=lambda row: (row[sort] is None, row[sort]))
     else:  # the worst come first: the largest amounts, and the lowest efficiencies
-        sign = 1 if asked.sort.endswith("efficiency") else -1
-        rows.sort(key=lambda row: (row[asked.sort] is None, sign * (row[asked.sort] or 0)))
-    whole = add_up(context, period, [], asked) if "host" in by else sums
-    expired = expiry(context, period) if view_for(context, period, by, asked) is None else []
-    return {
-        **context.described(period),
-        "by": by,
-        "rows": rows[: asked.top],
-        "total": _figures(whole),
-        **completeness(context, period, whole, *expired),
-    }
+        sign = 1 if sort.endswith("efficiency") else -1
+        rows.sort(key=lambda row: (row[sort] is None, sign * (row[sort] or 0)))
+    about = context.described(sums.period) | {"by": by}
+    names = [*by, *FIGURES]
+    columns = list(map(column_of, names))
+    columns.insert(names.index("energy_coverage") + 1, Column("complete"))  # its released place
+    return Table(
+        columns,
+        rows[: asked.top],
+        figures_of(total),
+        context.gaps(sums, by, total),
+        title=f"Usage {period_in_words(about)}",
+        notes=list(_notes(rows, total)),
+        about=about,
+    )
+
+
+def _notes(rows: list[Json], total: Amounts) -> Iterator[str]:
+    total = Counter(total)
+    if any(row.get("account", "") is None for row in rows):
+        yield f"{NONE}: neither root nor the scheduler gave these jobs an account."
+    for part, whole, words in _COVERAGE:
+        share = ratio(total[part], total[whole])
+        if share is not None and share < MOST and (share or part == "judged_cpu_seconds"):
+            yield words.format(format_share(share))
+    if total["io_write_bytes"]:
+        yield "Disk: local disks only. NFS and Lustre are not counted."
+    if total["unmeasured_cpu_seconds"]:
+        yield "Unmeasured: the part that no node recorded. The scheduler's figures stand in for it."

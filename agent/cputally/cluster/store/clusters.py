@@ -9,7 +9,7 @@ import re
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from cputally.cluster.store import database as db
+from cputally.cluster.store import rows
 from cputally.cluster.store.tables import nodes
 from cputally.util.errors import UsageError
 
@@ -23,7 +23,7 @@ def check_name(name: str) -> str:
 
 
 def name_of_unnamed(connection: Connection) -> str | None:
-    return db.setting(connection, "unnamed_cluster")
+    return rows.setting(connection, "unnamed_cluster")
 
 
 def stored_name(connection: Connection, name: str) -> str:
@@ -31,11 +31,11 @@ def stored_name(connection: Connection, name: str) -> str:
 
 
 def name_for_import(connection: Connection, name: str | None) -> str:
-    """The caller holds the write lock."""
+    """Return the stored name of the cluster that a text names. The caller holds the write lock."""
     of_nodes = set(connection.scalars(sql.select(nodes.c.cluster).distinct()))
     if name:
         if _NAME.fullmatch(name) and name not in of_nodes and not name_of_unnamed(connection):
-            db.set_setting(connection, "unnamed_cluster", name)
+            rows.set_setting(connection, "unnamed_cluster", name)
         return stored_name(connection, name)
     if "" in of_nodes or not of_nodes:
         return ""

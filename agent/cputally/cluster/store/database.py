@@ -1,14 +1,14 @@
-"""Opens the database, and holds the few things that PostgreSQL and SQLite do differently.
+"""Opens the database, PostgreSQL or SQLite, and gives its transactions.
 
 Writers take one lock for the whole database. That keeps ids and totals right, however many
 collectors and imports run at once. Readers see one moment, and never wait.
 """
 
-import json
+import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -17,13 +17,16 @@ from zoneinfo import ZoneInfoNotFoundError
 import psycopg
 import sqlalchemy as sql
 import tzlocal
-from sqlalchemy import ColumnElement, Connection, Table
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection
 
 from cputally.cluster.accounting.calendar import Calendar
-from cputally.cluster.store import migrations, tables
+from cputally.cluster.store import migrations, rows, tables
+from cputally.cluster.store.rebuild import Progress
 from cputally.util.errors import CputallyError, UsageError
+from cputally.util.progress import progress_teller
 from cputally.util.text import without_password
+
+log = logging.getLogger(__name__)
 
 WRITE_LOCK = int.from_bytes(b"cputally")
 LOCK_TIMEOUT = 600  # seconds
@@ -62,11 +65,16 @@ def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
 
 
-class Database:
-    calendar: Calendar
+def _is_empty(connection: Connection) -> bool:
+    firsts = (each.select().limit(1) for each in (tables.runs, tables.attempts, tables.totals))
+    return not any(connection.execute(query).first() for query in firsts)
 
-    def __init__(self, url: str, time_zone: str | None = None, create: bool = False) -> None:
-        """`create` also migrates. Without it, nothing is made or changed."""
+
+class Database:
+    calendar: Calendar  # as of the latest look; a transaction takes its own from rows.calendar_of
+
+    def __init__(self, url: str, create: bool = False) -> None:
+        """Connect. `open` or `rebuild` must follow, and `create` makes a missing file."""
         self.name = without_password(url)
         parsed = _parse_url(url)
         self.is_sqlite = parsed.drivername == "sqlite"
@@ -84,42 +92,61 @@ class Database:
         )
         if self.is_sqlite:
             sql.event.listen(self._engine, "connect", _prepare_sqlite)
+
+    @classmethod
+    def open(cls, url: str, time_zone: str | None = None, create: bool = False) -> Self:
+        """Return the database, ready for use. Without `create`, nothing is made or migrated."""
+        database = cls(url, create)
         try:
-            with self.writing() if create else self.reading() as connection:
-                migrations.check_or_upgrade(connection, self.name, create)
-                self.calendar = self._calendar(connection, time_zone, create)
+            with database.writing() if create else database.reading() as connection:
+                if is_old := not migrations.is_current(connection, database.name, create):
+                    migrations.convert(connection)
+                database._use_zone(connection, time_zone, create and _is_empty(connection))
+                if is_old:
+                    migrations.derive_again(connection, progress_teller(log.warning, "upgrading"))
         except BaseException:
-            self.close()
+            database.close()
             raise
+        return database
+
+    def rebuild(self, time_zone: str | None, progress: Progress) -> int:
+        """Derive everything again, in the time zone if one is given, and count the records."""
+        with self.writing() as connection:
+            if not migrations.is_current(connection, self.name, may_upgrade=True):
+                migrations.convert(connection)
+                self._use_zone(connection, None, may_change=True)
+                migrations.derive_again(connection, progress)
+            self._use_zone(connection, time_zone, may_change=True)
+            return migrations.derive_again(connection, progress)
 
     def _find_file(self, path: Path, create: bool) -> None:
         try:
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             # It holds everybody's jobs, so only its owner may read it.
-            os.close(os.open(path, os.O_RDWR | os.O_CREAT * create, 0o600))
+            os.close(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600))
         except OSError as error:
-            cure = ". `cputally collect` makes it" * isinstance(error, FileNotFoundError)
+            cure = ". `cputally collect` makes it" if isinstance(error, FileNotFoundError) else ""
             raise CputallyError(
                 f"cannot open the database {path}: {error.strerror}{cure}"
             ) from None
 
-    def _calendar(self, connection: Connection, wanted: str | None, create: bool) -> Calendar:
-        stored = setting(connection, "time_zone")
+    def _use_zone(self, connection: Connection, wanted: str | None, may_change: bool) -> None:
+        stored = rows.setting(connection, "time_zone")
         try:
-            calendar = Calendar(zone := wanted or stored or tzlocal.get_localzone_name() or "UTC")
+            Calendar(zone := wanted or stored or tzlocal.get_localzone_name() or "UTC")
         except (ZoneInfoNotFoundError, ValueError, OSError) as error:
             raise UsageError(
                 f'set cluster.time_zone to a known zone, as in "Europe/Oslo": {error}'
             ) from error
         if zone != stored:
-            if not create or connection.scalar(sql.select(tables.runs.c.key).limit(1)):
+            if not may_change:
                 raise UsageError(
                     f"{self.name} keeps its days and months in {stored}, and cluster.time_zone is "
-                    f"{zone}. The zone cannot change once it holds jobs"
+                    f"{zone}. `cputally database rebuild` changes it"
                 )
-            set_setting(connection, "time_zone", zone)
-        return calendar
+            rows.set_setting(connection, "time_zone", zone)
+        self.calendar = rows.calendar_of(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -148,7 +175,7 @@ class Database:
 
     @contextmanager
     def reading(self, limit: float = 0) -> Iterator[Connection]:
-        """A query that takes more than `limit` seconds raises TookTooLong. 0 is no limit."""
+        """Begin a transaction in which a query of over `limit` seconds raises TookTooLong."""
         if not self.is_sqlite:
             first = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
             # Compiling a query takes PostgreSQL longer than most of these take to run.
@@ -167,88 +194,14 @@ class Database:
 
     @contextmanager
     def writing(self, locks: bool = True) -> Iterator[Connection]:
-        """Only a write that touches no job, total or bill may do without the lock."""
+        """Begin a transaction. One that touches no job, total or bill needs no lock."""
         # A writer that hangs, or whose host has gone, must not keep the lock for ever.
         lock = (
             f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_TIMEOUT}s'; "
+            # A table that grows fast has no statistics yet, and each batch would read all of it.
+            "SET LOCAL enable_seqscan = off; "
             f"SET LOCAL jit = off; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
         )
-        first = ["BEGIN IMMEDIATE"] if self.is_sqlite else [lock] * locks
+        first = ["BEGIN IMMEDIATE"] if self.is_sqlite else [lock] if locks else []
         with self._transaction(*first) as connection:
             yield connection
-
-
-def _is_sqlite(connection: Connection) -> bool:
-    return connection.dialect.name == "sqlite"
-
-
-def among(
-    connection: Connection, column: ColumnElement[Any], values: Collection[Any]
-) -> ColumnElement[bool]:
-    """IN, with the whole list as one parameter."""
-    if _is_sqlite(connection):
-        each = sql.func.json_each(json.dumps(list(values))).table_valued("value")
-        return column.in_(sql.select(each.c.value))
-    return column == sql.any_(sql.literal(list(values), postgresql.ARRAY(column.type)))
-
-
-def insert_rows(connection: Connection, table: Table, rows: Sequence[Sequence[Any]]) -> None:
-    """Each row has every column, in order."""
-    if not rows:
-        return
-    driver: Any = connection.connection.driver_connection
-    if _is_sqlite(connection):
-        marks = ", ".join("?" * len(table.c))
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES ({marks})", list(rows))
-        return
-    names = ", ".join(f'"{name}"' for name in table.c.keys())  # noqa: SIM118
-    with driver.cursor().copy(f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)") as copy:
-        copy.set_types([each.type.compile(connection.dialect).lower() for each in table.c])
-        for row in rows:
-            copy.write_row(row)
-
-
-def upsert_rows(
-    connection: Connection,
-    table: Table,
-    rows: Sequence[Sequence[Any]],
-    changes: Callable[[Any], dict[str, Any]] | None = None,
-) -> None:
-    """`changes` is given the new row's columns. Without it, the new row replaces the old."""
-    if not rows:
-        return
-    statement: Any = (sqlite if _is_sqlite(connection) else postgresql).insert(table)
-    parameters = None
-    if _is_sqlite(connection):
-        parameters = [dict(zip(table.c.keys(), row, strict=True)) for row in rows]
-    else:  # one statement with an array for each column is several times faster
-        arrays = (
-            sql.literal(list(values), postgresql.ARRAY(column.type))
-            for column, values in zip(table.c, zip(*rows, strict=True), strict=True)
-        )
-        source = sql.func.unnest(*arrays).table_valued(*table.c.keys()).render_derived()
-        statement = statement.from_select(table.c.keys(), sql.select(source))
-    new = statement.excluded
-    replaced = {each.name: new[each.name] for each in table.c if not each.primary_key}
-    statement = statement.on_conflict_do_update(
-        index_elements=list(table.primary_key), set_=changes(new) if changes else replaced
-    )
-    connection.execute(statement, parameters)
-
-
-def update_rows(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
-    """Each row has its primary key, and the same other columns."""
-    if rows:
-        (key,) = table.primary_key
-        statement = table.update().where(key == sql.bindparam("_key"))
-        connection.execute(statement, [row | {"_key": row[key.name]} for row in rows])
-
-
-def setting(connection: Connection, name: str) -> str | None:
-    table = tables.settings
-    value: str | None = connection.scalar(sql.select(table.c.value).where(table.c.name == name))
-    return value
-
-
-def set_setting(connection: Connection, name: str, value: object) -> None:
-    upsert_rows(connection, tables.settings, [(name, str(value))])

@@ -1,237 +1,222 @@
-"""Stores runs, and keeps their jobs and the totals in step with them.
+"""Stores records, and keeps their jobs, slices and totals in step with them.
 
-Each batch regroups every lineage that it touches, and applies the difference. So it does not matter
-how often a record arrives, or whether the scheduler's word comes before it or after.
+Each batch joins again every job that it touches, and applies the difference. So it does not matter
+how often a record arrives, or whether the scheduler's comes before the node's or after.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 
-from cputally.cluster.accounting.amounts import with_midnights
-from cputally.cluster.accounting.calendar import MINUTE, Calendar, month_of
-from cputally.cluster.accounting.grouping import JobRow, adopt_tasks, jobs_of
-from cputally.cluster.accounting.rollup import SUMS, Changes, View
-from cputally.cluster.accounting.run import HOST_LOCAL, Run, lineage_of
-from cputally.cluster.store import database as db
-from cputally.cluster.store.tables import (
-    RUN_COLUMNS,
-    closed_months,
-    jobs,
-    profiles,
-    runs,
-    totals,
-)
+from cputally.cluster.accounting.calendar import Calendar
+from cputally.cluster.accounting.job_row import job_row
+from cputally.cluster.accounting.record import Record
+from cputally.cluster.accounting.slices import Slice, slices_of
+from cputally.cluster.store import rows
+from cputally.cluster.store.tables import attempts, closed_months, jobs, profiles, runs, slices
+from cputally.cluster.store.totals import add_slices
+from cputally.model.attempt import Attempt
+from cputally.model.job import Job
 from cputally.model.job_id import number_of
-from cputally.model.profile import Trace
+from cputally.model.join import FURTHEST_MATCH, job_key, join, may_be_one, overlap
+from cputally.model.run import Run
 
-# A record closed from a checkpoint is seconds behind. One that is further behind than this comes
-# from a restored ledger.
-FAR_BEHIND = 5 * MINUTE
-_BILLED = [SUMS.index(name) for name in ("jobs", "allocated", "memory_held", "gpus_held")]
-
-
-class Arrival(NamedTuple):
-    run: Run
-    record: bytes
-    trace: Trace | None = None
+_DAYS = 1 << 20  # more than any day's number, so that a job and a day make one number
 
 
 @dataclass
 class Stored:
     new: int = 0
     changed: int = 0
-    expired: list[Run] = field(default_factory=list)  # older than the database keeps
+    expired: list[Record] = field(default_factory=list)  # began before the days that are kept
 
 
-def load_runs(connection: Connection, condition: sql.ColumnElement[bool]) -> dict[str, Run]:
-    rows = connection.execute(sql.select(*RUN_COLUMNS).where(condition))
-    return {row[0]: Run._make(row) for row in rows}
-
-
-def as_lost(run: Run) -> Run:
-    """Closed as it was last seen. Its final record still replaces it, should that come."""
-    return run._replace(is_open=False, own_state="finished", is_lower_bound=True, digest=0)
-
-
-def _successor(old: Run, arrival: Arrival, calendar: Calendar) -> Run | None:
-    """None if the arrival adds nothing."""
-    new = arrival.run.shifted_by(old.shift)
-    if new.digest == old.digest and not (old.is_open and arrival.trace):
-        return None if new.node_id == old.node_id else old._replace(node_id=new.node_id)
-    if old.measured:
-        is_final = not old.is_open and old.digest != 0
-        if is_final and (new.is_open or new.cput < old.cput or (old.reported and not new.reported)):
-            return None
-        if new.cput < old.cput and (new.is_open or new.end < old.end - FAR_BEHIND):
-            return None if new.is_open else as_lost(old)
-        if new.cluster != old.cluster and new.scheduler not in HOST_LOCAL:
-            lineage = lineage_of(old.cluster, new.scheduler, new.jobid)
-            new = new._replace(cluster=old.cluster, lineage=lineage)
-    return with_midnights(new, old, arrival.trace, calendar)._replace(job_id=old.job_id)
+def load_records(connection: Connection, column: str, values: Collection[Any]) -> dict[str, Record]:
+    """Return, by their keys, the runs and the scheduler's records with one of these values."""
+    return {
+        row["key"]: Record.from_row(row)
+        for table in ((runs, attempts) if values else ())
+        for row in rows.read(
+            connection, table.select().where(rows.among(connection, table.c[column], values))
+        )
+    }
 
 
 def ingest(
-    connection: Connection,
-    calendar: Calendar,
-    arrivals: Sequence[Arrival],
-    lost: Iterable[Run] = (),
+    connection: Connection, arrivals: Sequence[Record], lost: Collection[str] = ()
 ) -> Stored:
-    """The caller holds the write lock. `lost` are open runs that their node no longer has."""
-    keys = {each.run.key for each in arrivals}
-    known = load_runs(connection, db.among(connection, runs.c.key, keys))
-    kept_since = int(db.setting(connection, "kept_since") or calendar.all_time.since)
+    """Store the records, and close the `lost` runs. The caller holds the write lock."""
+    calendar = rows.calendar_of(connection)
+    kept_since = calendar.start_of(calendar.first_kept_day)
+    known = load_records(connection, "key", {*(each.key for each in arrivals), *lost})
     stored = Stored()
-    updates: dict[str, Run] = {}
-    records: dict[str, bytes] = {}
-    traces = {}
+    updates: dict[str, Record] = {}
     for arrival in arrivals:
-        key, trace = arrival.run.key, arrival.trace
-        if old := updates.get(key) or known.get(key):
-            run = _successor(old, arrival, calendar)
-        elif arrival.run.end <= kept_since:  # the totals may have it already
-            stored.expired.append(arrival.run)
+        old = updates.get(arrival.key) or known.get(arrival.key)
+        if not (record := old.successor(arrival) if old else arrival):
             continue
-        else:
-            run = with_midnights(arrival.run, None, trace, calendar)
-        if run:
-            updates[key] = run
-            if run.digest == arrival.run.digest:
-                records[key] = arrival.record
-                if trace:
-                    traces[key] = (
-                        key,
-                        run.end,
-                        trace.started,
-                        trace.tick,
-                        trace.points,
-                        trace.figure_points,
-                    )
-    for run in lost:
-        known[run.key] = run
-        updates.setdefault(run.key, as_lost(run))
-    stored.changed = len(updates.keys() & known.keys())
-    stored.new = len(updates) - stored.changed
+        timeline = record.timeline()
+        if not old and timeline.start < kept_since:  # the totals of those days are final
+            stored.expired.append(arrival)
+            if timeline.end <= kept_since:
+                continue
+        waypoints = timeline.new_waypoints(calendar, old.timeline() if old else None, record.trace)
+        record.waypoints, record.job_id = waypoints, old.job_id if old else 0
+        updates[record.key] = record
+    updates |= {key: known[key].as_lost() for key in lost if key not in updates}
+    replaced = updates.keys() & known.keys()
+    stored.changed, stored.new = len(replaced), len(updates) - len(replaced)
     if updates:
-        touched = [*updates.values(), *(known[key] for key in updates if key in known)]
-        _regroup(connection, calendar, _lineages(connection, touched), updates, records)
-        _write_profiles(connection, traces, known)
+        keys = _job_keys(connection, [*updates.values(), *(known[key] for key in replaced)])
+        derive(connection, calendar, load_records(connection, "job_key", keys), updates)
+        traced = [
+            {"key": key, "end": each.span[1], **vars(each.trace)}
+            for key, each in updates.items()
+            if each.trace
+        ]
+        rows.delete(connection, profiles.c.key, replaced.intersection(row["key"] for row in traced))
+        rows.insert(connection, profiles, traced)
     return stored
 
 
-def _write_profiles(
-    connection: Connection,
-    rows: dict[str, tuple[str, int, float, float, bytes, bytes]],
-    known: dict[str, Run],
-) -> None:
-    if replaced := rows.keys() & known.keys():
-        connection.execute(profiles.delete().where(db.among(connection, profiles.c.key, replaced)))
-    db.insert_rows(connection, profiles, list(rows.values()))
+def _task_key(record: Record) -> str | None:
+    """Return the job key that a Slurm array's task has by its owner's id, such as 16_1."""
+    is_task = record.content.scheduler == "slurm" and record.array_id
+    return job_key(record.cluster, "slurm", record.array_id or "") if is_task else None
 
 
-def _lineages(connection: Connection, touched: Sequence[Run]) -> set[str]:
-    """With those of array tasks under their other id; see grouping.adopt_tasks."""
-    lineages = {run.lineage for run in touched}
-    tasks = [run for run in touched if run.array_id and run.scheduler == "slurm"]
-    lineages |= {lineage_of(run.cluster, "slurm", run.array_id or "") for run in tasks}
-    if names := {run.jobid for run in tasks if run.jobid == run.array_id}:
-        lineages.update(
-            connection.scalars(
-                sql.select(jobs.c.lineage).where(
-                    jobs.c.array_number.is_not(None),
-                    db.among(connection, jobs.c.array_number, set(map(number_of, names))),
-                    db.among(connection, jobs.c.array_id, names),
-                )
-            )
+def _job_keys(connection: Connection, touched: Sequence[Record]) -> set[str]:
+    """Return the records' job keys, with those that array tasks have under their other id."""
+    tasks = {each.key: key for each in touched if (key := _task_key(each))}
+    keys = {*(each.job_key for each in touched), *tasks.values()}
+    if names := {each.array_id or "" for each in touched if tasks.get(each.key) == each.job_key}:
+        query = sql.select(jobs.c.job_key).where(
+            jobs.c.array_number.is_not(None),
+            rows.among(connection, jobs.c.array_number, set(map(number_of, names))),
+            rows.among(connection, jobs.c.array_id, names),
         )
-    return lineages
+        keys.update(connection.scalars(query))
+    return keys
 
 
-def _regroup(
-    connection: Connection,
-    calendar: Calendar,
-    lineages: set[str],
-    updates: dict[str, Run],
-    records: dict[str, bytes],
-) -> None:
-    old_runs = load_runs(connection, db.among(connection, runs.c.lineage, lineages))
-    runs_of_job: dict[int, list[Run]] = defaultdict(list)
-    for run in old_runs.values():
-        runs_of_job[run.job_id].append(run)
-    old_jobs = {
-        row.id: JobRow._make(row)
-        for row in connection.execute(
-            jobs.select().where(db.among(connection, jobs.c.id, runs_of_job))
-        )
-    }
-    changes = Changes(calendar)
-    new_jobs, changed_jobs, written = [], [], []
-    for job, members in _numbered(connection, list((old_runs | updates).values()), set(old_jobs)):
-        old = old_jobs.pop(job.id, None)
-        different = [run for run in members if run != old_runs.get(run.key)]
-        if job == old and not different:
-            continue
-        if old:
-            changes.add(old, runs_of_job[job.id], -1)
-            changed_jobs.append(job._asdict())
-        else:
-            new_jobs.append(job)
-        changes.add(job, members)
-        written += different
-    for merged in old_jobs.values():
-        changes.add(merged, runs_of_job[merged.id], -1)
-    if old_jobs:
-        connection.execute(jobs.delete().where(db.among(connection, jobs.c.id, old_jobs)))
-    db.insert_rows(connection, jobs, new_jobs)
-    db.update_rows(connection, jobs, changed_jobs)
-    _write_runs(connection, written, old_runs, records)
-    _write_totals(connection, changes)
+def _by_job_key(records: Collection[Record]) -> Iterable[list[Record]]:
+    """Group records. Without JobIDRaw, sacct names a task 16_1, while its run has both ids."""
+    tasks = defaultdict(list)
+    for record in records:
+        if isinstance(record.content, Run) and (key := _task_key(record)):
+            tasks[key].append(record)
+    groups = defaultdict(list)
+    for record in records:
+        for task in tasks.get(record.job_key, ()) if isinstance(record.content, Attempt) else ():
+            both = record.content, task.content
+            if overlap(*both) > -FURTHEST_MATCH and may_be_one(*both):
+                record = replace(record, job_key=task.job_key)
+        groups[record.job_key].append(record)
+    return groups.values()
+
+
+def jobs_of(records: Sequence[Record]) -> list[tuple[Job, list[Record]]]:
+    """Return the jobs that records of one job key make, each with its records."""
+    contents = [each.content for each in records]
+    found = join(
+        [each for each in contents if isinstance(each, Run)],
+        [each for each in contents if isinstance(each, Attempt)],
+    )
+    if len(found) == 1:
+        return [(found[0], list(records))]
+    place: dict[object, int] = {}
+    for number, job in enumerate(found):
+        place |= dict.fromkeys([*(run.key for run in job.runs), *map(id, job.records)], number)
+    own: list[list[Record]] = [[] for _ in found]
+    for record, content in zip(records, contents, strict=True):
+        # A record of a wait that has ended is in no attempt.
+        own[place.get(content.key if isinstance(content, Run) else id(content), -1)].append(record)
+    return list(zip(found, own, strict=True))
 
 
 def _numbered(
-    connection: Connection, every_run: list[Run], free: set[int]
-) -> Iterator[tuple[JobRow, list[Run]]]:
-    """A job keeps the id that its runs had, and an id is never given to another."""
-    by_lineage = defaultdict(list)
-    for run in adopt_tasks(every_run):
-        by_lineage[run.lineage].append(run)
-    new_ids = itertools.count(int(db.setting(connection, "next_job_id") or 1))
-    for group in by_lineage.values():
-        for job, members in jobs_of(group):
-            job_id = min(free.intersection(run.job_id for run in members), default=0)
-            free.discard(job_id)
-            job_id = job_id or next(new_ids)
-            yield job._replace(id=job_id), [run._replace(job_id=job_id) for run in members]
-    db.set_setting(connection, "next_job_id", next(new_ids))
+    connection: Connection, records: Collection[Record]
+) -> Iterator[tuple[Job, list[Record]]]:
+    """Yield each job with its id. It keeps the id that its records had, and no id is used twice."""
+    free = {each.job_id for each in records} - {0}
+    new_ids = itertools.count(int(rows.setting(connection, "next_job_id") or 1))
+    for group in _by_job_key(records):
+        for job, own in jobs_of(group):
+            job.id = min(free.intersection(each.job_id for each in own), default=0) or next(new_ids)
+            free.discard(job.id)
+            yield job, own
+    rows.set_setting(connection, "next_job_id", next(new_ids))
 
 
-def _write_runs(
-    connection: Connection, written: list[Run], old: dict[str, Run], records: dict[str, bytes]
+def derive(
+    connection: Connection, calendar: Calendar, old: dict[str, Record], updates: dict[str, Record]
 ) -> None:
-    whole = [run for run in written if run.key in records]
-    if replaced := [run.key for run in whole if run.key in old]:
-        connection.execute(runs.delete().where(db.among(connection, runs.c.key, replaced)))
-    db.insert_rows(connection, runs, [(*run, records[run.key]) for run in whole])
-    db.update_rows(connection, runs, [run._asdict() for run in written if run.key not in records])
+    """Write the updates, and all that follows from them. `old` has every record of their jobs."""
+    old_ids = {each.job_id for each in old.values()}
+    job_rows, new_slices, written = [], [], []
+    for job, own in _numbered(connection, (old | updates).values()):
+        parts = slices_of(job, own, calendar)
+        new_slices += parts
+        job_rows.append(job_row(job, own, parts))
+        for record in own:
+            if record.job_id != job.id or record is not old.get(record.key):
+                record.job_id = job.id or 0
+                written.append(record)
+    for table, kind in (runs, Run), (attempts, Attempt):
+        theirs = [each for each in written if isinstance(each.content, kind)]
+        rows.delete(connection, table.c.key, [each.key for each in theirs if each.key in old])
+        rows.insert(connection, table, [each.row() for each in theirs])
+    rows.delete(connection, jobs.c.id, old_ids)
+    rows.insert(connection, jobs, job_rows)
+    _replace_slices(connection, calendar, old_ids, new_slices)
 
 
-def _write_totals(connection: Connection, changes: Changes) -> None:
-    rows = list(changes.rows())
-    db.upsert_rows(
-        connection,
-        totals,
-        [(*key, *numbers) for key, numbers in rows],
-        lambda new: {name: totals.c[name] + new[name] for name in SUMS},
-    )
-    months = {
-        month_of(key.bucket)
-        for key, numbers in rows
-        if key.view == View.OWNER_BY_DAY and any(numbers[index] for index in _BILLED)
-    }
-    is_touched = db.among(connection, closed_months.c.month, months)
-    connection.execute(closed_months.update().where(is_touched).values(changed=True))
+def _by_job_and_day(parts: Iterable[Slice]) -> dict[int, list[Slice]]:
+    grouped = defaultdict(list)
+    for each in parts:
+        grouped[each["job_id"] * _DAYS + each["day"]].append(each)
+    return grouped
+
+
+def _replace_slices(
+    connection: Connection, calendar: Calendar, old_ids: set[int], parts: list[Slice]
+) -> None:
+    """Write only the days that differ, since most of a long job's stay as they are."""
+
+    def in_order(day: Iterable[Slice]) -> list[Slice]:
+        return sorted(day, key=lambda each: (each["attempt"], each["host"], each["start"]))
+
+    def chosen(days: Collection[int]) -> sql.ColumnElement[bool]:
+        of_jobs = rows.among(connection, slices.c.job_id, {day // _DAYS for day in days})
+        if not old:
+            return of_jobs
+        return of_jobs & rows.among(connection, slices.c.job_id * _DAYS + slices.c.day, days)
+
+    query = slices.select().where(rows.among(connection, slices.c.job_id, old_ids))
+    old, new = _by_job_and_day(rows.read(connection, query)), _by_job_and_day(parts)
+    same = {day for day in old if in_order(old[day]) == in_order(new.get(day, ()))}
+    if removed := old.keys() - same:
+        add_slices(connection, calendar, chosen(removed), sign=-1)
+        connection.execute(slices.delete().where(chosen(removed)))
+    if added := new.keys() - same:
+        rows.insert(connection, slices, [each for day in new if day in added for each in new[day]])
+        add_slices(connection, calendar, chosen(added))
+    days = {each % _DAYS for each in removed | added}
+    months = [
+        closed.month
+        for closed in connection.execute(
+            sql.select(*closed_months.c["month", "since", "until"]).where(~closed_months.c.changed)
+        )
+        if any(
+            closed.since < calendar.start_of(day + 1) and calendar.start_of(day) < closed.until
+            for day in days
+        )
+    ]
+    if months:
+        touched = closed_months.update().where(closed_months.c.month.in_(months))
+        connection.execute(touched.values(changed=True))

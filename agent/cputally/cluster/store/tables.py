@@ -1,4 +1,7 @@
-"""The tables as they are today. A change also needs a new file in migrations/versions."""
+"""The tables as they are today. A change also needs a new file in migrations/versions.
+
+Moments are whole microseconds. `jobs`, `slices` and `totals` are derived from the others.
+"""
 
 import typing
 from typing import Any
@@ -16,36 +19,33 @@ from sqlalchemy import (
 )
 
 from cputally.cluster.accounting.coverage import Gap, Node
-from cputally.cluster.accounting.grouping import JobRow
-from cputally.cluster.accounting.rollup import SUMS, TotalKey
-from cputally.cluster.accounting.run import Run
+from cputally.cluster.accounting.job_row import LISTED
+from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, OF_AN_ATTEMPT
 
 metadata = MetaData()
 _TYPES = {bool: Boolean, int: BigInteger, float: Double, bytes: LargeBinary}
 
 
-def _columns(fields: dict[str, Any], *primary_key: str) -> list[Column[Any]]:
-    """A column for each field of a row's class, in the same order."""
-    columns: list[Column[Any]] = []
-    for name, annotation in fields.items():
+def _table(name: str, fields: dict[str, Any], *primary_key: str) -> Table:
+    """Make a table from each column's Python type."""
+    table = Table(name, metadata)
+    for column, annotation in fields.items():
         kinds = {annotation, *typing.get_args(annotation)}
         kind = next((_TYPES[each] for each in _TYPES if each in kinds), Text)
-        is_key = name in primary_key
-        nullable = type(None) in kinds
-        columns.append(
-            Column(name, kind, primary_key=is_key, nullable=nullable, autoincrement=False)
+        is_key, nullable = column in primary_key, type(None) in kinds
+        table.append_column(
+            Column(column, kind, primary_key=is_key, nullable=nullable, autoincrement=False)
         )
-    return columns
+    return table
 
 
-def _table(name: str, fields: dict[str, Any], *primary_key: str) -> Table:
-    return Table(name, metadata, *_columns(fields, *primary_key))
-
-
-def _index(table: Table, *columns: str, where: Any = None, name: str = "") -> None:
+def _index(
+    table: Table, *columns: str, where: Any = None, name: str = "", unique: bool = False
+) -> None:
     Index(
         name or f"{table.name}_by_{columns[0]}",
         *(table.c[column] for column in columns),
+        unique=unique,
         postgresql_where=where,
         sqlite_where=where,
     )
@@ -54,22 +54,47 @@ def _index(table: Table, *columns: str, where: Any = None, name: str = "") -> No
 settings = _table("settings", {"name": str, "value": str}, "name")
 
 nodes = _table("nodes", typing.get_type_hints(Node), "id")
-Index("nodes_by_url", nodes.c.url, unique=True)
+_index(nodes, "url", unique=True)
 _index(nodes, "ledger")
 
 gaps = _table("gaps", typing.get_type_hints(Gap), "node_id", "reason", "bucket")
 _index(gaps, "until")
 
-# `record` is the agent's JSON, or the scheduler's facts, with every field that came.
-runs = _table("runs", typing.get_type_hints(Run) | {"record": bytes}, "key")
-RUN_COLUMNS = [runs.c[name] for name in Run._fields]
-IS_OPEN, IS_LONG = runs.c.is_open.is_(True), runs.c.is_long.is_(True)
-_index(runs, "lineage")
+# Each row of these two is an accounting.record.Record.
+_RECORD = {"key": str, "job_key": str, "job_id": int, "cluster": str, "start": int, "end": int}
+_RECORD_DATA = {"waypoints": bytes | None, "data": bytes}
+_OF_A_RUN = {"node_id": int | None, "host": str, "shift": int, "is_lost": bool, "is_open": bool}
+runs = _table("runs", _RECORD | _OF_A_RUN | _RECORD_DATA, "key")
+IS_OPEN = runs.c.is_open.is_(True)
+_index(runs, "job_key")
 _index(runs, "end", "key")
-_index(runs, "end", where=IS_LONG, name="long_runs_by_end")
 _index(runs, "node_id", where=IS_OPEN, name="open_runs_by_node")
 
-jobs = _table("jobs", typing.get_type_hints(JobRow), "id")
+_DATES = dict.fromkeys(["start", "submitted", "eligible"], int | None)
+attempts = _table("attempts", _RECORD | _DATES | _RECORD_DATA, "key")
+_index(attempts, "job_key")
+
+# A model.profile.Trace. `end` is the run's.
+profiles = _table(
+    "profiles",
+    {"key": str, "end": int, "started": float, "tick": float}
+    | {"points": bytes, "figure_points": bytes},
+    "key",
+)
+_index(profiles, "end")
+
+# See accounting.job_row.
+jobs = _table(
+    "jobs",
+    dict.fromkeys(["id", "start", "end", *LISTED, "record_count"], int)
+    | dict.fromkeys(["has_run", "measured", "in_scheduler"], bool)
+    | dict.fromkeys(["array_number", *OF_AN_ATTEMPT], str | None)
+    | dict.fromkeys(["state", "cluster", "job_key", "scheduler", "jobid"], str)
+    | {"number": str}  # what every spelling of its id starts with
+    | dict.fromkeys(["array_id", "name", "verdicts", "differs_in"], str | None)
+    | {"scheduler_cput": int | None},
+    "id",
+)
 HAS_VERDICTS = jobs.c.verdicts.is_not(None)
 _index(jobs, "end", where=HAS_VERDICTS, name="jobs_with_verdicts_by_end")
 _index(jobs, "number")
@@ -78,34 +103,42 @@ _index(jobs, "end", "id")
 _index(jobs, "user", "end")
 _index(jobs, "account", "end")
 
-# A model.profile.Trace. `end` is the run's.
-profiles = _table(
-    "profiles",
-    {
-        "key": str,
-        "end": int,
-        "started": float,
-        "tick": float,
-        "points": bytes,
-        "figure_points": bytes,
-    },
-    "key",
+# See accounting.slices.
+_GROUP = {name: each.kind for name, each in DIMENSIONS.items()}
+_AMOUNTS = dict.fromkeys(MEASURES, int)
+slices = _table(
+    "slices",
+    dict.fromkeys(["job_id", "attempt", "start", "end", "run_start", "cput_before"], int)
+    | dict.fromkeys(["previous_day", "previous_day_on_host", "listed_job"], int)
+    | _AMOUNTS
+    | _GROUP
+    | {"spans_days": bool, "run_key": str | None},
 )
-_index(profiles, "end")
+_index(slices, "job_id")
+_index(slices, "day")
 
+# The slices added up, once for each of measures.ROLLUPS. They outlive cluster.keep_runs.
+TOTALS_KEY = tuple(dict.fromkeys(["rollup", "day", *DIMENSIONS, "previous_day", "listed_job"]))
 totals = _table(
-    "totals", typing.get_type_hints(TotalKey) | dict.fromkeys(SUMS, int), *TotalKey._fields
+    "totals",
+    dict.fromkeys(["previous_day", "listed_job", "jobs"], int)
+    | _AMOUNTS
+    | {"rollup": str}
+    | _GROUP,
 )
+_index(totals, *TOTALS_KEY, unique=True)
 
-# `rates` is the file's text, and `gaps` is JSON. A month has `changed` when what was held in it is
-# no longer what was billed.
+# `rates` is the file's text, and `defaults` is JSON of those keys whose default has changed since.
+# A month has `changed` when what was held in it may no longer be what was billed.
 closed_months = _table(
     "closed_months",
-    {"month": int, "closed_at": int, "closed_by": str, "rates": str, "gaps": str, "changed": bool},
+    dict.fromkeys(["month", "since", "until", "closed_at"], int)
+    | dict.fromkeys(["closed_by", "rates", "defaults", "gaps"], str)
+    | {"changed": bool},
     "month",
 )
 
-# `line` is reports.pricing.Line in JSON. It is an adjustment if `of_month` is not `month`.
+# `line` is a billing.Line in JSON, on the bill of `month`, for what was held in `of_month`.
 bill_lines = _table(
     "bill_lines",
     {"month": int, "position": int, "of_month": int, "account": str, "user": str, "line": str},

@@ -10,7 +10,7 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.free_space import FreeSpace
 from cputally.host.numa import read_busy_seconds, read_numa_nodes
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.placement.placer import Placer
 from cputally.placement.survey import NOT_JOBS, Load, busy_between, survey
 from cputally.placement.view import NodeView
@@ -40,9 +40,9 @@ class NodeMeter(Observer):
         if live.run.scheduler not in NOT_JOBS:
             self._carried -= live.probe.reading().cput or 0.0
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
-        if live and job.scheduler not in NOT_JOBS:
-            self._carried += job.cput or 0.0
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
+        if live and run.scheduler not in NOT_JOBS:
+            self._carried += run.cput or 0.0
 
     def refresh_free_space(self) -> None:
         self._space.refresh(self._tracker.config.node.paths.values())
@@ -77,9 +77,9 @@ class NodeMeter(Observer):
                     total += usage_cpus * min(now - reading.at, interval)
         return total
 
-    def view(self, jobs: Sequence[Job]) -> NodeView | None:
+    def view(self, runs: Sequence[Run]) -> NodeView | None:
         """For any thread. None if the host has never been read."""
         tracker, load = self._tracker, self._load
         return load and survey(
-            tracker.machine, tracker.config.node, load, self._space.answer, jobs, self._placer
+            tracker.machine, tracker.config.node, load, self._space.answer, runs, self._placer
         )

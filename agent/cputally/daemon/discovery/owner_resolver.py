@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from cputally.daemon.discovery.processes import Finding, inspect
+from cputally.daemon.discovery.processes import ProcessFacts, inspect
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.workers import Workers
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.user_names import Names, owner_names
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.model.schedulers import pbs_sequence
 
 SHOW_ANYWAY_AFTER = 3.0
@@ -71,7 +71,7 @@ class OwnerResolver(Observer):
             self._loop.soon(self._start_lookup, live.token)
         lookup.payloads = payloads
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if live:
             self._lookups.pop(live.token, None)
             for tokens in self._naming.values():
@@ -104,7 +104,7 @@ class OwnerResolver(Observer):
 
             self._proc.submit(task)
 
-    def _on_finding(self, token: int, finding: Finding) -> None:
+    def _on_finding(self, token: int, finding: ProcessFacts) -> None:
         if not (live := self._tracker.live.get(token)):
             return
         if finding.started is not None and "start" in live.awaiting:

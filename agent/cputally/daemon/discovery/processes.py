@@ -23,7 +23,7 @@ _STEPD_TITLE = re.compile(rb"slurmstepd: \[(\d{1,12})\.\w+(?:\+\d+)?(?: stepmgr)
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProcessFacts:
     started: float | None = None  # of the oldest process, on the monotonic clock
     jobid: str | None = None
     uid: int | None = None
@@ -40,7 +40,7 @@ class Process(NamedTuple):
 
 def inspect(
     path: str, inode: int, layout: Layout, payloads: Sequence[str], want_start: bool
-) -> Iterator[Finding]:
+) -> Iterator[ProcessFacts]:
     """Findings, with those least likely to hang first."""
     try:
         job = cgroupfs.open_cgroup(path, inode)
@@ -58,19 +58,19 @@ def inspect(
     finally:
         os.close(job)
     if want_start and everyone:
-        yield Finding(started=min(everyone + members).started)
+        yield ProcessFacts(started=min(everyone + members).started)
     if owned:
-        yield Finding(uid=owned[0].uid, gid=owned[0].gid)
+        yield ProcessFacts(uid=owned[0].uid, gid=owned[0].gid)
     for stepd in stepds:
         if stepd.uid in (0, os.geteuid()) and (
             title := _STEPD_TITLE.match(_read(stepd.pid, "cmdline", 256))
         ):
-            yield Finding(jobid=title[1].decode())
+            yield ProcessFacts(jobid=title[1].decode())
             break
     for process in owned[: MAX_ENVIRONMENTS if layout.variables else 0]:
         environment = _read(process.pid, "environ", MAX_ENVIRONMENT_BYTES)
         if variables := allowed_variables(environment, layout.variables):
-            yield Finding(variables=variables)
+            yield ProcessFacts(variables=variables)
             break
 
 

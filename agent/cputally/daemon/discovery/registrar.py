@@ -21,11 +21,11 @@ from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.registry import Registry
-from cputally.model.job import Job
 from cputally.model.registration import BIND_WITHIN, Registration
 from cputally.model.run import Run
 from cputally.model.schedulers import pbs_sequence
 from cputally.model.stored import StoredFormat
+from cputally.model.tracked_run import TrackedRun
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +38,11 @@ class Pending:
     path: Path
     registration: Registration
     # The run that may have been meant, if that ended before the registration could be bound.
-    rival: Run | None = None
+    rival: TrackedRun | None = None
 
 
 class EndedRun(NamedTuple):
-    run: Run
+    run: TrackedRun
     ended_by: float  # the latest moment at which it can have ended
 
 
@@ -80,7 +80,7 @@ class Registrar(Observer):
     def needs_rescan(self) -> bool:
         return not self._watched
 
-    def start(self, abandoned: list[Run]) -> None:
+    def start(self, abandoned: list[TrackedRun]) -> None:
         """Call once every job has been found, so that an ambiguous match is recognised."""
         for run in abandoned:
             has_known_end = run.has_run and run.clock.emptied and not run.end_estimated
@@ -121,7 +121,7 @@ class Registrar(Observer):
                 self._to_bind[name] = None
                 self._plan_drain()
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if not live:
             return
         for name in self._indexed_as.pop(live, ()):
@@ -157,7 +157,7 @@ class Registrar(Observer):
             self._drain_planned = True
             self._tracker.loop.soon(self.drain)
 
-    def _note_ended(self, run: Run, ended_by: float | None) -> None:
+    def _note_ended(self, run: TrackedRun, ended_by: float | None) -> None:
         name, ended = pbs_sequence(run.jobid), EndedRun(run, ended_by or self._tracker.loop.now())
         self._ended[name] = [*self._ended.get(name, ()), ended]
         if name in self._pending:
@@ -307,7 +307,7 @@ def _emptied_at(live: LiveRun) -> float | None:
     return live.run.clock.emptied if live.run.registration.jobid else live.empty_by
 
 
-def _is_in_time(registration: Registration, run: Run, ended_by: float | None) -> bool:
+def _is_in_time(registration: Registration, run: TrackedRun, ended_by: float | None) -> bool:
     # A registration written after a run emptied is from a requeued job's prolog, for its next run.
     if ended_by is not None and ended_by < registration.written_at:
         return False

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Literal
 
 from cputally.host.cgroup import DEFAULT_PERIOD, Cap, Quota
-from cputally.model.job import Rule, Verdict
+from cputally.model.run import Rule, Verdict
 from cputally.model.stored import UnknownFields
 
 SHORTEST_QUOTA = 1000  # the kernel's minimum

@@ -31,9 +31,9 @@ from cputally.daemon.enforce.decisions import (
 from cputally.daemon.sampling.sampler import Read
 from cputally.daemon.tracking.live import GpuActivity, LiveRun
 from cputally.host.cgroup import Cap
-from cputally.model.job import Verdict
 from cputally.model.machine import Machine
 from cputally.model.reading import Limits
+from cputally.model.run import Verdict
 from cputally.model.wallclock import WallClock
 from cputally.policy import rules
 from cputally.policy.job_policy import NO_POLICY, CpuPolicy, GpuPolicy, JobPolicy

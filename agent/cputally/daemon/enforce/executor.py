@@ -15,8 +15,8 @@ from cputally.daemon.enforce.journal import ActionJournal, Intent, SavedKill
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.tracking.live import LiveRun
 from cputally.host.cgroup import Cap, Cgroup, Quota
-from cputally.model.job import Verdict
-from cputally.model.run import Run
+from cputally.model.run import Verdict
+from cputally.model.tracked_run import TrackedRun
 
 log = logging.getLogger(__name__)
 
@@ -244,7 +244,7 @@ def restore_quota(cgroup: Cgroup, cap: Cap) -> bool:
     return is_there
 
 
-def _offence_of(intent: Intent, run: Run) -> Offence | None:
+def _offence_of(intent: Intent, run: TrackedRun) -> Offence | None:
     if intent.cap_reason:
         return None if intent.cap_reason == "confine" else intent.cap_reason
     throttles = (each for each in reversed(run.violations) if each.action == "throttle")

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from cputally.daemon.enforce.decisions import Offence
 from cputally.host.cgroup import Cap
-from cputally.model.job import Rule
+from cputally.model.run import Rule
 from cputally.model.stored import Json, NewerFormat, StoredFormat, UnknownFields
 from cputally.util.files import write_atomically
 

@@ -31,7 +31,7 @@ from cputally.daemon.runtime.loop import Timer
 from cputally.daemon.sampling.sampler import Read
 from cputally.daemon.tracking.live import GpuActivity, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
-from cputally.model.job import ACTIONS, RULES, Action, Job, Violation
+from cputally.model.run import ACTIONS, RULES, Action, Run, Violation
 from cputally.policy.job_policy import TrustedFacts, choose_policy
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class EnforcementService(Observer):
         if self._enforcer.judge_gpus(live, gpus, self.executor.actions_on(live)):
             self.changed(live)
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if live:
             self._unreviewed.pop(live, None)
             self._kill_commands.pop(live, None)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from cputally.config.enforce import Enforce
 from cputally.daemon.runtime.error_counter import ErrorCounter
-from cputally.model.job import Job, Violation
+from cputally.model.run import Run, Violation
 
 MAX_WAITING = 1024
 CHECK_FOR_CANCEL_EVERY = 0.02
@@ -41,19 +41,19 @@ class VerdictCommands:
     def send(
         self,
         enforce: Enforce,
-        job: Job,
+        run: Run,
         violation: Violation,
         when_done: Callable[[PendingCommand], None],
     ) -> PendingCommand:
         """`when_done` is called on the other thread."""
         command = enforce.verdict_command
-        fields = job.model_dump(mode="json") | violation.model_dump(mode="json")
+        fields = run.model_dump(mode="json") | violation.model_dump(mode="json")
         verdict = json.dumps(fields).encode() + b"\n"
         pending = PendingCommand(command, enforce.verdict_timeout, verdict, when_done)
         try:
             self._waiting.put_nowait(pending)
         except queue.Full:
-            self._report(command, f"is {MAX_WAITING} verdicts behind; it misses job {job.jobid}'s")
+            self._report(command, f"is {MAX_WAITING} verdicts behind; it misses job {run.jobid}'s")
         if not self._thread.is_alive():
             self._thread.start()
         return pending

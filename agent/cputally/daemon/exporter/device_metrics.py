@@ -7,7 +7,7 @@ from prometheus_client import Metric
 
 from cputally.daemon.exporter.family import family
 from cputally.daemon.exporter.job_metrics import identity
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.util.text import label_value
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ GPU_METRICS = {
 }
 
 
-def device_metrics(status: "DeviceStatus", jobs: Sequence[Job]) -> Iterator[Metric]:
+def device_metrics(status: "DeviceStatus", runs: Sequence[Run]) -> Iterator[Metric]:
     yield family(
         "cputally_device_source_up",
         "0 while this source of GPU or energy figures fails, wholly or for one GPU.",
@@ -36,9 +36,9 @@ def device_metrics(status: "DeviceStatus", jobs: Sequence[Job]) -> Iterator[Metr
         series = (({"part": part}, round(joules)) for part, joules in totals.items())
         yield family(f"cputally_{name}_energy_joules_total", documentation, series)
     gpus = [
-        (identity(job) | {"UUID": label_value(gpu.uuid)}, gpu)
-        for job in jobs
-        for gpu in job.gpu_devices
+        (identity(run) | {"UUID": label_value(gpu.uuid)}, gpu)
+        for run in runs
+        for gpu in run.gpu_devices
     ]
     for field, (name, documentation) in GPU_METRICS.items() if gpus else ():
         values = ((labels, getattr(gpu, field)) for labels, gpu in gpus)

@@ -7,40 +7,40 @@ from prometheus_client import Metric
 
 from cputally.daemon.exporter.family import Labels, family
 from cputally.daemon.exporter.source import StepUsage
-from cputally.model.job import DEVICE_FIGURES, JOB_METRICS, Job
+from cputally.model.run import DEVICE_FIGURES, JOB_METRICS, Run
 from cputally.util.text import label_value
 
 
-def identity(job: Job | StepUsage) -> Labels:
-    return {"scheduler": job.scheduler, "jobid": label_value(job.jobid), "run": str(job.run)}
+def identity(run: Run | StepUsage) -> Labels:
+    return {"scheduler": run.scheduler, "jobid": label_value(run.jobid), "run": str(run.run)}
 
 
-def _info(job: Job) -> Labels:
+def _info(run: Run) -> Labels:
     return {
-        "user": label_value(job.user or ""),
-        "account": label_value(job.account or ""),
-        "queue": label_value(job.queue or ""),
-        "array_id": label_value(job.array_id or ""),
-        "ncpus_source": job.ncpus_source or "",
-        "cpuset": job.cpuset or "",
+        "user": label_value(run.user or ""),
+        "account": label_value(run.account or ""),
+        "queue": label_value(run.queue or ""),
+        "array_id": label_value(run.array_id or ""),
+        "ncpus_source": run.ncpus_source or "",
+        "cpuset": run.cpuset or "",
     }
 
 
-def job_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
-    labels = [identity(job) for job in jobs]
-    pairs = list(zip(labels, jobs, strict=True))
+def job_metrics(runs: Sequence[Run]) -> Iterator[Metric]:
+    labels = [identity(run) for run in runs]
+    pairs = list(zip(labels, runs, strict=True))
     yield family(
         "cputally_job_info",
         "Who owns the job, and where its ncpus came from.",
-        ((own | _info(job), 1) for own, job in pairs),
+        ((own | _info(run), 1) for own, run in pairs),
     )
     yield family(
         "cputally_job_running",
         "1 while the job runs; 0 once it is suspended or finished.",
-        ((own, int(job.state == "running")) for own, job in pairs),
+        ((own, int(run.state == "running")) for own, run in pairs),
     )
     for field, metric in JOB_METRICS.items():
-        values = list(map(attrgetter(field), jobs))
+        values = list(map(attrgetter(field), runs))
         if field in DEVICE_FIGURES and values.count(None) == len(values):
             continue  # a node without the device has not even the metric's name
         yield family(f"cputally_job_{metric.name}", metric.help, zip(labels, values, strict=True))
@@ -49,8 +49,8 @@ def job_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
         "A rule that the job broke, and what was done.",
         (
             (own | {"rule": violation.rule, "action": violation.action}, 1)
-            for own, job in pairs
-            for violation in job.violations
+            for own, run in pairs
+            for violation in run.violations
         ),
     )
 

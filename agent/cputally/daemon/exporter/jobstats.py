@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from prometheus_client import Metric
 
 from cputally.daemon.exporter.family import family
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.util.cpulist import parse_cpu_list
 from cputally.util.text import label_value
 
 
-def _rss(job: Job) -> int | None:
-    anon = job.memory_anon_bytes
-    return None if anon is None else anon + (job.memory_swap_cached_bytes or 0)
+def _rss(run: Run) -> int | None:
+    anon = run.memory_anon_bytes
+    return None if anon is None else anon + (run.memory_swap_cached_bytes or 0)
 
 
-FIGURES: tuple[tuple[str, Callable[[Job], float | None], str], ...] = (
+FIGURES: tuple[tuple[str, Callable[[Run], float | None], str], ...] = (
     ("cpu_total_seconds", lambda job: job.cput, "cput."),
     ("cpu_user_seconds", lambda job: job.cput_user, "The part of cput spent in user mode."),
     ("cpu_system_seconds", lambda job: job.cput_system, "The part of cput spent in the kernel."),
@@ -37,15 +37,15 @@ FIGURES: tuple[tuple[str, Callable[[Job], float | None], str], ...] = (
 )
 
 
-def jobstats_metrics(jobs: Sequence[Job]) -> Iterator[Metric]:
+def jobstats_metrics(runs: Sequence[Run]) -> Iterator[Metric]:
     """jobstats selects by job id alone, and takes the maximum since the job's last start.
 
     So another scheduler's namesake, or a run that lingers after a requeue, would be counted.
     """
-    live = (job for job in jobs if job.scheduler == "slurm" and job.state != "finished")
-    latest = {job.jobid: job for job in sorted(live, key=lambda job: job.run)}.values()
-    pairs = [({"jobid": label_value(job.jobid), "step": "", "task": ""}, job) for job in latest]
+    live = (run for run in runs if run.scheduler == "slurm" and run.state != "finished")
+    latest = {run.jobid: run for run in sorted(live, key=lambda run: run.run)}.values()
+    pairs = [({"jobid": label_value(run.jobid), "step": "", "task": ""}, run) for run in latest]
     for name, figure, documentation in FIGURES:
-        yield family(f"cgroup_{name}", documentation, ((own, figure(job)) for own, job in pairs))
-    owners = (({"jobid": own["jobid"]}, job.uid) for own, job in pairs)
+        yield family(f"cgroup_{name}", documentation, ((own, figure(run)) for own, run in pairs))
+    owners = (({"jobid": own["jobid"]}, run.uid) for own, run in pairs)
     yield family("cgroup_uid", "The job's owner.", owners)

@@ -15,11 +15,11 @@ from cputally import __version__
 from cputally.daemon.exporter.collector import GZIP_LEVEL, Scraper
 from cputally.daemon.exporter.source import Source
 from cputally.host import heap
+from cputally.http.messages import JSON, TEXT, Request, Response, error_response
 from cputally.model.agent_status import AgentStatus
-from cputally.model.job import JOB_LIST
 from cputally.model.records import FinishedQuery, RecordQuery
+from cputally.model.run import RUN_LIST
 from cputally.util.errors import CputallyError, UsageError
-from cputally.web.messages import JSON, TEXT, Request, Response, error_response
 
 SMALLEST_COMPRESSED = 1024
 
@@ -127,7 +127,7 @@ class Routes:
         return _json(answer.model_dump_json())
 
     def _jobs(self, request: Request) -> Response:
-        body = JOB_LIST.dump_json(self._source.jobs(), ensure_ascii=True)
+        body = RUN_LIST.dump_json(self._source.jobs(), ensure_ascii=True)
         heap.trim_after(body)
         return _json(body)
 
@@ -148,7 +148,7 @@ class Routes:
     def _runs(self, request: Request) -> Response:
         jobid = _jobid(request)
         runs = self._source.read_ledger(lambda ledger: ledger.runs_of(jobid))
-        return _json(JOB_LIST.dump_json(runs, ensure_ascii=True))
+        return _json(RUN_LIST.dump_json(runs, ensure_ascii=True))
 
     def _summary(self, request: Request) -> Response:
         jobid = _jobid(request)

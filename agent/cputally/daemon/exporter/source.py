@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 from cputally.config.schema import Config
 from cputally.daemon.recorder.ledger_service import LedgerStatus
 from cputally.daemon.runtime.error_counter import ErrorCounter
-from cputally.model.job import Action, Job, Rule
 from cputally.model.machine import Machine
+from cputally.model.run import Action, Rule, Run
 from cputally.placement.view import NodeView
-from cputally.records.ledger import LedgerReader
+from cputally.sources.ledger import LedgerReader
 
 if TYPE_CHECKING:
     from cputally.model.device_poll import DeviceStatus
@@ -51,10 +51,10 @@ class Source(Protocol):
 
     def status(self) -> Status: ...
 
-    def jobs(self, jobid: str | None = None) -> list[Job]:
+    def jobs(self, jobid: str | None = None) -> list[Run]:
         """Live runs, and finished ones that still linger."""
 
-    def node(self, jobs: Sequence[Job]) -> NodeView:
+    def node(self, runs: Sequence[Run]) -> NodeView:
         """The node with these jobs on it. Raises CputallyError if its hardware was never read."""
 
     def devices(self) -> "DeviceStatus | None":

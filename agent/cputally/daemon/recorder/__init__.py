@@ -1,1 +1,1 @@
-"""Writes the ledger. Reading it is in cputally.records."""
+"""Writes the ledger. Reading it is in cputally.sources."""

@@ -18,11 +18,11 @@ from cputally.daemon.runtime.loop import Loop
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
-from cputally.model.job import Job
 from cputally.model.outcome import Ending
+from cputally.model.run import Run
 from cputally.model.unattributed import UnattributedCpu
-from cputally.records.ledger import LedgerReader
-from cputally.records.ledger_schema import Damaged, LedgerError
+from cputally.sources.ledger import LedgerReader
+from cputally.sources.ledger_schema import Damaged, LedgerError
 from cputally.util.errors import CputallyError
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class SavedState(NamedTuple):
 
     unattributed: UnattributedCpu
     checkpoints: list[Checkpoint]
-    lingering: list[Job]
+    lingering: list[Run]
 
 
 class LedgerOff(Observer):
@@ -61,9 +61,9 @@ class LedgerOff(Observer):
     def observer(self, tracker: Tracker, unattributed: UnattributedCpu) -> Observer:
         return self
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if self.config.ledger.log_records:
-            log_record(job.compact())
+            log_record(run.compact())
 
     def configure(self, config: Config) -> None:
         self.config = config

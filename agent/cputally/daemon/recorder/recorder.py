@@ -13,9 +13,9 @@ from cputally.daemon.sampling.sampler import Read
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
-from cputally.model.job import Job
 from cputally.model.outcome import Ending
 from cputally.model.profile import PROFILE_NAMES, FigureChanges
+from cputally.model.run import Run
 from cputally.model.unattributed import UnattributedCpu
 
 FLUSH_AFTER = 0.2
@@ -49,13 +49,13 @@ class Recorder(Observer):
     def trace_ready(self, live: LiveRun) -> None:
         self._mark(live.token)
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if live:
             self._dirty.pop(live.token, None)
             self._by_checkpoint_age.pop(live.token, None)
             self._take_trace(live)
             self._figure_changes.pop(live.token, None)
-        self._add_entry(job, live, None)
+        self._add_entry(run, live, None)
         self._plan_flush()
 
     def amend(self, ending: Ending) -> None:
@@ -113,9 +113,9 @@ class Recorder(Observer):
             if wait < config.ledger.checkpoint_interval:
                 self._tracker.loop.after(wait, self._mark, live.token)
 
-    def _add_entry(self, job: Job, live: LiveRun | None, checkpoint: bytes | None) -> None:
+    def _add_entry(self, run: Run, live: LiveRun | None, checkpoint: bytes | None) -> None:
         started, tick = live.run.clock.started if live else None, self._tracker.machine.tick
-        self._batch.entries[job.key] = Entry.of(job, started, tick, checkpoint)
+        self._batch.entries[run.key] = Entry.of(run, started, tick, checkpoint)
 
     def _take_trace(self, live: LiveRun) -> None:
         if points := live.probe.take_trace():

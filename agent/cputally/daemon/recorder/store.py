@@ -16,9 +16,9 @@ from pathlib import Path
 from pydantic_core import from_json, to_json
 
 from cputally.host.facts import boot_id
-from cputally.model.job import Job
 from cputally.model.outcome import Ending
-from cputally.records import ledger_schema as schema
+from cputally.model.run import Run
+from cputally.sources import ledger_schema as schema
 
 ROW_OVERHEAD = 200  # bytes of a record's other columns and indexes
 
@@ -57,18 +57,18 @@ class Entry:
     checkpoint: bytes | None  # None: the record is final
 
     @classmethod
-    def of(cls, job: Job, started: float | None, tick: float, checkpoint: bytes | None) -> "Entry":
+    def of(cls, run: Run, started: float | None, tick: float, checkpoint: bytes | None) -> "Entry":
         return cls(
-            key=job.key,
-            scheduler=job.scheduler,
-            jobid=job.jobid,
-            run=job.run,
-            user=job.user,
-            account=job.account,
-            ended=job.end,
+            key=run.key,
+            scheduler=run.scheduler,
+            jobid=run.jobid,
+            run=run.run,
+            user=run.user,
+            account=run.account,
+            ended=run.end,
             started=started,
             tick=tick,
-            record=job.compact(),
+            record=run.compact(),
             checkpoint=checkpoint,
         )
 

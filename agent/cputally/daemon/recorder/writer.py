@@ -18,8 +18,8 @@ from cputally.daemon.recorder.store import Batch, Entry, Store, set_aside
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.lock import StateLock
 from cputally.daemon.runtime.logs import RECORDS
-from cputally.model.job import Job
-from cputally.records import ledger_schema as schema
+from cputally.model.run import Run
+from cputally.sources import ledger_schema as schema
 from cputally.util.errors import CputallyError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ PRUNE_BY_AGE_EVERY = 600.0
 
 
 def log_record(record: bytes) -> None:
-    record_log.info("%s", Job.model_validate_json(record).model_dump_json(ensure_ascii=True))
+    record_log.info("%s", Run.model_validate_json(record).model_dump_json(ensure_ascii=True))
 
 
 class LedgerWriter:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from cputally.util.text import printable
 
 MAX_WAITING_LINES = 20_000
-RECORDS = "cputally.records"
+RECORDS = "cputally.sources"
 
 
 class BackgroundHandler(logging.Handler):

@@ -14,8 +14,8 @@ from cputally.daemon.sampling.figure_table import figure_table
 from cputally.host.block_devices import devices_above
 from cputally.host.cgroup import Quota
 from cputally.host.cgroup_files import EVENTS
-from cputally.model.job import FIGURES
 from cputally.model.reading import Reading
+from cputally.model.run import FIGURES
 from cputally.util.cpulist import parse_cpu_list
 
 OWN_EVENTS = 0  # the number of the watch on the job's own cgroup.events

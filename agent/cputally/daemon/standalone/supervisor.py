@@ -26,10 +26,10 @@ from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.facts import MachineReader
 from cputally.host.registry import Registry
 from cputally.host.user_names import owner_names
-from cputally.model.job import Job, Violation
 from cputally.model.outcome import Ending, Outcome
 from cputally.model.profile import FigureChanges, Trace
 from cputally.model.registration import Registration
+from cputally.model.run import Run, Violation
 from cputally.model.schedulers import SCHEDULERS
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Supervisor(Observer):
     def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
         self.trace_ready(live)
 
-    def run(self, parent: Path, command: Sequence[str]) -> tuple[Job, Trace]:
+    def run(self, parent: Path, command: Sequence[str]) -> tuple[Run, Trace]:
         names = owner_names(os.getuid(), os.getgid())
         mask = hold_signals()
         cgroup = RunCgroup(parent)

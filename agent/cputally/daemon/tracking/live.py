@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from cputally.daemon.sampling.sampler import OWN_EVENTS, EventsState, Probe, Read
 from cputally.host.cgroup import Cap, Cgroup
-from cputally.model.job import Job
 from cputally.model.reading import Limits
 from cputally.model.run import Run
 from cputally.model.schedulers import Layout
 from cputally.model.stored import UnknownFields
+from cputally.model.tracked_run import TrackedRun
 
 Awaited = Literal["start", "jobid"]
 
@@ -43,7 +43,7 @@ class LiveRun:
     """Only the tracker changes these fields, and only the main thread reads them."""
 
     token: int
-    run: Run
+    run: TrackedRun
     probe: Probe
     cgroup: Cgroup
     path_id: str
@@ -123,5 +123,5 @@ class Observer:
     def trace_ready(self, live: LiveRun) -> None:
         """Called when its profile's points should be taken from the probe."""
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         """Called with the final record. `live` is None if this agent never had the run open."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from cputally.host.cgroup import Cap
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.registration import Registration
-from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 
 
 @dataclass
@@ -18,7 +18,7 @@ class SavedRuns:
     caps: Mapping[int, Cap] = field(default_factory=dict)
 
 
-def resumed(saved: Checkpoint, populated: bool, cput: float, now: float) -> Run:
+def resumed(saved: Checkpoint, populated: bool, cput: float, now: float) -> TrackedRun:
     """The saved run, allowing for the time in which no agent watched it."""
     run = saved.run
     if not populated and (run.clock.emptied is None or cput > (saved.reading.cput or 0)):

@@ -31,12 +31,12 @@ from cputally.model.checkpoint import Checkpoint
 from cputally.model.cpu_allocation import find_allocation
 from cputally.model.cpupercent import MovingAverage
 from cputally.model.device_use import DeviceUse
-from cputally.model.job import Job, Violation
 from cputally.model.machine import Machine
 from cputally.model.outcome import Ending
 from cputally.model.reading import Limits, Reading
 from cputally.model.registration import Registration
-from cputally.model.run import Run
+from cputally.model.run import Run, Violation
+from cputally.model.tracked_run import TrackedRun
 from cputally.model.wallclock import WallClock
 from cputally.util.cpulist import format_cpu_list
 from cputally.util.text import decode
@@ -100,7 +100,7 @@ class Tracker:
             live.probe.follow_pace()
             self._update(live)
 
-    def job(self, live: LiveRun) -> Job:
+    def job(self, live: LiveRun) -> Run:
         empty_after = self.config.discovery.empty_after
         return live.run.job(live.probe.reading(), self.loop.now(), empty_after)
 
@@ -164,7 +164,7 @@ class Tracker:
         self._tell(lambda observer: observer.changed(live))
         return live
 
-    def close(self, live: LiveRun) -> Job:
+    def close(self, live: LiveRun) -> Run:
         self.handle_notices()
         live.probe.close()
         del self.live[live.token]
@@ -180,7 +180,7 @@ class Tracker:
         self._finish(job, live.parent_inode, live)
         return job
 
-    def close_abandoned(self) -> list[Run]:
+    def close_abandoned(self) -> list[TrackedRun]:
         """Closes the restored runs whose cgroups went while no agent was running."""
         checkpoints = self._saved.checkpoints
         # Saved registrations and caps apply only during the first scan.
@@ -207,10 +207,10 @@ class Tracker:
         )
         self._finish(run.job(Reading(now), now, 0, "removal"), 0, None)
 
-    def _new(self, found: FoundJob, inode: int | None, now: float) -> Run:
+    def _new(self, found: FoundJob, inode: int | None, now: float) -> TrackedRun:
         host, boot_id, scheduler = self.machine.host, self.machine.boot_id, found.layout.scheduler
         identity = inode or f"missed-{round(now * 1e9)}"
-        return Run(
+        return TrackedRun(
             key=f"{host}:{boot_id}:{identity}:{found.path_id}",
             host=host,
             boot_id=boot_id,
@@ -223,7 +223,7 @@ class Tracker:
             date_offset=self.loop.date() - self.loop.now(),
         )
 
-    def _cgroup_of(self, run: Run) -> Cgroup:
+    def _cgroup_of(self, run: TrackedRun) -> Cgroup:
         return self.cgroup_at(run.cgroup, run.inode)
 
     def _close_saved(self, saved: Checkpoint) -> None:
@@ -233,9 +233,9 @@ class Tracker:
         job = run.job(saved.reading, saved.at, 0, "downtime" if same_boot else "reboot")
         self._finish(job, saved.parent_inode if same_boot else 0, None)
 
-    def _finish(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
-        self._numbers.release((job.scheduler, job.jobid), job.run)
-        self._tell(lambda observer: observer.closed(job, parent_inode, live))
+    def _finish(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
+        self._numbers.release((run.scheduler, run.jobid), run.run)
+        self._tell(lambda observer: observer.closed(run, parent_inode, live))
 
     # What the kernel says
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.host.cgroup import Cgroup
-from cputally.model.job import Job
+from cputally.model.run import Run
 from cputally.model.schedulers import Layout
 from cputally.model.unattributed import UnattributedCpu
 
@@ -72,8 +72,8 @@ class UnattributedMeter(Observer):
         self._parents.pop(inode, None)
         self.totals.parents.pop(inode, None)
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
-        self.totals.settle(parent_inode, job.cput)
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
+        self.totals.settle(parent_inode, run.cput)
         self._plan()
 
     def _plan(self) -> None:

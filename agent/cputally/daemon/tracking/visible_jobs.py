@@ -13,14 +13,14 @@ from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.sampling.sampler import Probe, Read
 from cputally.daemon.tracking.live import GpuActivity, LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
-from cputally.model.job import Job
 from cputally.model.outcome import Ending
 from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 from cputally.util.text import label_value
 
 
 class Snapshot(NamedTuple):
-    run: Run
+    run: TrackedRun
     probe: Probe  # the sampler copies its latest reading under a lock
     complete: bool  # False while its start or its id is being looked up
 
@@ -31,7 +31,7 @@ class Snapshot(NamedTuple):
 
 class Lingering(NamedTuple):
     jobid: str
-    record: bytes  # as JSON, it takes a fifth of the memory of a Job
+    record: bytes  # as JSON, it takes a fifth of the memory of a Run
 
 
 class VisibleJobs(Observer):
@@ -52,14 +52,14 @@ class VisibleJobs(Observer):
     def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
         self.changed(live)
 
-    def closed(self, job: Job, parent_inode: int, live: LiveRun | None) -> None:
+    def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         self.runs_closed += 1
         if live and self._linger_expired(live.run, self._now()):
-            self._entries.pop(job.key, None)
+            self._entries.pop(run.key, None)
         else:
-            self.linger(job)
+            self.linger(run)
 
-    def linger(self, record: Job, already: float = 0.0) -> None:
+    def linger(self, record: Run, already: float = 0.0) -> None:
         self._entries[record.key] = Lingering(record.jobid, record.compact())
         self._lingering.append((self._now() - already, record.key))
         self.expire()
@@ -84,17 +84,17 @@ class VisibleJobs(Observer):
             if isinstance(self._entries.get(key), Lingering):
                 del self._entries[key]
 
-    def _linger_expired(self, run: Run, now: float) -> bool:
+    def _linger_expired(self, run: TrackedRun, now: float) -> bool:
         config, emptied = self._tracker.config, run.clock.emptied
         shown_for = config.discovery.empty_after + config.exporter.linger
         return emptied is not None and now - emptied > shown_for
 
-    def open_run(self, key: str) -> Run | None:
+    def open_run(self, key: str) -> TrackedRun | None:
         """For any thread."""
         entry = self._entries.get(key)
         return entry.run if isinstance(entry, Snapshot) and entry.complete else None
 
-    def jobs(self, jobid: str | None = None) -> list[Job]:
+    def jobs(self, jobid: str | None = None) -> list[Run]:
         """For any thread."""
         entries, now = self._entries.copy(), self._now()
         # Keyed by the labels of a run's series, since Prometheus must never get one twice.
@@ -111,9 +111,9 @@ class VisibleJobs(Observer):
                 jobs[job.scheduler, label_value(job.jobid), job.run] = job
         return list(jobs.values())
 
-    def _job(self, entry: Snapshot | Lingering, now: float) -> Job | None:
+    def _job(self, entry: Snapshot | Lingering, now: float) -> Run | None:
         if isinstance(entry, Lingering):
-            return Job.model_validate_json(entry.record)
+            return Run.model_validate_json(entry.record)
         if not entry.complete or self._linger_expired(entry.run, now):
             return None
         empty_after = self._tracker.config.discovery.empty_after

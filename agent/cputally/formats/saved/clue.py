@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from cputally.model.facts import Breach
+from cputally.model.attempt import Breach
 from cputally.model.outcome import Outcome
 
 MAX_TEXT = 256
@@ -17,7 +17,7 @@ class Clue:
     """What one piece of text says of one job. Clues are put together in `merge`."""
 
     jobid: str | None = None
-    fields: dict[str, Any] = field(default_factory=dict)  # by the names of JobFacts, or merge's own
+    fields: dict[str, Any] = field(default_factory=dict)  # by the names of Attempt, or merge's own
     breaches: list[Breach] = field(default_factory=list)
     # Tells this start of a requeued job from the others. A clue without one is about the last.
     run: object = None

@@ -3,12 +3,13 @@
 import math
 import signal
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from typing import Any
 
 from cputally.formats.saved.clue import Clue
 from cputally.formats.saved.sacct import Step
-from cputally.model.facts import Breach, JobFacts
+from cputally.model.attempt import Attempt, Breach
+from cputally.model.job import Job
 from cputally.model.outcome import decide_outcome
 from cputally.model.pbs_status import read_pbs_status
 
@@ -16,19 +17,11 @@ SACCT_COMMAND = (
     "sacct -P -j ID -o JobID,State,ExitCode,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS"
 )
 _SLACK = 10  # seconds
-_FACTS = {each.name for each in fields(JobFacts)}
+_FACTS = {each.name for each in fields(Attempt)}
 
 
-@dataclass
-class SavedJob:
-    runs: list[JobFacts]  # in the order of the text; the last is the one that is explained
-    raw_id: str | None = None  # Slurm's plain number, if the text has it
-    cluster: str | None = None
-    # For each run: the names of its hosts, or Slurm's list of them as it was printed.
-    hosts: list[list[str]] = field(default_factory=list)
-
-
-def merge(clues: Iterable[Clue]) -> SavedJob:
+def merge(clues: Iterable[Clue]) -> Job:
+    """Return the job, with its attempts in the order of the text unless all have dates."""
     runs: dict[object, Clue] = {}
     undated = []
     jobid = None
@@ -50,10 +43,9 @@ def merge(clues: Iterable[Clue]) -> SavedJob:
             earlier.set(state="finished", outcome="requeued")
     facts = [_facts(jobid, run, number) for number, run in enumerate(ordered, 1)]
     facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields, len(facts))
-    hosts = [
-        run.fields.get("host_names") or run.fields.get("node_list", "").split() for run in ordered
-    ]
-    return SavedJob(facts, ordered[-1].fields.get("raw_id"), hosts=hosts)
+    for attempt in facts:
+        attempt.raw_id = ordered[-1].fields.get("raw_id")
+    return Job(facts)
 
 
 def _add(run: Clue, clue: Clue) -> None:
@@ -92,9 +84,9 @@ def _add_breach(breaches: list[Breach], new: Breach) -> None:
     breaches.append(new)
 
 
-def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
+def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     known = run.fields = run.fields.get("fallbacks", {}) | run.fields
-    facts = JobFacts(**{name: value for name, value in known.items() if name in _FACTS})
+    facts = Attempt(**{name: value for name, value in known.items() if name in _FACTS})
     facts.jobid, facts.breaches = jobid, run.breaches
     facts.run_count = max(facts.run_count, number)
     if "pbs_status" in known:
@@ -112,7 +104,7 @@ def _facts(jobid: str | None, run: Clue, number: int) -> JobFacts:
     return facts
 
 
-def _read_status(facts: JobFacts, known: dict[str, Any]) -> None:
+def _read_status(facts: Attempt, known: dict[str, Any]) -> None:
     status = read_pbs_status(known["pbs_status"], facts.scheduler)
     if facts.state == "queued":  # the status is that of an earlier run
         return
@@ -136,7 +128,7 @@ def _read_status(facts: JobFacts, known: dict[str, Any]) -> None:
         facts.doubts = [*facts.doubts, status.doubt]
 
 
-def _add_steps(facts: JobFacts, known: dict[str, Any]) -> None:
+def _add_steps(facts: Attempt, known: dict[str, Any]) -> None:
     steps: list[Step] = list(known["steps"].values())
     facts.task_count = known.get("step_tasks")
     if facts.cput is None and facts.state in ("finished", None):
@@ -156,7 +148,7 @@ def _add_steps(facts: JobFacts, known: dict[str, Any]) -> None:
     facts.doubts, known["memory_is_withheld"] = [*facts.doubts, doubt], True
 
 
-def _what_is_missing(facts: JobFacts, known: dict[str, Any], runs: int) -> Iterator[str]:
+def _what_is_missing(facts: Attempt, known: dict[str, Any], runs: int) -> Iterator[str]:
     if "[]" in (facts.jobid or ""):
         yield "This is an array, and only its tasks have figures. `qstat -x -f -t ID` lists them."
         return

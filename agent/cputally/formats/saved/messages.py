@@ -4,7 +4,7 @@ import re
 
 from cputally.formats.saved.clue import Clue, deletion_in
 from cputally.formats.saved.pbs_attributes import EXCEEDED_RESOURCES
-from cputally.model.facts import Breach
+from cputally.model.attempt import Breach
 from cputally.model.outcome import Outcome
 
 _NUMBER = r"(\d{1,20}(?:\.\d{1,9})?)"

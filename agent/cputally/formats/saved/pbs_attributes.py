@@ -15,7 +15,7 @@ from cputally.formats.saved.clue import (
     text_value,
     whole_number,
 )
-from cputally.model.facts import Breach
+from cputally.model.attempt import Breach
 
 _CTIME = "%a %b %d %H:%M:%S %Y"
 _STATES = {"Q": "queued", "H": "queued", "W": "queued", "T": "queued", "R": "running"}
@@ -77,6 +77,8 @@ def clue_of(jobid: str | None, attributes: Mapping[str, str]) -> Clue:
         account=text_value(get("Account_Name") or get("account")),
         queue=text_value(get("queue")),
         submitted=local_date(get("ctime"), _CTIME),
+        eligible=local_date(get("etime"), _CTIME),
+        reservation=text_value(get("resvname") or get("resvID")),
         start=local_date(get("start") or get("stime") or get("start_time"), _CTIME),
         end=local_date(get("end") or get("obittime") or get("comp_time"), _CTIME),
         run_count=whole_number(get("run_count") or get("start_count")) or None,

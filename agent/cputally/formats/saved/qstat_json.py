@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cputally.formats.saved.clue import BadLine
+from cputally.util.text import text_of_json
 
 # The block ends at a brace that is indented as its name is; or, all on one line, before a comma.
 _VARIABLES = re.compile(
@@ -91,5 +92,4 @@ def _flat(job: dict[str, Any]) -> dict[str, str]:
         for name, value in values.items() if isinstance(values, dict) else ():
             if isinstance(value, str):
                 flat[f"{group}.{name}"] = value
-    # JSON can spell half a surrogate pair, which no output could encode.
-    return {name: value.encode(errors="replace").decode() for name, value in flat.items()}
+    return {name: text_of_json(value) for name, value in flat.items()}

@@ -16,7 +16,8 @@ from typing import TextIO
 
 from cputally.formats.saved.clue import Clue
 from cputally.formats.saved.lines import LineReader
-from cputally.formats.saved.merge import SACCT_COMMAND, SavedJob, merge
+from cputally.formats.saved.merge import SACCT_COMMAND, merge
+from cputally.model.job import Job
 from cputally.model.job_id import is_named
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import format_size
@@ -121,7 +122,7 @@ class SavedText:
             return True
         return False
 
-    def jobs(self) -> Iterator[SavedJob]:
+    def jobs(self) -> Iterator[Job]:
         """In the order in which the text first names them."""
         database = self._database
         try:

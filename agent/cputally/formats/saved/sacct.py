@@ -14,6 +14,7 @@ _FIELDS = """
     jobid jobidraw jobname user account partition cluster state exitcode submit start end elapsed
     elapsedraw timelimit timelimitraw totalcpu usercpu systemcpu cputime cputimeraw alloccpus ncpus
     reqcpus nnodes allocnodes ntasks nodelist maxrss reqmem alloctres reqtres tresusageintot
+    qos reservation eligible
 """.split()  # noqa: SIM905
 _OPEN_STATES = {"PENDING": "queued", "RUNNING": "running", "SUSPENDED": "suspended"}
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
@@ -21,8 +22,8 @@ _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _ORDINARY = ("batch", "extern", "interactive")
 IMPORT_FIELDS = (
-    "JobID,JobIDRaw,Cluster,User,Account,Partition,State,ExitCode,Submit,Start,End,Elapsed,"
-    "Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS,NodeList,JobName"
+    "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,Reservation,State,ExitCode,Submit,Eligible,"
+    "Start,End,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS,NodeList,JobName"
 )
 _cut_rows = itertools.count()
 
@@ -178,12 +179,15 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         user=text_value(row.get("user")),
         account=text_value(row.get("account")),
         queue=text_value(row.get("partition")),
+        qos=text_value(row.get("qos")),
+        reservation=text_value(row.get("reservation")),
         submitted=_date(row, "submit"),
+        eligible=_date(row, "eligible"),
         start=_date(row, "start"),
         end=_date(row, "end") if outcome else None,
         ncpus=ncpus,
         host_count=hosts or None,
-        node_list=text_value(row.get("nodelist")),
+        host_names=[nodes] if (nodes := row.get("nodelist")) and " " not in nodes else None,
         gpu_count=_count(tres.get("gres/gpu"))
         or sum(_count(tres[name]) or 0 for name in tres if name.startswith("gres/gpu:"))
         or None,

@@ -3,18 +3,15 @@
 from typing import Annotated
 
 from cputally.model.resources.declaration import (
-    CPUS,
     MICROSECONDS,
-    SECONDS,
-    SHARE,
-    WHOLE,
-    Column,
     Counter,
+    Display,
     FromFile,
     Gauge,
     PeakOf,
     Resource,
 )
+from cputally.model.units import CPUS, SECONDS, SHARE, WHOLE
 
 
 class Cpu(Resource):
@@ -22,7 +19,7 @@ class Cpu(Resource):
         float | None,
         FromFile("cpu.stat", "usage_usec", divisor=MICROSECONDS),
         Counter("cpu_seconds_total", "CPU time that the job has used on this host (cput)."),
-        Column("CPUT", SECONDS, summary=("Time", "cput {}"), total="sum"),
+        Display("CPUT", SECONDS, summary=("Time", "cput {}"), total="sum"),
     ] = None
     cput_user: Annotated[
         float | None,
@@ -38,7 +35,7 @@ class Cpu(Resource):
         float | None,
         FromFile("cpu.stat", "throttled_usec", divisor=MICROSECONDS),
         Counter("cpu_throttled_seconds_total", "Time that cpu.max held the job back."),
-        Column("THROTTLED", SECONDS, summary=("Time", "throttled {}"), hide_zero=True),
+        Display("THROTTLED", SECONDS, summary=("Time", "throttled {}"), hide_zero=True),
     ] = None
     waiting: Annotated[
         float | None,
@@ -48,7 +45,7 @@ class Cpu(Resource):
     cpupercent: Annotated[
         float | None,
         Gauge("cpupercent", "PBS's moving average of CPU use; 100 is one CPU."),
-        Column("CPUPERCENT", WHOLE, top_priority=8),
+        Display("CPUPERCENT", WHOLE, top_priority=8),
     ] = None
     usage_cpus: Annotated[
         float | None,
@@ -57,14 +54,14 @@ class Cpu(Resource):
     average_cpus: Annotated[
         float | None,
         Gauge("cpu_average_cpus", "cput divided by walltime."),
-        Column("AVERAGE", CPUS, summary=("CPUs", "average {}")),
+        Display("AVERAGE", CPUS, summary=("CPUs", "average {}")),
     ] = None
     peak_cpus: Annotated[
         float | None,
         PeakOf("usage_cpus"),
         Gauge("cpu_peak_cpus", "The highest usage over any one window."),
-        Column("PEAK", CPUS, summary=("CPUs", "peak {}")),
+        Display("PEAK", CPUS, summary=("CPUs", "peak {}")),
     ] = None
     efficiency: Annotated[
-        float | None, Column("EFFICIENCY", SHARE, summary=("CPUs", "efficiency {}"))
+        float | None, Display("EFFICIENCY", SHARE, summary=("CPUs", "efficiency {}"))
     ] = None

@@ -5,22 +5,22 @@ The sampler's table, the metrics, JSON, CSV, totals, profiles, the summary and `
 from those annotations. docs/architecture.md walks through adding one.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from cputally.util.units import format_energy, format_hms, format_share, format_size
+from cputally.model.units import Unit
 
 MICROSECONDS = 1e6
 Annotation = TypeVar("Annotation")
 
 
 class Resource(BaseModel):
-    """A group of figures that Job inherits. Each is None where it could not be measured."""
+    """A group of figures that Run inherits. Each is None where it could not be measured."""
 
-    model_config = ConfigDict(defer_build=True)  # only Job itself is ever validated
+    model_config = ConfigDict(defer_build=True)  # only Run itself is ever validated
 
     # A file that exists only if the resource's controller is enabled for the cgroup. Without it,
     # the sampler does not try the resource's other files.
@@ -76,29 +76,7 @@ class Counter(Gauge):
 
 
 @dataclass(frozen=True)
-class Unit:
-    in_table: Callable[[Any], str]
-    in_sentence: Callable[[Any], str]
-
-
-def _short_time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds < 60 else format_hms(seconds)
-
-
-def _whole(number: float) -> str:
-    return str(int(number))
-
-
-SECONDS = Unit(format_hms, _short_time)
-JOULES = Unit(format_energy, format_energy)
-BYTES = Unit(format_size, format_size)
-CPUS = Unit("{:.2f}".format, "{:.2f}".format)
-SHARE = Unit(format_share, format_share)
-WHOLE = Unit(_whole, _whole)
-
-
-@dataclass(frozen=True)
-class Column:
+class Display:
     """How people are shown a figure. JSON and CSV have every figure, with or without this."""
 
     title: str
@@ -118,7 +96,7 @@ class Figure:
     marker_file: str | None
     source: FromFile | SumOf | PeakOf | None  # None: the model works it out
     metric: Gauge | None
-    column: Column | None
+    display: Display | None
     in_profile: InProfile | None
 
 
@@ -131,7 +109,7 @@ def figures_of(resources: Iterable[type[Resource]]) -> tuple[Figure, ...]:
             or _first(field.metadata, SumOf)
             or _first(field.metadata, PeakOf),
             _first(field.metadata, Gauge),
-            _first(field.metadata, Column),
+            _first(field.metadata, Display),
             _first(field.metadata, InProfile),
         )
         for resource in resources

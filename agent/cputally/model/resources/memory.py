@@ -3,15 +3,15 @@
 from typing import Annotated
 
 from cputally.model.resources.declaration import (
-    BYTES,
-    Column,
     Counter,
+    Display,
     FromFile,
     Gauge,
     PeakOf,
     Resource,
     SumOf,
 )
+from cputally.model.units import BYTES
 
 
 class Memory(Resource):
@@ -21,7 +21,7 @@ class Memory(Resource):
         int | None,
         FromFile("memory.current"),
         Gauge("memory_bytes", "Memory in use, page cache included."),
-        Column("MEMORY", BYTES, top_priority=4),
+        Display("MEMORY", BYTES, top_priority=4),
     ] = None
     memory_resident_bytes: Annotated[
         int | None, SumOf("memory_anon_bytes", "memory_shmem_bytes")
@@ -30,13 +30,13 @@ class Memory(Resource):
         int | None,
         PeakOf("memory_resident_bytes"),
         Gauge("memory_resident_peak_bytes", "The most memory seen in use, without page cache."),
-        Column("PEAK RESIDENT", BYTES),
+        Display("PEAK RESIDENT", BYTES),
     ] = None
     memory_peak_bytes: Annotated[
         int | None,
         FromFile("memory.peak"),
         Gauge("memory_peak_bytes", "The most memory in use, page cache included."),
-        Column("PEAK WITH CACHE", BYTES),
+        Display("PEAK WITH CACHE", BYTES),
     ] = None
     # Before Linux 5.19 there is no memory.peak, and this is the only peak with page cache.
     memory_sampled_peak_bytes: Annotated[int | None, PeakOf("memory_bytes")] = None

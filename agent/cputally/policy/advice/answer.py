@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cputally.model.facts import Breach, JobFacts
+from cputally.model.attempt import Attempt, Breach
 from cputally.policy.advice.cpus import advise_on_cpus
 from cputally.policy.advice.finding import Answer
 from cputally.policy.advice.gpus import advise_on_gpus
@@ -31,7 +31,7 @@ WHAT_WAS_DONE = {
 }
 
 
-def answer(facts: JobFacts, limits: "Advice") -> Answer:
+def answer(facts: Attempt, limits: "Advice") -> Answer:
     given = Answer(headline(facts))
     is_long_enough = (facts.walltime or 0) >= limits.min_walltime
     # What a job used before it was cut short says little of what it would have needed later.
@@ -63,7 +63,7 @@ def answer(facts: JobFacts, limits: "Advice") -> Answer:
     return given
 
 
-def _keep_the_memory(facts: JobFacts, given: Answer) -> None:
+def _keep_the_memory(facts: Attempt, given: Answer) -> None:
     """Slurm and Torque often give memory by the CPU, so that fewer CPUs would mean less of it."""
     suggestion = given.suggestion
     has_fewer_cpus = suggestion.ncpus and suggestion.ncpus < (facts.ncpus or 0)
@@ -71,7 +71,7 @@ def _keep_the_memory(facts: JobFacts, given: Answer) -> None:
         suggestion.mem_bytes = facts.memory_limit
 
 
-def _add_details(facts: JobFacts, given: Answer) -> None:
+def _add_details(facts: Attempt, given: Answer) -> None:
     for breach in facts.breaches:
         given.add_detail("verdict", _verdict(breach))
     if facts.cpupercent is not None:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import TYPE_CHECKING
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Answer
 from cputally.util.text import some_of
 from cputally.util.units import count, format_cpus, format_number, format_share, format_span
@@ -17,7 +17,7 @@ NEARLY_FULL = 0.8
 JITTER = 0.1  # CPUs that a scheduler's helpers and the kernel's ticks add to a peak
 
 
-def advise_on_cpus(facts: JobFacts, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_cpus(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
     throttled = _note_throttling(facts, limits, answer)
     if not facts.ncpus or _advise_on_overuse(facts, facts.ncpus, limits, answer):
         return
@@ -27,7 +27,7 @@ def advise_on_cpus(facts: JobFacts, limits: "Advice", answer: Answer, may_lower:
         _advise_on_underuse(facts, facts.ncpus, facts.average_cpus, limits, answer, may_lower)
 
 
-def task_count(facts: JobFacts) -> int:
+def task_count(facts: Attempt) -> int:
     """How many processes the job asked to have started, as for MPI."""
     chunks = re.findall(r"(?:^|\+)(?:(\d{1,9}):)?([^+]*)", facts.select or "")
     ranks = (
@@ -38,7 +38,7 @@ def task_count(facts: JobFacts) -> int:
     return max(facts.task_count or 1, sum(ranks))
 
 
-def _note_throttling(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
+def _note_throttling(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
     by_us = any(breach.action == "throttle" for breach in facts.breaches)
     held = facts.throttled or 0
     if by_us:
@@ -54,7 +54,7 @@ def _note_throttling(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
     return True
 
 
-def _advise_on_overuse(facts: JobFacts, ncpus: float, limits: "Advice", answer: Answer) -> bool:
+def _advise_on_overuse(facts: Attempt, ncpus: float, limits: "Advice", answer: Answer) -> bool:
     threads = facts.threads or ncpus
     breaches = [breach for breach in facts.breaches if breach.is_about_cpus]
     # Schedulers give whole seconds, so a short job's average is taken at its lowest.
@@ -83,7 +83,7 @@ def _advise_on_overuse(facts: JobFacts, ncpus: float, limits: "Advice", answer: 
     return True
 
 
-def _note_waiting(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
+def _note_waiting(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
     """A cpuset hides overuse, but the surplus threads still show as waiting."""
     share = (facts.waiting or 0) / (facts.walltime or 1)
     if share <= limits.waiting:
@@ -104,7 +104,7 @@ def _note_waiting(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
     return True
 
 
-def _note_idle_hosts(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
+def _note_idle_hosts(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
     if facts.gpu_count or not facts.has_several_hosts:
         return False
     cure = "A program runs on other hosts only if it is started there, as with mpirun or srun."
@@ -124,7 +124,7 @@ def _note_idle_hosts(facts: JobFacts, limits: "Advice", answer: Answer) -> bool:
 
 
 def _advise_on_underuse(
-    facts: JobFacts, ncpus: float, average: float, limits: "Advice", answer: Answer, may_lower: bool
+    facts: Attempt, ncpus: float, average: float, limits: "Advice", answer: Answer, may_lower: bool
 ) -> None:
     if average >= limits.underuse * ncpus or ncpus - max(average, 1) < limits.min_idle_cpus:
         return

@@ -1,7 +1,7 @@
 """What the rules of advice give."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Finding(NamedTuple):
@@ -34,7 +34,7 @@ class Answer:
     def add_detail(self, code: str, text: str) -> None:
         self.details.append(Finding(code, text))
 
-    def as_json(self) -> dict[str, object]:
+    def as_json(self) -> dict[str, Any]:
         suggestion = self.suggestion
         return {
             "headline": self.headline,

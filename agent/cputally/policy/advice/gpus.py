@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Answer
 from cputally.util.units import count, format_share
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 ENOUGH_MEASURED = 0.8
 
 
-def advise_on_gpus(facts: JobFacts, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_gpus(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
     held, busy, used = facts.gpu_count, facts.gpu_utilization, facts.gpus_used
     if not held or not facts.walltime or facts.walltime < limits.min_walltime:
         return

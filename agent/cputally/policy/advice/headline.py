@@ -2,7 +2,7 @@
 
 import signal
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.util.units import count, format_number, format_size, format_span
 
 _ENDINGS = {
@@ -22,11 +22,11 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 _SHELL_STATUSES = {126: "a command could not be run", 127: "a command was not found"}
 
 
-def headline(facts: JobFacts) -> str:
+def headline(facts: Attempt) -> str:
     return f"{f'Job {facts.jobid}' if facts.jobid else 'This job'} {_what_happened(facts)}."
 
 
-def _what_happened(facts: JobFacts) -> str:
+def _what_happened(facts: Attempt) -> str:
     asked = f"the {format_number(facts.ncpus)} that " if facts.ncpus else ""
     match facts.outcome:
         case "failed":

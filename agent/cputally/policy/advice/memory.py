@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.policy.advice.cpus import task_count
 from cputally.policy.advice.finding import Answer
 from cputally.util.units import format_size
@@ -15,7 +15,7 @@ MIB, GIB = 1 << 20, 1 << 30
 LEAST_FROM_SAMPLES = 512 * MIB
 
 
-def advise_on_memory(facts: JobFacts, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_memory(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
     limit = facts.memory_limit
     breaches = [breach for breach in facts.breaches if breach.rule == "mem"]
     if facts.kill and facts.kill.rule == "vmem":
@@ -42,14 +42,14 @@ def rounded_up(size: float) -> int:
     return max(math.ceil(size / step), 1) * step
 
 
-def _seen_without_cache(facts: JobFacts) -> int:
+def _seen_without_cache(facts: Attempt) -> int:
     """Page cache fills any limit, and is given back on demand. A scheduler has only one figure."""
     if facts.memory_resident_seen is not None:
         return facts.memory_resident_seen
     return facts.memory_seen or 0
 
 
-def _advise_on_shortage(facts: JobFacts, limits: "Advice", answer: Answer, measured: float) -> None:
+def _advise_on_shortage(facts: Attempt, limits: "Advice", answer: Answer, measured: float) -> None:
     limit, peak = facts.memory_limit, facts.memory_peak
     what = "It needed more memory than it was given"
     if facts.oom_kills:
@@ -71,7 +71,7 @@ def _advise_on_shortage(facts: JobFacts, limits: "Advice", answer: Answer, measu
         answer.suggestion.mem_bytes = rounded_up(need)
 
 
-def _advise_on_surplus(facts: JobFacts, limit: int, limits: "Advice", answer: Answer) -> None:
+def _advise_on_surplus(facts: Attempt, limit: int, limits: "Advice", answer: Answer) -> None:
     if facts.memory_peak is not None:
         used = f"It used at most {format_size(facts.memory_peak)} of memory"
         most = facts.memory_peak

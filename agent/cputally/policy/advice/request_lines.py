@@ -3,14 +3,14 @@
 import math
 import re
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.policy.advice.cpus import task_count
 from cputally.policy.advice.finding import Suggestion
 from cputally.policy.advice.memory import GIB, MIB
 from cputally.util.units import count, format_hms, format_size, format_span
 
 
-def request_lines(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def request_lines(facts: Attempt, suggestion: Suggestion) -> list[str]:
     """What cannot be written safely in that syntax is given as a comment, in words."""
     write = {"slurm": _slurm, "pbs": _pbs, "torque": _torque, "run": _run}.get(
         facts.scheduler or ""
@@ -29,7 +29,7 @@ def _pbs_size(size: float) -> str:
     return _size(size, ("mb", "gb"))
 
 
-def _in_words(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def _in_words(facts: Attempt, suggestion: Suggestion) -> list[str]:
     parts = (
         suggestion.ncpus and count(suggestion.ncpus, "CPU"),
         suggestion.gpus and count(suggestion.gpus, "GPU"),
@@ -42,7 +42,7 @@ def _in_words(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     return [f"# {where}: {words}"] if words else []
 
 
-def _slurm(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def _slurm(facts: Attempt, suggestion: Suggestion) -> list[str]:
     flags, tasks = [], task_count(facts)
     is_one_task = facts.task_count is None or tasks > (suggestion.ncpus or tasks)
     if suggestion.ncpus:
@@ -66,7 +66,7 @@ def _time_lines(suggestion: Suggestion) -> list[str]:
     return [f"#PBS -l {name}={format_hms(limit)}" for name, limit in limits.items() if limit]
 
 
-def _pbs(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def _pbs(facts: Attempt, suggestion: Suggestion) -> list[str]:
     lines = []
     if suggestion.ncpus or suggestion.mem_bytes or suggestion.gpus:
         select = _select(facts, suggestion)
@@ -75,7 +75,7 @@ def _pbs(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     return lines + _time_lines(suggestion)
 
 
-def _select(facts: JobFacts, suggestion: Suggestion) -> str | None:
+def _select(facts: Attempt, suggestion: Suggestion) -> str | None:
     """The job's own select with new amounts, since a new one replaces all of it."""
     if facts.select:
         match = re.fullmatch(r"(?:([1-9]\d{0,8}):)?(\w+=[\w.-]+(?::\w+=[\w.-]+)*)", facts.select)
@@ -103,7 +103,7 @@ def _select(facts: JobFacts, suggestion: Suggestion) -> str | None:
     return ":".join([str(chunks), *(f"{name}={value}" for name, value in chunk.items())])
 
 
-def _torque(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def _torque(facts: Attempt, suggestion: Suggestion) -> list[str]:
     lines = []
     if suggestion.ncpus:
         is_plain = re.fullmatch(r"1((?::[\w.=-]+)*)", facts.select or "1")
@@ -117,7 +117,7 @@ def _torque(facts: JobFacts, suggestion: Suggestion) -> list[str]:
     return lines + _time_lines(suggestion)
 
 
-def _run(facts: JobFacts, suggestion: Suggestion) -> list[str]:
+def _run(facts: Attempt, suggestion: Suggestion) -> list[str]:
     flags = {
         "--ncpus": suggestion.ncpus,
         "--mem": suggestion.mem_bytes and _pbs_size(suggestion.mem_bytes),

@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from cputally.model.facts import JobFacts
+from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Answer
 from cputally.util.units import format_span
 
@@ -14,7 +14,7 @@ HOUR = 3600
 LEAST_SPARE = 300  # a short job can lose that much to one slow file server
 
 
-def advise_on_time(facts: JobFacts, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_time(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
     """Call after the advice on CPUs, since fewer of them can take longer."""
     limit, walltime, suggestion = facts.walltime_limit, facts.walltime or 0, answer.suggestion
     delay = _delay_with_fewer_cpus(facts, suggestion.ncpus)
@@ -58,7 +58,7 @@ def rounded_up(seconds: float) -> int:
     return max(math.ceil(seconds / step), 1) * step
 
 
-def _delay_with_fewer_cpus(facts: JobFacts, ncpus: int | None) -> float:
+def _delay_with_fewer_cpus(facts: Attempt, ncpus: int | None) -> float:
     """At worst, the job did all its work in bursts on every CPU. A known peak rules that out."""
     if not (ncpus and facts.ncpus and ncpus < facts.ncpus) or facts.peak_cpus is not None:
         return 0.0

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cputally.records.ledger import LedgerReader
+from cputally.sources.ledger import LedgerReader
 from tests.support.cgroups import PBS_JOBS
 from tests.support.churn import numbers_until, run_short_jobs
 from tests.support.wait import wait_for

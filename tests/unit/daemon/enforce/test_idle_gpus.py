@@ -2,7 +2,8 @@
 
 import pytest
 
-from cputally.report.job_summary import answer_for
+from cputally.model.join import one_job
+from cputally.output.job import answer_for
 from tests.simulation.devices import OUTSIDE, SimulatedDevices, lost
 from tests.simulation.node import Node
 
@@ -49,7 +50,7 @@ def test_a_kill_follows_a_warning_of_the_same_stretch(start):
     assert node.run_until(lambda: len(node.commands.sent) == 2) > 600
     assert 300 <= node.run_until(lambda: job.signals) < 320
     node.run_for(1).remove(job)
-    answer = answer_for(node.records[0], node.tracker.config.advice)
+    answer = answer_for(one_job(node.records[:1]), node.tracker.config.advice)
     assert answer.headline == "Job 1 was killed for leaving its GPUs idle."
 
 

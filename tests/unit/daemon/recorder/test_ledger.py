@@ -19,9 +19,9 @@ from cputally.daemon.recorder.store import Store
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.lock import StateLock
 from cputally.model.records import FinishedQuery, RecordFilter, RecordQuery
-from cputally.model.totals import add_up
-from cputally.records import ledger_schema as schema
-from cputally.records.ledger import LedgerReader
+from cputally.model.totals import totals_by
+from cputally.sources import ledger_schema as schema
+from cputally.sources.ledger import LedgerReader
 from tests.support.records import batch_of, record, write_ledger
 from tests.support.wait import wait_for
 
@@ -169,7 +169,7 @@ def test_totals_in_sql_are_those_of_the_model(tmp_path_factory, runs):
     jobs, state = [record(n, **run) for n, run in enumerate(runs)], tmp_path_factory.mktemp("state")
     write_ledger(state, jobs)
     with LedgerReader(state) as reader:
-        assert reader.totals(RecordFilter(), "account") == add_up(jobs, "account")
+        assert reader.totals(RecordFilter(), "account") == totals_by(jobs, "account")
 
 
 def test_records_wait_in_a_bounded_queue(tmp_path, monkeypatch):

@@ -11,8 +11,8 @@ import pytest
 from cputally._fastpath import Inotify
 from cputally.daemon.sampling.figure_table import figure_table
 from cputally.daemon.sampling.sampler import Pace, Sampler
-from cputally.model.job import FIGURES
 from cputally.model.resources.declaration import FromFile
+from cputally.model.run import FIGURES
 from tests.support.wait import wait_for
 
 # The closes are watched too, because the kernel merges an event with an equal one before it.

@@ -1,0 +1,218 @@
+"""An attempt: one start of a job, whichever source tells of it. Answers are made from one.
+
+`cputally finish` uses it, so it avoids pydantic.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cputally.model.efficiency import CpuUse, ratio
+from cputally.model.gpu_count import count_gpus
+from cputally.model.job_id import owners_id
+from cputally.model.outcome import Outcome
+
+if TYPE_CHECKING:
+    from cputally.model.run import Run
+
+
+class Breach(NamedTuple):
+    """A limit that the job went over, by cputally's rules or the scheduler's."""
+
+    rule: str  # cpuburst, cpuaverage, ncpus (either of those), mem, vmem, cput, walltime, gpuidle
+    action: str  # as in a Violation; or "logged", if the text does not prove a kill
+    message: str = ""
+    measured: float | None = None  # in CPUs, bytes or seconds
+    requested: float | None = None  # what the scheduler held it against
+    arithmetic: str | None = None  # only cputally's own verdicts have these three
+    elapsed_seconds: float | None = None
+    detail: str | None = None
+
+    @property
+    def is_about_cpus(self) -> bool:
+        return self.rule in ("cpuburst", "cpuaverage", "ncpus")
+
+
+class HostUse(NamedTuple):
+    host: str
+    ncpus: float
+    average_cpus: float
+
+
+@dataclass
+class Attempt:
+    """None is unknown. Amounts are those of all the hosts that the source knows.
+
+    One without runs is the scheduler's record, which the cluster's database stores by these names.
+    """
+
+    jobid: str | None = None  # as its owner knows it
+    raw_id: str | None = None  # Slurm's plain number for it
+    scheduler: str | None = None
+    state: str | None = None  # queued, running, suspended or finished
+    outcome: Outcome | None = None
+    exit_status: int | None = None
+    run_count: int = 1
+    was_resized: bool = False  # the job went on with another allocation, in the next attempt
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+    queue: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    submitted: float | None = None
+    eligible: float | None = None  # since when nothing but a lack of room kept it waiting
+    start: float | None = None
+    end: float | None = None
+
+    ncpus: float | None = None
+    threads: float | None = None  # the hardware threads that ncpus stands for
+    host_count: int | None = None
+    host_names: Sequence[str] = ()  # each may be a list in Slurm's notation, such as n[1-4]
+    task_count: int | None = None
+    gpu_count: int | None = None
+    select: str | None = None  # PBS's select, or Torque's nodes
+    memory_limit: int | None = None
+    walltime_limit: float | None = None
+    cput_limit: float | None = None
+
+    cput: float | None = None
+    cput_is_lower_bound: bool = False
+    walltime: float | None = None
+    walltime_is_lower_bound: bool = False  # and so the average and the peak may be too high
+    cpupercent: float | None = None
+    peak_cpus: float | None = None
+    waiting: float | None = None
+    throttled: float | None = None
+    memory_peak: int | None = None  # the kernel's own, so exact; with page cache
+    memory_seen: int | None = None  # the highest sample, so a lower bound
+    memory_seen_per_task: bool = False  # of the largest task only
+    memory_resident_seen: int | None = None  # likewise, without page cache
+    oom_kills: int | None = None
+    gpu_measured: float | None = None  # these three are GPU-seconds
+    gpu_busy: float | None = None
+    gpu_shared: float | None = None
+    gpus_used: int | None = None
+    gpu_memory_peak: int | None = None
+    energy: int | None = None
+    disk_read: int | None = None
+    disk_written: int | None = None
+    breaches: list[Breach] = field(default_factory=list)
+    # What the source itself cannot tell, as sentences.
+    doubts: list[str] = field(default_factory=list)
+
+    # What `join` made it from.
+    runs: "Sequence[Run]" = ()
+    record: "Attempt | None" = None  # the scheduler's
+    as_measured: "Attempt | None" = None  # by its runs alone, if it has both
+
+    @property
+    def average_cpus(self) -> float | None:
+        return ratio(self.cput, self.walltime)
+
+    @property
+    def gpu_utilization(self) -> float | None:
+        return ratio(self.gpu_busy or 0, self.gpu_measured)
+
+    @property
+    def cpu_use(self) -> CpuUse:
+        """Return its use of the CPUs that it held, as far as that use is known."""
+        is_whole = self.record and self.covers_every_host and all(run.exact for run in self.runs)
+        if is_whole or not self.runs:
+            return CpuUse.of(self.cput, self.ncpus, self.walltime)
+        return CpuUse.total(run.cpu_use for run in self.runs)
+
+    @property
+    def hosts(self) -> list[HostUse]:
+        """Return the CPUs that it had and used on each host, where both are known."""
+        return [
+            HostUse(run.host, run.ncpus, run.cput / run.walltime)
+            for run in {run.host: run for run in self.runs}.values()
+            if run.ncpus and run.walltime and run.cput is not None
+        ]
+
+    @property
+    def has_several_hosts(self) -> bool:
+        return (self.host_count or 1) > 1
+
+    @property
+    def covers_every_host(self) -> bool:
+        """A scheduler's figures do. One node's ledger has only its own share."""
+        return len(self.hosts) in (0, self.host_count or 1)
+
+    @property
+    def lacks_hosts(self) -> bool:
+        """Tell whether it has ended, by the scheduler's word, on hosts that recorded nothing."""
+        record = self.record
+        if not (record and record.state == "finished" and (self.runs or self.cput is not None)):
+            return False
+        return (record.host_count or 1) > len({run.host for run in self.runs})
+
+    def trusted(self, name: str) -> str | None:
+        """Return its `account` or its `queue`, if root or the scheduler gave that."""
+        if self.record and (given := getattr(self.record, name)):
+            return str(given)
+        sources = (run for run in self.runs if getattr(run, f"{name}_source") == "registered")
+        return next((getattr(run, name) for run in sources), None)
+
+    @property
+    def kill(self) -> Breach | None:
+        return next((each for each in reversed(self.breaches) if each.action == "kill"), None)
+
+    @classmethod
+    def from_run_fields(cls, given: Mapping[str, Any]) -> "Attempt":
+        """Make one from the fields of a run, or of several that were added up."""
+        return cls(
+            **{own: given[name] for own, name in RUN_FIELDS.items()},
+            jobid=owners_id(given["scheduler"], given["jobid"], given["array_id"]),
+            run_count=given["run"],
+            host_count=given["host_count"] or 1,
+            task_count=given["task_count"] or 1,
+            gpu_count=count_gpus(given["gpus"], given["exec_vnode"]),
+            memory_limit=given["mem_request_bytes"] or given["memory_limit_bytes"],
+            cput_is_lower_bound=given["exact"] is False,
+            walltime_is_lower_bound=given["start_estimated"] or given["end_estimated"],
+            breaches=[_breach(dict(each)) for each in given["violations"]],
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the fields of a scheduler's record."""
+        known = {name: getattr(self, name) for name in RECORD_DEFAULTS}
+        return known | {"breaches": [each._asdict() for each in self.breaches]}
+
+    @classmethod
+    def from_json(cls, given: Mapping[str, Any]) -> "Attempt":
+        record = cls(**{name: value for name, value in given.items() if name in RECORD_DEFAULTS})
+        record.breaches = [Breach(**each) for each in given.get("breaches", ())]
+        return record
+
+
+RECORD_DEFAULTS: dict[str, Any] = {
+    each.name: [] if each.default is MISSING else each.default
+    for each in fields(Attempt)
+    if each.name not in ("runs", "record", "as_measured", "doubts")
+}
+_SAME_NAMES = """
+    scheduler state outcome exit_status name user account queue start end ncpus threads select
+    walltime_limit cput_limit cput walltime cpupercent peak_cpus waiting throttled oom_kills
+    gpus_used
+"""
+# The fields of an attempt that a run has too, each with its name there.
+RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
+    "memory_peak": "memory_peak_bytes",
+    "memory_seen": "memory_sampled_peak_bytes",
+    "memory_resident_seen": "memory_resident_peak_bytes",
+    "gpu_measured": "gpu_measured_seconds",
+    "gpu_busy": "gpu_busy_seconds",
+    "gpu_shared": "gpu_shared_seconds",
+    "gpu_memory_peak": "gpu_memory_peak_bytes",
+    "energy": "energy_joules",
+    "disk_read": "io_read_bytes",
+    "disk_written": "io_write_bytes",
+}
+
+
+def _breach(violation: Mapping[str, Any]) -> Breach:
+    if not violation["message"]:  # Prometheus knows only the rule and the action
+        return Breach(violation["rule"], violation["action"])
+    return Breach(**{name: violation[name] for name in Breach._fields if name in violation})
