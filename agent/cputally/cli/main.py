@@ -1,16 +1,15 @@
 """The `cputally` command. Only the chosen command's module is imported."""
 
 import argparse
-import gc
 import importlib.util
 import os
 import signal
 import sys
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 
 from cputally import __version__
 from cputally.util.errors import CputallyError
+from cputally.util.garbage import without_garbage_collection
 from cputally.util.text import printable
 
 GROUPS = {
@@ -108,23 +107,11 @@ def _replace_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Imports make many objects and free few, so collecting meanwhile only slows the start."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     _replace_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    with _without_garbage_collection():
+    with without_garbage_collection():
         parser = build_parser(argv[:1])
     arguments = parser.parse_args(argv)
     try:

@@ -152,8 +152,10 @@ class Attempt:
         """Return its `account` or its `queue`, if root or the scheduler gave that."""
         if self.record and (given := getattr(self.record, name)):
             return str(given)
-        sources = (run for run in self.runs if getattr(run, f"{name}_source") == "registered")
-        return next((getattr(run, name) for run in sources), None)
+        for run in self.runs:
+            if getattr(run, f"{name}_source") == "registered":
+                return getattr(run, name) or None
+        return None
 
     @property
     def kill(self) -> Breach | None:

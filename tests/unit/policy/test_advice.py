@@ -8,6 +8,7 @@ from cputally.model.outcome import OUTCOMES
 from cputally.model.run import Run
 from cputally.output.job import summary_of_run
 from cputally.policy.advice.answer import answer
+from tests.support.records import record
 
 MIB, GIB, HOUR = 1 << 20, 1 << 30, 3600
 

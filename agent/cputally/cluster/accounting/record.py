@@ -5,8 +5,9 @@ All else is derived from these, and `cputally database rebuild` makes it again.
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -27,6 +28,7 @@ MAX_LABEL_BYTES = 250
 # A record closed from a checkpoint is seconds behind. One that is further behind than this comes
 # from a restored ledger.
 FAR_BEHIND = 5 * MINUTE
+_counters_of = attrgetter(*COUNTERS)
 _COUNTERS_OF_AN_ATTEMPT = {own: name for own, name in RUN_FIELDS.items() if name in COUNTERS}
 
 
@@ -43,6 +45,10 @@ class Record:
     waypoints: Sequence[Waypoint] = ()
     job_id: int = 0
     trace: Trace | None = None  # a profile that came with it
+    span: tuple[int, int] = field(init=False)  # its start, and how far it has come
+
+    def __post_init__(self) -> None:
+        self.span = moments_of(self.content)
 
     @classmethod
     def of_run(cls, run: Run, cluster: str, node_id: int | None) -> "Record":
@@ -53,8 +59,8 @@ class Record:
         of_job = (
             key if scheduler in HOST_LOCAL else job_key(cluster, scheduler, storable(run.jobid))
         )
-        _check(run, run.memory_asked_for, [getattr(run, name) for name in COUNTERS], run.host)
-        return cls(key, of_job, cluster, run.compact(), run, node_id)
+        record = cls(key, of_job, cluster, run.compact(), run, node_id)
+        return _checked(record, run.memory_asked_for, _counters_of(run), run.host)
 
     @classmethod
     def of_attempt(cls, attempt: Attempt, cluster: str) -> "Record":
@@ -65,13 +71,13 @@ class Record:
             f"{attempt.start:.0f}" if attempt.start else f"not started:{attempt.submitted or 0:.0f}"
         )
         number = storable(attempt.raw_id or id_of_component(jobid) or jobid)
-        _check(attempt, attempt.memory_limit, [attempt.cput, attempt.gpu_count], jobid)
         own = vars(attempt)
         given = {name: own[name] for name, unset in RECORD_DEFAULTS.items() if own[name] != unset}
         if attempt.breaches:
             given["breaches"] = [each._asdict() for each in attempt.breaches]
         key = storable(f"{job_key(cluster, scheduler, jobid)}:{when}")
-        return cls(key, job_key(cluster, scheduler, number), cluster, to_json(given), attempt)
+        record = cls(key, job_key(cluster, scheduler, number), cluster, to_json(given), attempt)
+        return _checked(record, attempt.memory_limit, [attempt.gpu_count], jobid)
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Record":
@@ -114,10 +120,6 @@ class Record:
     def is_open(self) -> bool:
         """Whether its node may yet say more of it."""
         return isinstance(self.content, Run) and not (self.content.final or self.is_lost)
-
-    @property
-    def span(self) -> tuple[int, int]:
-        return moments_of(self.content)
 
     @property
     def array_id(self) -> str | None:
@@ -197,8 +199,8 @@ def _merged(old: Attempt, new: Attempt) -> Attempt:
     return replace(weak, **{n: own[n] for n, unset in RECORD_DEFAULTS.items() if own[n] != unset})
 
 
-def _check(part: Run | Attempt, memory: int | None, counters: list[Any], name: str) -> None:
-    start, end = moments_of(part)
+def _checked(record: Record, memory: int | None, counters: Sequence[Any], name: str) -> Record:
+    part, (start, end) = record.content, record.span
     if not EARLIEST < start < end < LATEST or end - start > LONGEST:
         raise ValueError("its dates are out of range")
     for text in name, part.user, part.account, part.queue:
@@ -207,8 +209,9 @@ def _check(part: Run | Attempt, memory: int | None, counters: list[Any], name: s
     largest = max(part.ncpus or 0, (memory or 0) >> 40, 1) * walltime * SECOND
     amounts = [largest, (part.cput or 0) * SECOND, part.ncpus or 0, memory or 0]
     amounts += filter(None, counters)
-    if not all(0 <= amount <= MAX_AMOUNT for amount in amounts):
+    if min(amounts) < 0 or not sum(amounts) <= MAX_AMOUNT:  # which NaN is not either
         raise ValueError("one of its figures is negative, or too large to be real")
+    return record
 
 
 def digest_of(data: bytes) -> int:

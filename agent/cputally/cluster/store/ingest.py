@@ -25,6 +25,7 @@ from cputally.model.job import Job
 from cputally.model.job_id import number_of
 from cputally.model.join import FURTHEST_MATCH, job_key, join, may_be_one, overlap
 from cputally.model.run import Run
+from cputally.util.garbage import without_garbage_collection
 
 _DAYS = 1 << 20  # more than any day's number, so that a job and a day make one number
 
@@ -47,6 +48,7 @@ def load_records(connection: Connection, column: str, values: Collection[Any]) -
     }
 
 
+@without_garbage_collection()
 def ingest(
     connection: Connection, arrivals: Sequence[Record], lost: Collection[str] = ()
 ) -> Stored:
@@ -153,6 +155,7 @@ def _numbered(
     rows.set_setting(connection, "next_job_id", next(new_ids))
 
 
+@without_garbage_collection()
 def derive(
     connection: Connection, calendar: Calendar, old: dict[str, Record], updates: dict[str, Record]
 ) -> None:

@@ -24,10 +24,12 @@ def among(
     connection: Connection, column: ColumnElement[Any], values: Collection[Any]
 ) -> ColumnElement[bool]:
     """Return IN, with the whole list as one parameter."""
-    if is_sqlite(connection):
-        each = sql.func.json_each(json.dumps(list(values))).table_valued("value")
-        return column.in_(sql.select(each.c.value))
-    return column == sql.any_(sql.literal(list(values), postgresql.ARRAY(column.type)))
+    elements = sql.func.json_each if is_sqlite(connection) else sql.func.json_array_elements_text
+    listed: Any = sql.literal(json.dumps(list(values)), sql.Text)
+    each = elements(listed if is_sqlite(connection) else listed.cast(sql.JSON)).table_valued(
+        "value"
+    )
+    return column.in_(sql.select(each.c.value.cast(column.type)))
 
 
 def read(connection: Connection, query: sql.Select[Any]) -> Iterator[dict[str, Any]]:
