@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import gpus, jitter, queries, sampling, scale
-from benchmarks.cluster import ingest, large_store, pages, polling
+from benchmarks.cluster import importing, ingest, large_store, pages, polling
 from tests.support.cgroups import why_no_cgroups
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres, find_programs
@@ -33,6 +33,7 @@ OF_AGENT = {
 }
 OF_CLUSTER = {
     "ingest": lambda server, work: ingest.measure(server),
+    "import": lambda server, work: importing.measure(work, arguments.earlier),
     "nodes": polling.measure,
     "store": store_and_pages,
 }
@@ -43,6 +44,7 @@ parser.add_argument("names", nargs="*", help=f"of {', '.join(every_name)} (defau
 parser.add_argument("--window", type=float, default=60, help="seconds to measure for")
 parser.add_argument("--rounds", type=int, default=15, help="of the barrier-synchronised job")
 parser.add_argument("--runs", type=int, default=10_000_000, help="in `store`; each takes 2 KB")
+parser.add_argument("--earlier", metavar="CPUTALLY", help="in `import`: a release to compare with")
 parser.add_argument("--no-netdata", action="store_true")
 arguments = parser.parse_args()
 names = arguments.names or every_name

@@ -41,7 +41,7 @@ def _seed(database: db.Database) -> None:
 
 def _multiply(database: db.Database, times: int) -> None:
     jobid = f"(jobid::bigint + copy * {SEED})::text"
-    changed = {"jobid": jobid, "number": jobid, "job_key": f"'/slurm/' || {jobid}"}
+    changed = {"jobid": jobid, "number": jobid, "job_key": "job_key || '-' || copy"}
     changed |= {"id": f"id + copy * {SEED}", "job_id": f"job_id + copy * {SEED}"}
     changed |= {"key": "key || '-' || copy"}
     with database.writing() as connection:

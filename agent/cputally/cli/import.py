@@ -7,6 +7,7 @@ nothing.
 The exit status is 1 if some lines or jobs could not be read, and 2 if none could."""
 
 import argparse
+import itertools
 from contextlib import closing
 
 from cputally.cli import options
@@ -15,6 +16,7 @@ from cputally.cli.sources import load_config
 from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
 from cputally.formats.saved.sacct import IMPORT_FIELDS
 from cputally.output.render import note
+from cputally.util.progress import progress_teller
 
 EXAMPLES = f"""  FIELDS={IMPORT_FIELDS}
   SLURM_TIME_FORMAT=%s sacct -aDP -S now-2days -o $FIELDS | cputally import -
@@ -24,7 +26,7 @@ COUNTS = {
     "new": "new",
     "changed": "changed",
     "known": "already known",
-    "not_started": "never started",
+    "undated": "with no date",
     "expired": "older than cluster.keep_runs",
     "refused": "refused",
 }
@@ -44,14 +46,16 @@ def execute(arguments: argparse.Namespace) -> int:
 
     config = load_config(arguments)
     with closing(SavedText(note)) as text:
-        text.read(arguments.files)
+        jobs = text.stream(arguments.files)
+        first = list(itertools.islice(jobs, 1))  # so that bad input makes no database
         url = database_url(arguments, config)
         make_file_for_service(url)
         with Database.open(url, config.cluster.time_zone, create=True) as database:
-            importer = Importer(database, arguments.cluster, text.note)
-            importer.store(text.jobs())
+            progress = progress_teller(note, "runs so far")
+            importer = Importer(database, arguments.cluster, text.note, progress)
+            importer.store(itertools.chain(first, jobs))
     if text.problems > MOST_COMPLAINTS:
         note(f"{text.problems - MOST_COMPLAINTS} more lines or jobs could not be read")
     told = (f"{n} {words}" for kind, words in COUNTS.items() if (n := importer.counts[kind]))
     print(f"Runs: {', '.join(told) or 'none'}.")
-    return 2 if set(+importer.counts) - {"not_started"} == {"refused"} else int(bool(text.problems))
+    return 2 if set(+importer.counts) - {"undated"} == {"refused"} else int(bool(text.problems))

@@ -71,6 +71,9 @@ class Attempt:
     host_names: Sequence[str] = ()  # each may be a list in Slurm's notation, such as n[1-4]
     task_count: int | None = None
     gpu_count: int | None = None
+    # How many it held of each type of GPU that is named. `shard` and `mps` are shares of one.
+    gpu_types: Mapping[str, int] | None = None
+    billing: float | None = None  # Slurm's weighted sum of what it held
     select: str | None = None  # PBS's select, or Torque's nodes
     memory_limit: int | None = None
     walltime_limit: float | None = None
@@ -189,6 +192,7 @@ class Attempt:
         return record
 
 
+GPU_SHARES = ("shard", "mps")
 RECORD_DEFAULTS: dict[str, Any] = {
     each.name: [] if each.default is MISSING else each.default
     for each in fields(Attempt)

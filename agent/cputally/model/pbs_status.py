@@ -18,7 +18,7 @@ _KILLS = {
     "torque": {-10: "mem", -11: "walltime", -12: "cput"},
 }
 _PBS_OUTCOMES: dict[int, Outcome] = {
-    **dict.fromkeys((-3, -5, -6, -11, -12, -15, -16, -18), "requeued"),
+    **dict.fromkeys((-3, -5, -6, -7, -10, -11, -12, -15, -16, -18, -22, -30), "requeued"),
     **dict.fromkeys((-4, -14, -20), "node_failure"),
     -19: "cancelled",
 }

@@ -4,12 +4,14 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from cputally.model.attempt import Breach
 from cputally.model.outcome import Outcome
 
 MAX_TEXT = 256
+_WHOLE = re.compile(r"-?\d{1,15}", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -23,10 +25,11 @@ class Clue:
     run: object = None
     # Tells apart jobs with the same id: their cluster, or the row of an id that was cut short.
     scope: str = ""
+    is_row: bool = False  # it is sacct's row of a job, or of a step that follows that
 
     def set(self, **fields: Any) -> "Clue":
         """Leaves out what is unknown."""
-        self.fields |= {name: value for name, value in fields.items() if value is not None}
+        self.fields.update([each for each in fields.items() if each[1] is not None])
         return self
 
 
@@ -40,17 +43,20 @@ def deletion_in(text: str) -> Outcome:
 
 
 def whole_number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"-?\d{1,15}", text, re.ASCII) else None
+    return int(text) if text and _WHOLE.fullmatch(text) else None
 
 
 def text_value(text: str | None) -> str | None:
     return text[:MAX_TEXT] if text else None
 
 
-def local_date(text: str | None, form: str) -> float | None:
-    """Epoch seconds, as they are or from a date in this machine's time zone."""
+def local_date(text: str | None, form: str = "") -> float | None:
+    """Return epoch seconds, as they are or from a local date. With no `form`, that is ISO's."""
     if not text or (epoch := whole_number(text)) is not None:
         return epoch if text and epoch and 0 < epoch < 1 << 36 else None
     with suppress(ValueError, OverflowError):
-        return time.mktime(time.strptime(text, form))
+        if form:
+            return time.mktime(time.strptime(text, form))
+        if len(text) == len("2026-11-01T08:00:00"):
+            return datetime.fromisoformat(text).timestamp()
     return None

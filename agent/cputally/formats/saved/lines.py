@@ -22,6 +22,7 @@ _WANTED = re.compile(
     r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count)$"
 )
 _NAMES = ("Job_Name", "Job_Owner", "euser", "Account_Name", "queue")
+_MORE_PAIRS = re.compile(r"\s*[A-Za-z_][\w.]*=")
 _MAIL_FIELD = re.compile(r"\s*(Job Name|Exec host): +(.*)")
 _MAIL_NAMES = {"Job Name": "Job_Name", "Exec host": "exec_host"}
 
@@ -44,12 +45,20 @@ class LineReader:
         self._indent = 0
         self._may_be_folded = False
         self._row: tuple[str, str] | None = None  # tracejob's, which may go on too
+        self._entry: tuple[int, str] | None = None  # a log's line, which mail may have wrapped
 
     def read(self, lines: Iterable[str]) -> Iterator[Clue]:
         cleaned = self._cleaned(lines)
         for line in cleaned:
             try:
-                if self._starts_json(line):
+                if (
+                    self._table
+                    and self._table.is_plain_row(line)
+                    and not self._is_within_a_record()
+                ):
+                    yield from filter(None, [self._table.read(line)])
+                elif self._starts_json(line):
+                    yield from self._end_row()
                     yield from self._end_stanza()
                     yield from self._read_json(line, cleaned)
                 else:
@@ -58,6 +67,9 @@ class LineReader:
                 self._complain(self._number, str(error))
         yield from self._end_row()
         yield from self._end_stanza()
+
+    def _is_within_a_record(self) -> bool:
+        return bool(self._row or self._entry or self._name)
 
     def _cleaned(self, lines: Iterable[str]) -> Iterator[str]:
         for self._number, line in enumerate(lines, 1):
@@ -99,6 +111,9 @@ class LineReader:
             text = after[following.start() :].lstrip()
 
     def _read_line(self, line: str) -> Iterator[Clue]:
+        if self._entry and _MORE_PAIRS.match(line):
+            self._entry = self._entry[0], f"{self._entry[1]} {line.strip()}"[:MAX_VALUE]
+            return
         if self._row and line[:2].isspace() and not pbs_logs.TRACEJOB_ROW.match(line.lstrip()):
             source, text = self._row
             self._row = source, f"{text.rstrip()} {line.strip()}"[:MAX_VALUE]
@@ -111,9 +126,8 @@ class LineReader:
             self.recognised = True
         elif pbs_logs.RESAVED_LINE.match(line):
             raise BadLine("a spreadsheet has changed its separators or quotes; give PBS's own log")
-        elif entry := pbs_logs.LOG_LINE.fullmatch(line.strip()):
-            self.recognised = True
-            yield from filter(None, [pbs_logs.read_log_line(entry)])
+        elif pbs_logs.LOG_LINE.fullmatch(line.strip()):
+            self._entry, self.recognised = (self._number, line.strip()), True
         elif row := pbs_logs.TRACEJOB_ROW.fullmatch(line.strip()):
             self._row, self.recognised = (row[1], row[2]), True
         elif clue := self._read_table(line) or self._read_loose_text(line):
@@ -199,6 +213,12 @@ class LineReader:
         return None
 
     def _end_row(self) -> Iterator[Clue]:
+        if self._entry:
+            (number, text), self._entry = self._entry, None
+            try:
+                yield from filter(None, [pbs_logs.read_log_line(text)])
+            except BadLine as error:
+                self._complain(number, str(error))
         if row := self._row:
             self._row = None
             try:

@@ -20,7 +20,7 @@ _SLACK = 10  # seconds
 _FACTS = {each.name for each in fields(Attempt)}
 
 
-def merge(clues: Iterable[Clue]) -> Job:
+def merge(clues: Iterable[Clue], with_doubts: bool = True) -> Job:
     """Return the job, with its attempts in the order of the text unless all have dates."""
     runs: dict[object, Clue] = {}
     undated = []
@@ -29,8 +29,10 @@ def merge(clues: Iterable[Clue]) -> Job:
         jobid = max(jobid or "", clue.jobid or "", key=len) or None
         if clue.run is None:
             undated.append(clue)
+        elif clue.run in runs:
+            _add(runs[clue.run], clue)
         else:
-            _add(runs.setdefault(clue.run, Clue()), clue)
+            runs[clue.run] = clue
     ordered = list(runs.values()) or [Clue()]
     if all("start" in run.fields for run in ordered):
         ordered.sort(key=lambda run: run.fields["start"])
@@ -42,7 +44,8 @@ def merge(clues: Iterable[Clue]) -> Job:
         if earlier.fields.get("scheduler") != "slurm":
             earlier.set(state="finished", outcome="requeued")
     facts = [_facts(jobid, run, number) for number, run in enumerate(ordered, 1)]
-    facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields, len(facts))
+    if with_doubts:
+        facts[-1].doubts += _what_is_missing(facts[-1], ordered[-1].fields, len(facts))
     for attempt in facts:
         attempt.raw_id = ordered[-1].fields.get("raw_id")
     return Job(facts)
@@ -86,7 +89,7 @@ def _add_breach(breaches: list[Breach], new: Breach) -> None:
 
 def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     known = run.fields = run.fields.get("fallbacks", {}) | run.fields
-    facts = Attempt(**{name: value for name, value in known.items() if name in _FACTS})
+    facts = Attempt(**{name: known[name] for name in _FACTS.intersection(known)})
     facts.jobid, facts.breaches = jobid, run.breaches
     facts.run_count = max(facts.run_count, number)
     if "pbs_status" in known:

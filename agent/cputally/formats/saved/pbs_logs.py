@@ -19,7 +19,9 @@ TRACEJOB_ROW = re.compile(rf"{_DATE} +([SLMA]) +(.*)", re.ASCII | re.DOTALL)
 _JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?:\.\S+)?", re.ASCII)
 
 
-def read_log_line(match: re.Match[str]) -> Clue | None:
+def read_log_line(line: str) -> Clue | None:
+    match = LOG_LINE.fullmatch(line)
+    assert match
     kind, subject, text = match.groups()
     if len(kind) == 1:
         return _accounting_record(kind, subject, text) if _JOB_ID.fullmatch(subject) else None

@@ -54,38 +54,61 @@ class SavedText:
         self._database.close()
 
     def read(self, names: Sequence[str]) -> None:
-        """`-` is standard input. Raises UsageError if no file is of a known format."""
-        failures = []
-        for name in names:
+        """Read files, of which `-` is standard input. Raises UsageError if none is understood."""
+        for clues in self._files(names):
+            self._keep(clues)
+
+    def read_text(self, name: str, file: TextIO) -> None:
+        self._keep(self._clues(name, file))
+
+    def stream(self, names: Sequence[str]) -> Iterator[Job]:
+        """Yield the files' jobs for an import, which joins attempts itself.
+
+        sacct prints an attempt's steps right after it, so those need no sorting, and come at once.
+        """
+        for clues in self._files(names):
+            for (is_row, *_), same in itertools.groupby(clues, _attempt_of):
+                if is_row:
+                    yield job_of_rows(list(same))
+                else:
+                    self._keep(same)
+        yield from self.jobs()
+
+    def _files(self, names: Sequence[str]) -> Iterator[Iterator[Clue]]:
+        failures: list[str] = []
+
+        def clues_of(name: str) -> Iterator[Clue]:
+            source: int | str = sys.stdin.fileno() if name == "-" else name
             try:
-                self._read_file(name)
+                # Job names come in any encoding, and no figure depends on them.
+                with open(
+                    source, encoding="utf-8-sig", errors="replace", closefd=name != "-"
+                ) as file:
+                    yield from self._clues("standard input" if name == "-" else name, file)
+            except OSError as error:
+                failures.append(f"{name}: cannot read it: {error.strerror}")
             except UsageError as error:
                 failures.append(str(error))
+
+        yield from map(clues_of, names)
         if len(failures) == len(names):
             raise UsageError("\n".join(failures))
         for failure in failures:
             self.note(failure)
 
-    def _read_file(self, name: str) -> None:
-        source: int | str = sys.stdin.fileno() if name == "-" else name
-        try:
-            # Job names come in any encoding, and no figure depends on them.
-            with open(source, encoding="utf-8-sig", errors="replace", closefd=name != "-") as file:
-                self.read_text("standard input" if name == "-" else name, file)
-        except OSError as error:
-            raise UsageError(f"{name}: cannot read it: {error.strerror}") from error
-
-    def read_text(self, name: str, file: TextIO) -> None:
+    def _clues(self, name: str, file: TextIO) -> Iterator[Clue]:
         first: list[tuple[int, str]] = []
         reader = LineReader(lambda number, why: self.note(f"{name}: line {number}: {why}"))
         problems = self.problems
-        rows = self._rows(reader.read(_lines(name, file, first)))
-        try:
-            self._database.executemany("INSERT INTO clues VALUES (?, ?)", rows)
-        except sqlite3.Error as error:
-            raise CputallyError(f"cannot sort the jobs in a temporary file: {error}") from error
+        yield from reader.read(_lines(name, file, first))
         if not reader.recognised and self.problems == problems:
             raise UsageError(_not_understood(name, first))
+
+    def _keep(self, clues: Iterator[Clue]) -> None:
+        try:
+            self._database.executemany("INSERT INTO clues VALUES (?, ?)", self._rows(clues))
+        except sqlite3.Error as error:
+            raise CputallyError(f"cannot sort the jobs in a temporary file: {error}") from error
 
     def note(self, problem: str) -> None:
         self.problems += 1
@@ -162,6 +185,17 @@ class SavedText:
         unnamed = database.execute(distinct.format("LIKE")).fetchall()
         if len(named) == len(unnamed) == 1:
             database.execute("UPDATE clues SET job = ? WHERE job = ?", (*named[0], *unnamed[0]))
+
+
+def _attempt_of(clue: Clue) -> tuple[object, ...]:
+    return (True, clue.jobid, clue.scope, clue.run) if clue.is_row else (False,)
+
+
+def job_of_rows(rows: Sequence[Clue]) -> Job:
+    """Return the job of one attempt's rows in sacct: its own, and then its steps'."""
+    job, scope = merge(rows, with_doubts=False), rows[0].scope
+    job.cluster = scope if scope and not scope.startswith("row ") else None
+    return job
 
 
 def _lines(name: str, file: TextIO, first: list[tuple[int, str]]) -> Iterator[str]:

@@ -3,11 +3,14 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, whole_number
 from cputally.formats.saved.messages import SLURM_STATES
+from cputally.model.attempt import GPU_SHARES
 from cputally.model.outcome import STARTS_AGAIN
 
 _FIELDS = """
@@ -17,7 +20,26 @@ _FIELDS = """
     qos reservation eligible
 """.split()  # noqa: SIM905
 _OPEN_STATES = {"PENDING": "queued", "RUNNING": "running", "SUSPENDED": "suspended"}
+# A resized job goes on in its next row. A revoked one is a federation's copy that ran elsewhere.
+_STATES = (*SLURM_STATES, *_OPEN_STATES, "RESIZING", "REVOKED")
+# Users write these, and nothing escapes a | in them.
+_FREE_TEXT = """
+    jobname submitline constraints comment admincomment systemcomment extra workdir stdin stdout
+    stderr container licenses
+""".split()  # noqa: SIM905
+_WORD, _COUNT, _TRES = r"[^\s=]*", r"[\d.]*[KMGTP?]?[cn]?", r"([\w/:.-]+=[\w.]+,?)*"
+_SHAPES = {
+    **dict.fromkeys(("user", "account", "partition", "cluster", "qos", "reservation"), _WORD),
+    **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "nnodes", "ntasks", "maxrss"), _COUNT),
+    **dict.fromkeys(("submit", "eligible", "start", "end"), r"[\dT :-]*|Unknown|None"),
+    **dict.fromkeys(("elapsed", "totalcpu", "exitcode"), r"[\d:.-]*|INVALID"),
+    **dict.fromkeys(("alloctres", "reqtres"), _TRES),
+    **dict.fromkeys(("jobid", "jobidraw"), r"\d\S*"),
+    "state": r"[A-Z_]+( by \d+)?",
+}
+MOST_READINGS = 1000  # of a row with too many delimiters
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
+_ROW_START = re.compile(r"\d[\w.+]*\|", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _ORDINARY = ("batch", "extern", "interactive")
@@ -25,6 +47,7 @@ IMPORT_FIELDS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,Reservation,State,ExitCode,Submit,Eligible,"
     "Start,End,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS,NodeList,JobName"
 )
+_REVOKED = "This is a federation's copy of the job. Another of its clusters ran it."
 _cut_rows = itertools.count()
 
 
@@ -54,8 +77,9 @@ def starts_with_job_id(line: str) -> bool:
 class Table:
     """The rows that follow one header."""
 
-    def __init__(self, names: list[str], ruler: str | None) -> None:
+    def __init__(self, names: list[str], ruler: str | None, delimiter: str = "|") -> None:
         self._names = [name.strip().lower() for name in names]
+        self._delimiter = delimiter
         self._columns = [each.span() for each in re.finditer("-+", ruler)] if ruler else None
         self._job: Clue | None = None  # of the latest job's row, which its steps follow
         if self._columns and len(self._columns) != len(names):
@@ -63,12 +87,17 @@ class Table:
                 "sacct's header and the dashes below it have different numbers of columns"
             )
 
+    def is_plain_row(self, line: str) -> bool:
+        """Tell whether the line is surely one of its rows, and of no other format."""
+        has_every_cell = line.count(self._delimiter) == len(self._names) - 1
+        return has_every_cell and not self._columns and bool(_ROW_START.match(line))
+
     def read(self, line: str) -> Clue | None:
-        """None for a line that is no row. Raises BadLine."""
+        """Return what a row tells, or None for a line that is no row. Raises BadLine."""
         cells = self._fixed_cells(line) if self._columns else self._parsable_cells(line)
         if cells is None:
             return None
-        row = {name: cell.strip() for name, cell in zip(self._names, cells, strict=True)}
+        row = dict(zip(self._names, map(str.strip, cells), strict=True))
         given = row.get("jobid") or row.get("jobidraw")
         match = _JOB_ID.fullmatch(given or "0")
         if not match:
@@ -78,11 +107,12 @@ class Table:
             (is_cut or not given) and (row.get("jobname") in _ORDINARY or bool(row.get("maxrss")))
         )
         # A cell that was cut short is unknown. A state can still be told by its beginning.
-        whole = {n: c for n, c in row.items() if n in ("state", "jobname") or not c.endswith("+")}
+        if "+" in line:
+            row = {n: c for n, c in row.items() if n in ("state", "jobname") or not c.endswith("+")}
         jobid = given and (given if is_cut else match[1])
         if is_step:
-            return self._step(jobid, (match[2] or "").lstrip("."), whole)
-        self._job = _job(jobid, whole)
+            return self._step(jobid, (match[2] or "").lstrip("."), row)
+        self._job = _job(jobid, row)
         self._job.scope = (
             f"row {next(_cut_rows)}" if is_cut or not given else row.get("cluster", "")
         )
@@ -91,16 +121,34 @@ class Table:
         return self._job
 
     def _parsable_cells(self, line: str) -> list[str] | None:
-        cells = line.strip().split("|")
-        surplus = len(cells) - len(self._names)
-        if len(cells) == 1:
-            return None
-        if surplus > 0 and "jobname" in self._names:  # nothing escapes a | in a name
-            at = self._names.index("jobname")
-            cells[at : at + surplus + 1] = ["|".join(cells[at : at + surplus + 1])]
-        elif surplus:
+        cells = line.strip().split(self._delimiter)
+        if len(cells) in (1, len(self._names)):
+            return cells if len(cells) > 1 else None
+        free = [at for at, name in enumerate(self._names) if name in _FREE_TEXT]
+        if (surplus := len(cells) - len(self._names)) < 0 or not free:
             raise BadLine(f"it has {len(cells)} fields, and sacct's header has {len(self._names)}")
-        return cells
+        if len(free) == 1:
+            return self._joined(cells, free * surplus)
+        # Try each way to put the surplus in the free text, and keep those that fit the rest.
+        readings = {}
+        if math.comb(surplus + len(free) - 1, surplus) <= MOST_READINGS:
+            for places in itertools.combinations_with_replacement(free, surplus):
+                row = dict(zip(self._names, self._joined(cells, places), strict=True))
+                if all(re.fullmatch(_SHAPES.get(name, ".*"), row[name]) for name in row):
+                    read = (row[name] for name in row if name in _FIELDS and name != "jobname")
+                    readings[tuple(read)] = places
+        if len(readings) != 1:
+            raise BadLine(
+                f"a {self._delimiter} in its text leaves its other fields in doubt; ask sacct for "
+                "only one field of free text, such as JobName"
+            )
+        return self._joined(cells, *readings.values())
+
+    def _joined(self, cells: list[str], places: Sequence[int]) -> list[str]:
+        """Return the cells, with one more joined to a column for each time it is in `places`."""
+        rest, more = iter(cells), Counter(places)
+        sizes = (1 + more[column] for column in range(len(self._names)))
+        return [self._delimiter.join(itertools.islice(rest, size)) for size in sizes]
 
     def _fixed_cells(self, line: str) -> list[str] | None:
         assert self._columns
@@ -121,13 +169,15 @@ class Table:
         raise BadLine("it is out of line with sacct's header; save the output of `sacct -P`")
 
     def _step(self, jobid: str | None, step: str, row: Mapping[str, str]) -> Clue:
-        clue, job = Clue(jobid, scope=row.get("cluster", "")), self._job
+        job = self._job
         if job and (job.jobid == jobid or (job.jobid or "+").endswith("+")):
-            clue = Clue(job.jobid, run=job.run, scope=job.scope)
+            clue = Clue(job.jobid, run=job.run, scope=job.scope, is_row=True)
+        else:
+            clue = Clue(jobid, scope=row.get("cluster", ""))
         tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
         total = _size(_tres(row.get("tresusageintot")).get("mem"))
         name = step.rstrip("+")  # 12345678.ba+ is the batch step
-        is_ordinary = (
+        is_ordinary = name in _ORDINARY or (
             any(each.startswith(name) for each in _ORDINARY)
             if name
             else row.get("jobname") in _ORDINARY
@@ -139,8 +189,8 @@ class Table:
             memory=total or _size(row.get("maxrss")) or 0,
             tasks=(at_most or math.inf) if is_per_task else 1,
             elapsed=0 if is_ordinary else _elapsed(row) or 0,
-            cput=_used(row) or 0,
-            work=_work(row),
+            cput=(used := _used(row) or 0),
+            work=used or _work(row),
         )
         return clue.set(
             scheduler="slurm",
@@ -153,7 +203,8 @@ class Table:
 
 def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     state = _state(row.get("state"))
-    outcome = SLURM_STATES.get(state or "")
+    outcome = "cancelled" if state == "REVOKED" else SLURM_STATES.get(state or "")
+    has_ended = bool(outcome) or state == "RESIZING"
     tres = _tres(row.get("reqtres")) | _tres(row.get("alloctres"))
     walltime = _elapsed(row)
     allocated = _duration(row, "cputime") or _count(row.get("cputimeraw"))
@@ -166,11 +217,21 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     minutes = _count(row.get("timelimitraw"))
     status = re.fullmatch(r"(\d{1,3}):(\d{1,3})", row.get("exitcode", ""))
     signal = int(status[2]) if status else 0
-    clue = Clue(jobid).set(
+    start, end = local_date(row.get("start")), local_date(row.get("end")) if has_ended else None
+    # Slurm gives a job that was cancelled in the queue a Start of None, or one equal to its End.
+    had_nodes = row.get("alloctres") or row.get("nodelist", "None assigned") != "None assigned"
+    if state == "PENDING" or (
+        outcome in ("cancelled", "timeout") and not (walltime or had_nodes) and start == end
+    ):
+        start = None
+    gpu_count, gpu_types = _gpus(tres)
+    clue = Clue(jobid, is_row=True).set(
         scheduler="slurm",
         raw_id=row.get("jobidraw") or None,
-        state="finished" if outcome else _OPEN_STATES.get(state or ""),
+        state="finished" if has_ended else _OPEN_STATES.get(state or ""),
         outcome=outcome,
+        was_resized=state == "RESIZING" or None,
+        doubts=[_REVOKED] if state == "REVOKED" else None,
         # Slurm makes up a status for a job that ran out of memory.
         exit_status=(128 + signal if signal else int(status[1]))
         if status and outcome in ("completed", "failed")
@@ -181,55 +242,70 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         queue=text_value(row.get("partition")),
         qos=text_value(row.get("qos")),
         reservation=text_value(row.get("reservation")),
-        submitted=_date(row, "submit"),
-        eligible=_date(row, "eligible"),
-        start=_date(row, "start"),
-        end=_date(row, "end") if outcome else None,
+        submitted=local_date(row.get("submit")),
+        eligible=local_date(row.get("eligible")),
+        start=start,
+        end=end,
         ncpus=ncpus,
         host_count=hosts or None,
         host_names=[nodes] if (nodes := row.get("nodelist")) and " " not in nodes else None,
-        gpu_count=_count(tres.get("gres/gpu"))
-        or sum(_count(tres[name]) or 0 for name in tres if name.startswith("gres/gpu:"))
-        or None,
+        gpu_count=gpu_count,
+        gpu_types=gpu_types,
+        billing=_count(tres.get("billing")),
         memory_limit=_size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
         walltime_limit=_duration(row, "timelimit") or (minutes and minutes * 60) or None,
         walltime=walltime,
         work=_work(row),
-        cput=_used(row) if outcome or not state else None,  # a step counts only once it has ended
+        cput=_used(row) if has_ended or not state else None,  # a step counts only once it has ended
         # Slurm misses the time of a killed step's child processes.
         cput_is_lower_bound=outcome not in ("completed", "failed", None) or bool(signal),
     )
-    clue.run = row.get("start") or (
+    # Two attempts can both have the Start `None`, but not the same Submit.
+    clue.run = (row.get("start") and (row["start"], row.get("submit"))) or (
         outcome if outcome in STARTS_AGAIN else "last",
         walltime,
     )
     return clue
 
 
+def _gpus(tres: Mapping[str, str]) -> tuple[int | None, dict[str, int] | None]:
+    """Return its GPUs, and how many it has of each named type and of each kind of share."""
+    counts: dict[str, dict[str, int]] = {}
+    for name in tres:
+        if name.startswith("gres/") and (number := _count(tres[name])):
+            kind, _, model = name.removeprefix("gres/").partition(":")
+            counts.setdefault(kind, {})[model] = number
+    totals = {kind: own.get("") or sum(own.values()) for kind, own in counts.items()}
+    types = {model: number for model, number in counts.get("gpu", {}).items() if model}
+    types |= {kind: totals[kind] for kind in GPU_SHARES if kind in totals}
+    return totals.get("gpu"), types or None
+
+
+# Most cells repeat from row to row.
+@lru_cache(maxsize=1024)
 def _state(text: str | None) -> str | None:
     name = (text or "").partition(" ")[0].rstrip("+")
-    states = [state for state in (*SLURM_STATES, *_OPEN_STATES) if state.startswith(name)]
+    states = [state for state in _STATES if state.startswith(name)]
     return states[0] if len(states) == 1 else None
 
 
-def _date(row: Mapping[str, str], name: str) -> float | None:
-    return local_date(row.get(name, "").replace(" ", "T"), "%Y-%m-%dT%H:%M:%S")
-
-
+@lru_cache(maxsize=1024)
 def _tres(text: str | None) -> dict[str, Any]:
     return dict(pair.partition("=")[::2] for pair in text.split(",")) if text else {}
 
 
+@lru_cache(maxsize=1024)
 def _count(text: str | None) -> int | None:
     """Slurm may shorten a count too: 1K is 1024."""
     return _size(text) if text and text[-1] not in "cn" else None
 
 
 def _used(row: Mapping[str, str]) -> float | None:
-    """`sacct -X` prints zero for every job, so zero is unknown."""
+    """Return its CPU time. `sacct -X` prints zero for every job, so zero is unknown."""
+    if total := _duration(row, "totalcpu"):
+        return total
     user, system = _duration(row, "usercpu"), _duration(row, "systemcpu")
-    both = None if user is None or system is None else user + system
-    return _duration(row, "totalcpu") or both or None
+    return None if user is None or system is None else user + system or None
 
 
 def _work(row: Mapping[str, str]) -> float:
@@ -242,15 +318,23 @@ def _elapsed(row: Mapping[str, str]) -> float | None:
 
 
 def _duration(row: Mapping[str, str], name: str) -> float | None:
-    text = row.get(name, "")
-    if text.lower() in ("", "unlimited", "partition_limit", "invalid", "unknown", "none"):
+    try:
+        return _seconds(text) if (text := row.get(name)) else None
+    except ValueError:
+        raise BadLine(f"its {name} is not a time like 01:30:00") from None
+
+
+@lru_cache(maxsize=4096)
+def _seconds(text: str) -> float | None:
+    if text.lower() in ("unlimited", "partition_limit", "invalid", "unknown", "none"):
         return None
     if not (match := _DURATION.fullmatch(text)):
-        raise BadLine(f"its {name} is not a time like 01:30:00")
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+        raise ValueError(text)
+    days, hours, minutes, seconds = map(float, match.groups("0"))
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
+@lru_cache(maxsize=1024)
 def _size(text: str | None) -> int | None:
     match = _SIZE.fullmatch(text or "")
     if not match or match[2] == "?":
