@@ -8,6 +8,7 @@ from cputally.cluster.accounting.calendar import (
     DAY,
     HOUR,
     SECOND,
+    Period,
     month_before,
     month_name,
     month_of,
@@ -17,7 +18,7 @@ from cputally.cluster.accounting.record import Record
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Viewer
 from cputally.cluster.store import database as db
-from cputally.cluster.store import rows, tables
+from cputally.cluster.store import imports, rows, tables
 from cputally.cluster.store.ingest import ingest
 from cputally.config.schema import Config
 from cputally.model.join import one_job
@@ -68,11 +69,14 @@ def fill(database: db.Database, config: Config, days: int) -> None:
         for table, own in zip((tables.nodes, tables.gaps), _nodes_and_gaps(now), strict=True):
             rows.insert(connection, table, [each._asdict() for each in own])
         ingest(connection, arrivals)
+        imports.add(connection, "", Period(now - (days + 31) * DAY, now + 1000 * DAY))
     month, first = month_of(calendar.day_of(now)), month_of(calendar.day_of(now - days * DAY))
     ended = []
     while (month := month_before(month)) >= first:
         ended.append(month_name(month))
     for name in reversed(ended):
-        Reports(database, config, Viewer("admin", is_admin=True)).ask("close", {"month": name})
+        Reports(database, config, Viewer("admin", is_admin=True)).ask(
+            "close", {"month": name, "force": True}
+        )
     with database.writing() as connection:
         ingest(connection, [_by_the_scheduler(late), *map(_measured, late)])

@@ -49,8 +49,9 @@ def _multiply(database: db.Database, times: int) -> None:
             for index in table.indexes:
                 index.drop(connection)
             columns = ", ".join(changed.get(each.name, f'"{each.name}"') for each in table.c)
+            names = ", ".join(f'"{each.name}"' for each in table.c)
             connection.exec_driver_sql(  # in the order of their ends, as real runs arrive
-                f"INSERT INTO {table.name} SELECT {columns} FROM "
+                f"INSERT INTO {table.name} ({names}) SELECT {columns} FROM "
                 f"(SELECT *, generate_series(1, {times - 1}) AS copy FROM "
                 f'(SELECT * FROM {table.name} ORDER BY "end") AS seed) AS copies'
             )
@@ -104,9 +105,10 @@ def measure(cluster: Cluster, runs: int) -> None:
             report(f"a month's {name}", f"{took:.2f} s")
         floors = {pair: group_by(*pair) for pair in itertools.combinations(GROUPINGS, 2)}
         for words, period in PERIODS.items():
+            questions = {pair: period | {"by": ",".join(pair)} for pair in floors}
             times = {
-                pair: timed(lambda _, q=period | {"by": ",".join(pair)}: reports.ask("usage", q), 3)
-                for pair in floors
+                pair: timed(lambda _, asked=asked: reports.ask("usage", asked), 3)
+                for pair, asked in questions.items()
             }
             slowest = max(times, key=times.get)
             worst = max(times, key=lambda pair: times[pair] / floors[pair])

@@ -41,13 +41,24 @@ groups:
       - alert: CputallyCollectNoNodeRead
         expr: >-
           max without (node) (cputally_collect_node_up) == 0
-          or cputally_collect_database_up unless count without (node) (cputally_collect_node_up)
+          or (cputally_collect_database_up unless count without (node) (cputally_collect_node_up)
+            unless count without (of_cluster) (cputally_collect_scheduler_read_timestamp_seconds))
         for: 15m
         labels:
           severity: critical
         annotations:
           summary: The cluster service on {{ $labels.instance }} reads no node.
           description: On that host, `cputally doctor` checks the list of nodes and says what fails.
+
+      # A day and a bit, so that a nightly `cputally import --since` is enough.
+      - alert: CputallyCollectSchedulerUnread
+        expr: time() - cputally_collect_scheduler_read_timestamp_seconds > 26 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The cluster service on {{ $labels.instance }} is a day behind the scheduler.
+          description: Its log says why. No month can be closed until it has caught up.
 
       - alert: CputallyCollectNodeUnread
         expr: >-

@@ -45,6 +45,8 @@ QUESTIONS = [
     "bill?month=2025-12",
     "bill?month=2025-11&account=hushlab",
     "close?month=2025-12",
+    "rerate?month=2025-11",
+    "credit?job=4711",
     "reconcile",
 ]
 PAGES = [
@@ -76,10 +78,11 @@ def start(url, directory, with_ann):
         + f'proxy_addresses = ["127.0.0.1"]\nproxy_secret_file = "{secret}"'
     )
     cluster.store(run(1, user="bob"), run(2, user="nobody"), shares=(1, 1))
+    cluster.tell(sacct(run(1, user="bob")))
     if with_ann:
         cluster.store(ANNS, running(4712, time.time() - HOUR, account="hushlab"), shares=(1, 1))
         cluster.tell(sacct(run(4713, account="hushlab")))
-    cluster.cli("bill", "2025-11", "--close")
+    cluster.cli("bill", "2025-11", "--close", "--force")
     if with_ann:
         cluster.store(run(4714, account="hushlab"))
     return ServerThread(cluster)
@@ -117,7 +120,12 @@ def test_an_owner_a_manager_and_an_admin_each_see_their_share(service):
     bill = json.loads(service.cli("meg", "bill", "2025-11", "--format=json").stdout)
     assert [(each["account"], each["total"]) for each in bill["accounts"]] == [("hushlab", "0.80")]
     assert service.cli("meg", "profile", "4700_1").stdout.count("\n") == 4
-    for command in ["bill", "2025-12", "--close"], ["reconcile"]:
+    for command in (
+        ["bill", "2025-12", "--close"],
+        ["bill", "2025-11", "--rerate", "--reason=mine"],
+        ["credit", "--job=4711", "--reason=mine"],
+        ["reconcile"],
+    ):
         assert "only the cluster's admins" in service.cli("meg", *command, status=1).stderr
 
 

@@ -71,7 +71,7 @@ def test_a_queue_with_no_rate_is_a_gap(cluster):
 
 def test_what_arrives_after_the_close_is_an_adjustment_at_the_old_rates(cluster, tmp_path):
     cluster.store(run(1), run(2, account=None))
-    closed = cluster.json("bill", "2025-11", "--close")
+    closed = cluster.json("bill", "2025-11", "--close", "--force")
     cluster.rates_file.write_text(RATES.replace("0.10", "5"))
     cluster.store(run(3, hours=2), run(4, "2025-12-05", account="biology"))
     cluster.tell(sacct(run(2, account="biology")))
@@ -84,8 +84,8 @@ def test_what_arrives_after_the_close_is_an_adjustment_at_the_old_rates(cluster,
     assert (trial["status"], trial["total"]) == ("trial", "80.00")
     again = cluster.cli("bill", "2025-11", "--close", "--rates", cluster.rates_file, status=1)
     assert "never changes" in again.stderr
-    assert cluster.json("bill", "2025-11", "--close") == closed
-    assert cluster.json("bill", "2025-12", "--close")["total"] == "21.20"
+    assert cluster.json("bill", "2025-11", "--close", "--force") == closed
+    assert cluster.json("bill", "2025-12", "--close", "--force")["total"] == "21.20"
     assert cluster.json("bill", "2026-01")["accounts"] == []
     assert "has not ended" in cluster.cli("bill", "2199-01", "--close", status=2).stderr
 
@@ -96,12 +96,13 @@ def test_what_arrives_after_the_close_is_an_adjustment_at_the_old_rates(cluster,
         (RATES.replace("0.10", "-1"), "rates: number 1: cpu_hour: "),
         (RATES.replace("0.10", "nan"), "cpu_hour"),
         (RATES.replace("0.10", "0,10"), "line 3"),
-        (RATES.replace("cpu_hour", "cpu"), "unknown key; use one of queue, since, cpu_hour"),
+        (RATES.replace("cpu_hour", "cpu"), "unknown key; use one of queue, qos, reservation"),
         (RATES + "[[rates]]\n", "two rates have the same queue"),
+        (RATES.replace("0.10", "1." + "0" * 10**6), "too many digits"),
         ("", "currency"),
         ("#" * (2 << 20), "larger than"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_rates_file_is_named(on_sqlite, text, words):
     on_sqlite.store(run(1))

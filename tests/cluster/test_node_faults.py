@@ -8,7 +8,7 @@ import pytest
 
 from cputally.cluster.collect import agent_reader
 from cputally.model.outcome import Ending
-from tests.support.cluster import HOUR, run, running
+from tests.support.cluster import HOUR, at, run, running
 
 YEAR = 365 * 86400
 
@@ -54,6 +54,7 @@ def test_an_outcome_that_comes_late_reaches_the_cluster(cluster, nodes):
 
 def test_a_node_that_is_down_is_a_gap_until_it_is_back_or_retired(cluster, nodes):
     up, down = nodes("n1"), nodes("n2")
+    up.status["started"] = at("2025-01-01")
     up.add(just_now(1))
     down.add(running(2, time.time() - HOUR, host="n2"))
     cluster.collect(up, down)
@@ -69,12 +70,13 @@ def test_a_node_that_is_down_is_a_gap_until_it_is_back_or_retired(cluster, nodes
     down.stop()
     cluster.collect(up, down)
     assert "Retired" in cluster.cli("collect", "--retire", "n2").stdout
-    assert cluster.gaps() == [(None, "lower_bounds")]
+    assert cluster.gaps() == [(None, "lower_bounds"), ("n2", "retired")]
     assert cluster.json("job", 2)["exact"] is False
 
 
 def test_a_wiped_ledger_keeps_what_was_read(cluster, nodes):
     node = nodes()
+    node.status["started"] = at("2025-01-01")
     node.add(just_now(1), running(2, time.time() - HOUR))
     cluster.collect(node)
     node.wipe()

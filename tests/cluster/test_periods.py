@@ -149,7 +149,7 @@ def test_a_closed_month_never_changes_and_what_is_late_is_billed_to_the_cent(
 ):
     def ask(report, month):
         return report(
-            context, bill.BillQuestion(month=month, rates=RATES.format(combine))
+            context, bill.CloseQuestion(month=month, force=True, rates=RATES.format(combine))
         ).as_json()
 
     def charged(bills):

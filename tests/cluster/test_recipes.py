@@ -31,11 +31,11 @@ def add_before(path, mark, text):
 @pytest.mark.slow
 def test_a_measure_a_dimension_and_a_report_each_take_one_declaration(cluster, tmp_path):
     cluster.store(run(1, waiting=600), run(2, "2025-12-01", waiting=60, scheduler="pbs"))
-    closed = cluster.json("bill", "2025-11", "--close")
+    closed = cluster.json("bill", "2025-11", "--close", "--force")
     package = shutil.copytree(Path(cputally.__file__).parent, tmp_path / "source/cputally")
     measures = package / "cluster/accounting/measures.py"
-    add_before(measures, ")\nMEASURES =", snippet("Measure("))
-    add_before(measures, '        Dimension("host")', snippet("Dimension("))
+    add_before(measures, ")\nMEASURES =", snippet("Measure(") + ",")
+    add_before(measures, '        Dimension("host")', snippet("Dimension(") + ",")
     number = f"{int(LATEST) + 1:04}"
     migration = snippet('"""Adds').replace("NEXT", number).replace("LATEST", LATEST)
     (package / f"cluster/store/migrations/versions/{number}_more.py").write_text(migration)

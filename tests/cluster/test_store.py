@@ -1,9 +1,6 @@
 """Migrations, retention, and backups."""
 
-import sqlite3
-import subprocess
 import time
-from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -13,7 +10,7 @@ from cputally.cluster.store import tables
 from cputally.cluster.store.database import Database
 from cputally.cluster.store.migrations import VERSION_TABLE
 from cputally.util.errors import CputallyError
-from tests.support.cluster import HOUR, Cluster, run
+from tests.support.cluster import HOUR, run
 
 DAY = 86400
 
@@ -52,31 +49,3 @@ def test_retention_keeps_the_totals_and_never_counts_a_job_again(cluster, nodes)
     assert cluster.store(old).expired
     assert (cluster.total()["cput"], cluster.gaps()) == (6 * HOUR, [])
     assert cluster.gaps("--by", "host,user") == [(None, "expired")]
-
-
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_restored_backup_gives_the_same_answers_and_catches_up(kind, nodes, tmp_path, request):
-    postgres = request.getfixturevalue("postgres") if kind == "postgresql" else None
-
-    def new_cluster(name):
-        (place := tmp_path / name).mkdir()
-        return Cluster(postgres.new_database() if postgres else f"sqlite:///{place}/file", place)
-
-    cluster, restored, node = new_cluster("first"), new_cluster("restored"), nodes()
-    node.add(run(1), run(2, account="biology"))
-    cluster.collect(node)
-    closed = cluster.json("bill", "2025-11", "--close")
-    if postgres:
-        programs, dump = postgres.programs, tmp_path / "dump"
-        subprocess.run([programs / "pg_dump", "-Fc", "-f", dump, cluster.url], check=True)
-        subprocess.run([programs / "pg_restore", "-O", "-d", restored.url, dump], check=True)
-    else:
-        with closing(sqlite3.connect(cluster.directory / "file")) as connection:
-            connection.execute("VACUUM INTO ?", (str(restored.directory / "file"),))
-    node.add(run(3, time.time() - HOUR))
-    for each in cluster, restored:
-        each.collect(node)
-        assert each.json("bill", "2025-11") == closed
-    for command in ["usage", "--by", "account,host"], ["jobs", "--finished"], ["profile", 1]:
-        assert restored.json(*command) == cluster.json(*command)
-    assert restored.jobids() == ["1", "2", "3"]

@@ -78,13 +78,13 @@ def test_a_database_of_format_0001_gives_the_answers_that_it_gave(released):
         "16.55",
     ]
     check_answers(cluster, answers)
-    assert cluster.json("bill", "2025-10", "--close")["status"] == "closed"
+    assert cluster.json("bill", "2025-10", "--close", "--force")["status"] == "closed"
 
 
 def test_a_month_closed_by_the_release_changes_only_by_what_arrives_later(released):
     cluster, _ = released
     cluster.store()
-    assert cluster.json("bill", "2025-11", "--close")["total"] == "16.55"
+    assert cluster.json("bill", "2025-11", "--close", "--force")["total"] == "16.55"
     cluster.cli("database", "rebuild")
     cluster.tell(sacct(run(90, "2025-09-02")))  # which the defaults of that day did not charge
     assert cluster.json("bill", "2025-12")["accounts"] == []
@@ -160,7 +160,7 @@ def test_the_time_zone_can_change_and_closed_months_stay(cluster, new_url, tmp_p
         return sum(Decimal(cluster.json("bill", f"2025-{n}")["total"]) for n in (10, 11, 12))
 
     fill(cluster)
-    closed, before = cluster.json("bill", "2025-10", "--close"), owed()
+    closed, before = cluster.json("bill", "2025-10", "--close", "--force"), owed()
     move(cluster)
     assert "database rebuild" in cluster.cli("usage", status=2).stderr
     cluster.cli("database", "rebuild")

@@ -25,10 +25,11 @@ def output_of(*command, user=None):
 
 
 class Slurm:
-    def __init__(self, *settings, constrain_cores=True, mariadb_dir=""):
+    def __init__(self, *settings, constrain_cores=True, mariadb_dir="", **more):
         environment = os.environ | {
             "CONSTRAIN_CORES": "yes" if constrain_cores else "no",
             "MARIADB_DIR": str(mariadb_dir),
+            **more,
         }
         subprocess.run([SLURM_UP, *settings], check=True, env=environment)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cputally.cli.cluster_database import database_url, default_file, need_extra
+from cputally.config.files import MAX_BYTES
 from cputally.config.schema import Advice, Config
 from cputally.host.user_names import user_name
 from cputally.output.render import note
@@ -13,6 +14,8 @@ from cputally.sources.cluster import ClusterRecords
 from cputally.sources.lookup import Found
 from cputally.sources.server import ServerClient, Service
 from cputally.util.errors import UsageError
+from cputally.util.files import read_text
+from cputally.util.text import decode
 
 NODE_FLAGS = ("agent", "state_dir", "prometheus", "local")
 
@@ -56,6 +59,12 @@ def open_service(arguments: argparse.Namespace, config: Config) -> Iterator[Serv
 
 def parameters(arguments: argparse.Namespace, names: str) -> dict[str, object]:
     return {name: getattr(arguments, name) for name in names.split()}
+
+
+def rates_parameters(arguments: argparse.Namespace) -> dict[str, object]:
+    if not (path := arguments.rates):
+        return {}
+    return {"rates": read_text(path, MAX_BYTES), "rates_name": decode(str(path))[-200:]}
 
 
 def cluster_records(arguments: argparse.Namespace, service: Service) -> ClusterRecords:

@@ -1,4 +1,4 @@
-"""Gather every node's records into one database, and answer questions about them.
+"""Gather the scheduler's and every node's records into one database, and answer questions.
 
 SIGHUP reloads the config. The file of nodes is read again whenever it changes."""
 
@@ -14,23 +14,32 @@ from cputally.config.load import load
 from cputally.daemon.runtime.logs import log_in_background
 from cputally.http.credentials import PARTS
 
-EXAMPLES = """  cputally collect --node 'n[001-200]'
+EXAMPLES = """  cputally collect --scheduler slurm
+  cputally collect --node 'n[001-200]'
   cputally collect --database postgresql:///cputally --nodes /etc/cputally/nodes
   cputally collect --once --node http://127.0.0.1:19306
   cputally collect --retire n007"""
 
-KEYS = ("database", "nodes", "listen", "interval", *(f"agent_{part}" for part in PARTS))
+KEYS = (
+    "database",
+    "scheduler",
+    "nodes",
+    "listen",
+    "interval",
+    *(f"agent_{part}" for part in PARTS),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--database", metavar="URL", help="postgresql://… or sqlite:///… (default: an SQLite file)")
+    add("--scheduler", choices=("slurm", "pbs"), help="follow its records, and find its nodes")
     add("--node", action="append", default=[], metavar="URL", help="an agent, or a range of hosts")
     add("--nodes", type=Path, metavar="FILE", help="hosts and ranges, or a Prometheus file-SD list")
     add("--cluster", default="", metavar="NAME", help="of the nodes that name none")
     add("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:19307")
     add("--interval", metavar="T", help="between polls of a node (default: 60s)")
-    add("--once", action="store_true", help="read every node to its end, and exit")
+    add("--once", action="store_true", help="read every source to its end, and exit")
     add("--retire", metavar="HOST", help="stop waiting for a node that is gone for good, and exit")
     options.add_config(parser)
     options.add_credentials(parser)

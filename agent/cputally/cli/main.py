@@ -29,10 +29,11 @@ GROUPS = {
         "bill": "give each account's statement for a month, or close that month",
     },
     "for the cluster's admins": {
-        "collect": "run the cluster service, which gathers every node's records",
+        "collect": "run the cluster service, which gathers the scheduler's and nodes' records",
         "import": "add sacct's output or PBS's accounting logs to the cluster's records",
+        "credit": "refund a job, or credit an account, on an open month's bill",
         "reconcile": "compare the cluster's records with the scheduler's and the kernels'",
-        "database": "look after the cluster's database",
+        "database": "back up, copy or rebuild the cluster's database, or forget a user",
     },
     "for a node's admins": {
         "serve": "run the agent",

@@ -104,7 +104,7 @@ def add_cluster(
     add("--server-token-file", type=Path, metavar="F", help="holds a token, in place of MUNGE")
 
 
-def add_period(parser: argparse.ArgumentParser) -> None:
+def add_period(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--month", metavar="YYYY-MM", help="in the site's time zone")
     parser.add_argument("--since", type=moment, metavar="WHEN", help="a time, or an age like 7d")
     parser.add_argument("--until", type=moment, metavar="WHEN", help="which is not included")

@@ -17,7 +17,12 @@ def find_service_host(config: Config) -> ServiceHost | None:
     packaged, url = cluster_database.PACKAGED_STATE, cluster_database.configured_database(config)
     file = cluster_database.file_of(url)
     uid = packaged.stat().st_uid if packaged.is_dir() else None
-    is_set_up = config.cluster.database or config.cluster.nodes or (file and os.path.exists(file))
+    is_set_up = (
+        config.cluster.database
+        or config.cluster.nodes
+        or config.cluster.scheduler
+        or (file and os.path.exists(file))
+    )
     if not (is_set_up or uid is not None) or not cluster_database.has_extra():
         return None
     from cputally.cluster.accounting import rates

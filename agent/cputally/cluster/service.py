@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,12 +12,16 @@ from typing import Any
 from prometheus_client.exposition import choose_encoder
 
 from cputally import __version__
-from cputally.cluster.accounting.coverage import Node
+from cputally.cluster.accounting.calendar import microseconds, seconds
+from cputally.cluster.accounting.coverage import SCHEDULER_ROUNDS, Node
 from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.cluster.collect.node_list import NodeList, Target
+from cputally.cluster.scheduler.follower import Follower
+from cputally.cluster.scheduler.pbs import Pbs, default_folder
+from cputally.cluster.scheduler.slurm import Slurm, Stopped
 from cputally.cluster.store import database as db
-from cputally.cluster.store import nodes
+from cputally.cluster.store import imports, nodes
 from cputally.cluster.store.retention import prune_some
 from cputally.cluster.web.application import application
 from cputally.cluster.web.identity import Gate, Identity
@@ -35,7 +40,15 @@ log = logging.getLogger(__name__)
 
 PRUNE_EVERY = 3600
 LIST_CHECK_EVERY = 2
-FIXED_UNTIL_RESTART = ("database", "time_zone", "listen", "tls_cert", "tls_key")
+FIXED_UNTIL_RESTART = (
+    "database",
+    "time_zone",
+    "scheduler",
+    "pbs_accounting",
+    "listen",
+    "tls_cert",
+    "tls_key",
+)
 
 
 def retire(url: str, config: Config, name: str) -> list[Node]:
@@ -43,15 +56,15 @@ def retire(url: str, config: Config, name: str) -> list[Node]:
         db.Database.open(url, config.cluster.time_zone) as database,
         database.writing() as connection,
     ):
-        return nodes.retire(connection, name)
+        return nodes.retire(connection, name, db.now())
 
 
 def run(
     url: str, load: Callable[[], Loaded], named: Sequence[str], cluster: str, once: bool
 ) -> None:
     config = load().config
-    if once and not (named or config.cluster.nodes):
-        raise UsageError("name the nodes with --node URL or --nodes FILE")
+    if once and not (named or config.cluster.nodes or config.cluster.scheduler):
+        raise UsageError("give --scheduler, or name the nodes with --node URL or --nodes FILE")
     with db.Database.open(url, config.cluster.time_zone, create=True) as database:
         service = Service(database, config, load, named, cluster)
         asyncio.run(service.read_once() if once else service.serve())
@@ -72,7 +85,53 @@ class Service:
         self._metrics = CollectorMetrics(self._collector)
         self._manager = ServiceManager()
         self._list_version: object = None
+        self._stop = threading.Event()
+        self._follower: Follower | None = None
+        self._found: list[str] = []  # the hosts that the scheduler names
+        if kind := config.cluster.scheduler:
+            folder = config.cluster.pbs_accounting
+            scheduler = Slurm(self._stop) if kind == "slurm" else Pbs(folder or default_folder())
+            self._follower = Follower(database, scheduler, cluster, self._stop)
         self._configure(config)
+
+    @property
+    def _finds_nodes(self) -> bool:
+        return bool(self._follower) and not (self._named or self._config.cluster.nodes)
+
+    def _read_scheduler(self, once: bool) -> None:
+        """Catch up with the scheduler, and look again at some of what was read, or all."""
+        if follower := self._follower:
+            follower.catch_up(microseconds(self._config.cluster.history))
+            follower.look_again(at_everything=once)
+            if self._finds_nodes:
+                try:
+                    self._found = follower.hosts()
+                except CputallyError as error:
+                    log.warning("cannot find the nodes: %s", error)
+
+    def _note_imports(self) -> None:
+        with self._database.reading() as connection:
+            read = imports.covered(connection)
+        self._metrics.scheduler_read_at = {
+            cluster: seconds(periods[-1].until) for cluster, periods in read.items()
+        }
+
+    async def _keep_reading_scheduler(self) -> None:
+        problem = None
+        while True:
+            try:
+                await asyncio.to_thread(self._read_scheduler, False)
+                if problem:
+                    log.info("the scheduler answers again")
+                problem = None
+            except Stopped:
+                return
+            except CputallyError as error:
+                if str(error) != problem:
+                    log.error("%s", problem := str(error))
+            with suppress(CputallyError):
+                await asyncio.to_thread(self._note_imports)
+            await asyncio.sleep(SCHEDULER_ROUNDS * self._collector.interval)
 
     def _configure(self, config: Config) -> None:
         credentials = Credentials(**{p: getattr(config.cluster, f"agent_{p}") for p in PARTS})
@@ -88,6 +147,8 @@ class Service:
             complaints.append, self._cluster, bool(config.agent_ca or config.agent_cert)
         )
         listed.add("--node", self._named, {})
+        if self._finds_nodes:
+            listed.add("the scheduler", self._found, {})
         if config.nodes:
             listed.add_file(config.nodes)
         if complaints and not listed.targets:
@@ -98,8 +159,11 @@ class Service:
 
     async def read_once(self) -> None:
         collector = self._collector
+        self._read_scheduler(once=True)
+        if follower := self._follower:
+            log.info("read the scheduler: %s new or changed", count(follower.records, "record"))
         writer = asyncio.create_task(collector.writer.run())
-        await collector.set_targets(self._targets())
+        await collector.set_targets(self._targets(), self._finds_nodes)
         await collector.poll_all()
         writer.cancel()
         if collector.polls["ok"] + collector.polls["failed"] < len(collector.states):
@@ -129,7 +193,8 @@ class Service:
         log.info("days and months are in %s", self._database.calendar.zone.key)
         await self._follow_list()
         serving = listener.start(application(state))
-        work = self._collector.writer.run(), self._watch_list(), self._keep_pruning(), stop.wait()
+        work = [self._collector.writer.run(), self._watch_list(), self._keep_pruning(), stop.wait()]
+        work.append(self._keep_reading_scheduler())
         tasks: list[asyncio.Future[Any]] = [serving, *map(asyncio.create_task, work)]
         log.info("listening on %s/metrics", listener.url)
         if state.gate.is_for_operator_only:
@@ -139,6 +204,7 @@ class Service:
             log.info("that link works once; `cputally link` prints another")
         self._manager.tell("READY=1")
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        self._stop.set()
         listener.stop()
         await serving
         for task in done:
@@ -162,7 +228,7 @@ class Service:
         self._manager.tell("READY=1")
 
     async def _follow_list(self) -> None:
-        version: object = "no file"
+        version: object = self._found
         if path := self._config.cluster.nodes:
             with suppress(OSError):
                 version = (status := path.stat()).st_ino, status.st_mtime_ns, status.st_size
@@ -170,9 +236,11 @@ class Service:
             return
         self._list_version = version
         targets = await asyncio.to_thread(self._targets)
-        await self._collector.set_targets(targets)
+        await self._collector.set_targets(targets, self._finds_nodes)
         self._collector.keep_polling()
-        advice = "" if targets else "; name them with --node, --nodes or cluster.nodes"
+        advice = (
+            "" if targets or self._follower else "; name them with --node, --nodes or cluster.nodes"
+        )
         log.info("polling %s%s", count(len(targets), "node"), advice)
 
     async def _watch_list(self) -> None:

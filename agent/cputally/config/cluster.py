@@ -1,7 +1,7 @@
 """The keys of the cluster service, and of the commands that ask it."""
 
 from ipaddress import ip_address
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
@@ -11,6 +11,9 @@ from cputally.config.fields import Address, Duration, FilePath, Flag, Listen, Se
 class Cluster(Section):
     database: str | None = None
     nodes: FilePath | None = None
+    scheduler: Literal["slurm", "pbs"] | None = None
+    history: Annotated[Duration, between(3600, 20 * 365 * 86400)] = 400 * 86400
+    pbs_accounting: FilePath | None = None
     interval: Annotated[Duration, between(0.1, 3600)] = 60
     time_zone: Annotated[str, Field(max_length=64)] | None = None
     rates: FilePath | None = None

@@ -11,6 +11,7 @@ from typing import Any
 from cputally.config.cluster import Cluster
 from cputally.doctor.check import Check, CheckResult
 from cputally.doctor.service import LOG
+from cputally.model.units import ISO_DATE
 from cputally.util.errors import CputallyError
 from cputally.util.text import MOST_NAMED, some_of
 from cputally.util.units import count
@@ -110,6 +111,13 @@ def _check_list(path: Path, host: ServiceHost) -> Iterator[CheckResult]:
 
 
 def _check_coverage(status: dict[str, Any], config: Cluster) -> Iterator[CheckResult]:
+    if config.scheduler and (read_until := status["scheduler_read_until"]):
+        yield NODES.ok(f"it has read the scheduler's records until {ISO_DATE.show(read_until)}")
+    elif config.scheduler:
+        yield NODES.found("warning", "the scheduler's records have not been read", f"Read {LOG}.")
+    if config.scheduler and not status["nodes"]:
+        yield NODES.found("note", "no node has an agent", "Install it to learn what jobs used.")
+        return
     if not status["nodes"]:
         advice = "Name the nodes in a file, give it as cluster.nodes, and reload the service."
         if config.nodes:
@@ -140,7 +148,7 @@ def _check_coverage(status: dict[str, Any], config: Cluster) -> Iterator[CheckRe
 
 def _hosts(gaps: list[dict[str, Any]]) -> str:
     """With no count of the rest, since the report lists only its first gaps."""
-    hosts = sorted({gap["host"] for gap in gaps})
+    hosts = sorted({gap["host"] or "the scheduler" for gap in gaps})
     return ", ".join(hosts[:MOST_NAMED]) + " and others" * (len(hosts) > MOST_NAMED)
 
 

@@ -11,6 +11,11 @@ def owners_id(scheduler: str | None, jobid: str, array_id: str | None) -> str:
     return array_id if scheduler == "slurm" and array_id else jobid
 
 
+def array_of(array_id: str) -> str:
+    """Return the number of the array that a task is of, or a range of tasks such as 16_[3-9]."""
+    return re.split(r"[_\[]", array_id)[0]
+
+
 def task_of(jobid: str) -> str | None:
     """Return the array's task that an owner's id names, as in 16_1 or 501[3], if it names one."""
     name = jobid.partition(".")[0]

@@ -107,12 +107,15 @@ class _Part:
 
 
 def _match(runs: Sequence[Run], records: Sequence[Attempt]) -> list[_Part]:
-    last_start = max((each.start or 0 for some in (runs, records) for each in some), default=0)
-    parts = [
-        _Part(record)
-        for record in sorted(records, key=span_of)
-        if record.state != "queued" or last_start < (record.submitted or 1)  # it still waits
-    ]
+    dates = [run.start or 0 for run in runs]
+    dates += (each.start or each.end or 0 for each in records if each.state != "queued")
+    waits = [each for each in records if each.state == "queued"]
+    # A record of a wait holds only until something later is known.
+    wait = max(waits, key=lambda each: each.submitted or 0, default=None)
+    if wait and dates and max(dates) >= (wait.submitted or 0):
+        wait = None
+    kept = (each for each in records if each.state != "queued" or each is wait)
+    parts = [_Part(record) for record in sorted(kept, key=span_of)]
     alone = sorted(runs, key=lambda run: (span_of(run)[0], run.key))
     # First by overlap. Only a record that got no run that way may take one that is merely near.
     for reach in ROUNDING, FURTHEST_MATCH:

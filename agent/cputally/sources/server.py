@@ -19,7 +19,7 @@ from cputally.util.files import read_text
 
 TIMEOUT = 600.0
 MAX_ANSWER_BYTES = 512 << 20
-POSTED = ("bill", "close", "link")
+POSTED = ("bill", "close", "rerate", "credit", "link")
 
 
 class NotIdentified(CputallyError):

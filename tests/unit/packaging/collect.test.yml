@@ -143,3 +143,19 @@ tests:
               description: >-
                 On that host, `cputally doctor` checks the list of nodes and says what fails.
       - {alertname: CputallyCollectStalled, eval_time: 80m, exp_alerts: []}
+
+  - name: a scheduler is enough, until it falls behind
+    interval: 1m
+    input_series:
+      - {series: 'cputally_collect_database_up{instance="a"}', values: 1x1700}
+      - {series: 'cputally_collect_scheduler_read_timestamp_seconds{instance="a"}', values: 0+60x60 3600x1640}
+    alert_rule_test:
+      - {alertname: CputallyCollectNoNodeRead, eval_time: 80m, exp_alerts: []}
+      - {alertname: CputallyCollectSchedulerUnread, eval_time: 26h, exp_alerts: []}
+      - alertname: CputallyCollectSchedulerUnread
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: The cluster service on a is a day behind the scheduler.
+              description: Its log says why. No month can be closed until it has caught up.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cputally.util.dates import parse_moment
+from cputally.util.errors import UsageError
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -57,7 +58,7 @@ def month_name(month: int) -> str:
 
 def parse_month(text: str) -> int:
     if not re.fullmatch(r"(19|2[01])\d\d-(0[1-9]|1[0-2])", text, re.ASCII):
-        raise ValueError(f"{text[:80]!r} is not a month; write it as in 2026-11")
+        raise UsageError(f"{text[:80]!r} is not a month; write it as in 2026-11")
     return date.fromisoformat(f"{text}-01").toordinal()
 
 
@@ -94,6 +95,21 @@ class Calendar:
         """Return the moment that a user typed. Raises ValueError."""
         moment = _moment(parse_moment(text, now / SECOND, self.zone))
         return min(max(moment, self.all_time.since), self.all_time.until)
+
+    def period(self, month: str | None, since: str | None, until: str | None, now: int) -> Period:
+        """Return the period that a user typed. An end that is not given is open."""
+        if month is not None and (since or until):
+            raise UsageError("give either --month, or --since and --until")
+        if month is not None:
+            return self.month(parse_month(month))
+        try:
+            first = self.parse(since, now) if since else self.all_time.since
+            last = self.parse(until, now) if until else self.all_time.until
+        except (ValueError, OverflowError) as error:
+            raise UsageError(str(error)) from error
+        if first > last:
+            raise UsageError("--since is later than --until")
+        return Period(first, last)
 
     def local(self, moment: int) -> datetime:
         return (_EPOCH + timedelta(microseconds=moment)).astimezone(self.zone)

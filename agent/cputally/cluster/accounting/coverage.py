@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+SCHEDULER_ROUNDS = 5  # the scheduler is asked once in this many of cluster.interval
+
 
 class Node(NamedTuple):
     """Moments are by the collector's clock."""
@@ -12,6 +14,8 @@ class Node(NamedTuple):
     host: str
     revision: int = 0  # rises with each write, so that two collectors never both store a page
     is_retired: bool = False
+    retired_at: int | None = None  # if an admin gave up on it
+    is_optional: bool = False  # only the scheduler named it, so it may have no agent
     is_twin: bool = False  # another URL leads to the same agent
     interval: int = 0  # at which it is polled
     version: str | None = None
@@ -30,6 +34,10 @@ class Node(NamedTuple):
     unattributed: int = 0
     dropped_records: int = 0
 
+    @property
+    def has_no_agent(self) -> bool:
+        return self.is_optional and self.contacted is None
+
 
 Reason = Literal[
     "wiped",
@@ -42,6 +50,7 @@ Reason = Literal[
     "unattributed",
     "bad_record",
     "expired",
+    "bad_import",  # the scheduler's, so its node is 0
 ]
 
 

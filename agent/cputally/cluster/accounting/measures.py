@@ -166,6 +166,10 @@ _DECLARED: tuple[Measure | Ratio | JobCount, ...] = (
         split=by_profile,
     ),
     Ratio("energy_coverage", "metered_cput", "cput", known_by="energy_joules"),
+    Measure(
+        "gpu_share_seconds", GPU_SECONDS, lambda s: s.held.gpu_shares * s.walltime, "GPU shares"
+    ),
+    Measure("billing_seconds", CPU_SECONDS, lambda share: share.held.billing * share.walltime),
 )
 MEASURES = {each.name: each for each in _DECLARED if isinstance(each, Measure)}
 FIGURES = {
@@ -194,6 +198,7 @@ DIMENSIONS = {
         Dimension("reservation", lambda attempt: attempt.reservation),
         Dimension("outcome", lambda attempt: attempt.outcome),
         Dimension("host"),
+        Dimension("gpu_type", title="GPU type"),
         Dimension("day", kind=int, show=lambda day: date.fromordinal(day).isoformat()),
         Dimension("month", kind=int, show=month_name),
         Dimension("measured", kind=bool, show=bool, is_internal=True),

@@ -67,17 +67,18 @@ class Record:
         """Raises ValueError or OverflowError. The attempt has an id and a date."""
         assert attempt.jobid
         scheduler, jobid = attempt.scheduler or "pbs", attempt.jobid
-        when = (
-            f"{attempt.start:.0f}" if attempt.start else f"not started:{attempt.submitted or 0:.0f}"
-        )
         number = storable(attempt.raw_id or id_of_component(jobid) or jobid)
+        of_job = job_key(cluster, scheduler, number)
+        if attempt.start:
+            key = f"{job_key(cluster, scheduler, jobid)}:{attempt.start:.0f}"
+        else:  # the id of an array that waits, such as 16_[3-9], changes as its tasks start
+            key = f"{of_job}:not started:{attempt.submitted or 0:.0f}"
         own = vars(attempt)
         given = {name: own[name] for name, unset in RECORD_DEFAULTS.items() if own[name] != unset}
         if attempt.breaches:
             given["breaches"] = [each._asdict() for each in attempt.breaches]
-        key = storable(f"{job_key(cluster, scheduler, jobid)}:{when}")
-        record = cls(key, job_key(cluster, scheduler, number), cluster, to_json(given), attempt)
-        return _checked(record, attempt.memory_limit, [attempt.gpu_count], jobid)
+        record = cls(storable(key), of_job, cluster, to_json(given), attempt)
+        return _checked(record, attempt.memory_limit, [attempt.gpu_count, attempt.billing], jobid)
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Record":

@@ -4,12 +4,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cputally.cluster.accounting.record import Record, moments_of, progress_of
 from cputally.cluster.accounting.timeline import Progress, Timeline
-from cputally.model.attempt import Attempt
+from cputally.model.attempt import GPU_SHARES, Attempt
 from cputally.model.efficiency import CpuUse
 from cputally.model.gpu_count import count_gpus
 from cputally.model.job import Job
@@ -24,6 +24,11 @@ class Allocation(NamedTuple):
     ncpus: float
     memory: int  # bytes
     gpus: float
+    billing: float  # Slurm's weighted sum of it all, or without one its default: the CPUs
+    gpu_shares: float = 0  # shards, or MPS's percent
+
+
+NOTHING = Allocation(0, 0, 0, 0)
 
 
 @dataclass(slots=True)
@@ -60,6 +65,7 @@ class Stay:
     # A resized job's run is divided among its attempts.
     run_began_earlier: bool = False
     run_goes_on: bool = False
+    gpu_type: str = ""
 
     def shares_at(self, moments: Sequence[int]) -> list[Share]:
         """Return how far it had come at each moment, from its start to its end."""
@@ -98,6 +104,7 @@ def stays_of(job: Job, records: Sequence[Record]) -> Iterator[tuple[int, Stay]]:
             continue
         else:
             stays = list(_by_the_scheduler(job, number, kept[id(attempt.record)], runs))
+            stays += _other_gpus(attempt, stays)
         for stay in stays:
             yield number, stay
 
@@ -111,7 +118,7 @@ def held_by(run: Run, attempt: Attempt) -> Allocation:
     # A job can forge its environment, so that never decides what an account pays.
     is_claimed = run.ncpus_source == "environment" and attempt.trusted("account")
     ncpus = 0 if is_claimed else run.ncpus or 0
-    return Allocation(ncpus, run.memory_asked_for or 0, count_gpus(run.gpus, run.exec_vnode))
+    return Allocation(ncpus, run.memory_asked_for or 0, count_gpus(run.gpus, run.exec_vnode), ncpus)
 
 
 def _peak_of(run: Run) -> int:
@@ -154,6 +161,33 @@ def _by_the_scheduler(
         yield Stay(
             attempt, host, held, clock, start, end, Timeline(start, end, counters), None, peak
         )
+
+
+def _gpus_by_type(attempt: Attempt) -> dict[str, int]:
+    """Return how many it held of each type, the most first. GPUs of no named type are under ""."""
+    types = dict((attempt.record and attempt.record.gpu_types) or {})
+    named = sum(number for name, number in types.items() if name not in GPU_SHARES)
+    if (rest := ((attempt.record and attempt.record.gpu_count) or 0) - named) > 0:
+        types[""] = rest
+    return dict(sorted(types.items(), key=lambda each: (each[0] in GPU_SHARES, -each[1], each[0])))
+
+
+def _with_gpus(held: Allocation, gpu_type: str, number: int) -> Allocation:
+    return held._replace(**{"gpu_shares" if gpu_type in GPU_SHARES else "gpus": number})
+
+
+def _other_gpus(attempt: Attempt, stays: list[Stay]) -> list[Stay]:
+    """Name the stays' type of GPU, and return a stay that holds only GPUs for each further type."""
+    if not (attempt.gpu_types and stays):
+        return []
+    (main, _), *others = _gpus_by_type(attempt).items()
+    for stay in stays:
+        stay.gpu_type = main
+    clock = stays[0].clock
+    idle = Stay(
+        attempt, stays[0].host, NOTHING, clock, clock.start, clock.end, clock._replace(final={})
+    )
+    return [replace(idle, held=_with_gpus(NOTHING, *each), gpu_type=each[0]) for each in others]
 
 
 def _runs_through_resizes(job: Job, number: int) -> tuple[set[str], list[Run], set[str]]:
@@ -199,14 +233,18 @@ def _divide(attempt: Attempt, seen: list[Allocation], others: list[str]) -> list
     """Divide the allocation exactly: in the proportions that the nodes saw, or else evenly."""
     record = attempt.record
     assert record
-    wholes = Allocation(record.ncpus or 0, record.memory_limit or 0, record.gpu_count or 0)
+    billing = (record.ncpus or 0) if record.billing is None else record.billing
+    wholes = Allocation(record.ncpus or 0, record.memory_limit or 0, record.gpu_count or 0, billing)
+    if record.gpu_types:
+        wholes = _with_gpus(wholes._replace(gpus=0), *next(iter(_gpus_by_type(attempt).items())))
     if not seen and len(others) == 1:
         return [wholes]
     columns = []
     for name, whole in wholes._asdict().items():
         weights = [getattr(held, name) for held in seen] + [0] * len(others)
-        if not whole:  # the scheduler does not say, so the nodes stand in
-            columns.append(weights)
+        if not whole:  # the nodes stand in, unless the scheduler said that it held none
+            said = {"gpus": record.gpu_types, "billing": record.billing}.get(name)
+            columns.append(weights if said is None else [0] * len(weights))
             continue
         if others or not any(weights) or (name != "gpus" and not all(weights)):
             weights = [1] * len(weights)

@@ -43,6 +43,7 @@ def slices_of(job: Job, records: Sequence[Record], calendar: Calendar) -> list[S
             "job_id": job.id,
             "attempt": number,
             "host": label(stay.host),
+            "gpu_type": label(stay.gpu_type),
             "measured": bool(stay.attempt.runs or stay.run),
             "lacks": lacks,
             "run_key": stay.run and stay.run.key.replace("\0", "\\x00"),
@@ -78,7 +79,9 @@ def _mark_for_counting(slices: Sequence[Slice]) -> None:
         for host, days in days_on.items()
         for before, day in itertools.pairwise([0, *sorted(days)])
     }
-    groups = {tuple(each[name] for name in (*OF_AN_ATTEMPT, "measured")) for each in slices}
+    groups = {
+        tuple(each[name] for name in (*OF_AN_ATTEMPT, "gpu_type", "measured")) for each in slices
+    }
     for each in slices:
         each["previous_day"] = previous[None, each["day"]]
         each["previous_day_on_host"] = previous[each["host"], each["day"]]
@@ -103,6 +106,19 @@ def _what_it_lacks(job: Job) -> Iterator[str]:
         yield "unregistered"
     if any(attempt.lacks_hosts for attempt in job.attempts):
         yield "lacking_hosts"
+    # These two are no gaps of their own, but tell whether other gaps could change what was held.
+    if any(run.end_estimated for each in job.attempts if not each.record for run in each.runs):
+        yield "cut_short"
+    if any(map(_rests_on_nodes, job.attempts)):
+        yield "rests_on_nodes"
+
+
+def _rests_on_nodes(attempt: Attempt) -> bool:
+    """Tell whether an account pays for something of which only the nodes know."""
+    if not (record := attempt.record):
+        return bool(attempt.trusted("account"))
+    lacks_gpus = attempt.gpu_count and not (record.gpu_count or record.gpu_types)
+    return bool(lacks_gpus or (attempt.memory_limit and not record.memory_limit))
 
 
 def part_of(whole: Mapping[str, Any], period: Period, trace: Trace | None) -> dict[str, int]:

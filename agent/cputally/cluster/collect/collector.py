@@ -37,6 +37,7 @@ class NodeState:
     problem: str | None = None
     failures: int = 0
     read_at: float | None = None
+    has_no_agent: bool = False  # the scheduler named it, and it has never answered
     has_wrong_date: bool | None = None  # None if it has not answered
     was_asked: asyncio.Event = field(default_factory=asyncio.Event)
     profiled_at: dict[str, int] = field(default_factory=dict)
@@ -55,24 +56,28 @@ class Collector:
         self._database = database
         self._turns = asyncio.Semaphore(NODES_AT_ONCE)
 
-    async def set_targets(self, targets: Mapping[str, Target]) -> None:
-        await asyncio.to_thread(self._enlist, targets)
+    async def set_targets(self, targets: Mapping[str, Target], are_optional: bool = False) -> None:
+        silent = await asyncio.to_thread(self._enlist, targets, are_optional)
         for url in self.states.keys() - targets.keys():
             state = self.states.pop(url)
             state.was_asked.set()
             if state.task:
                 state.task.cancel()
         self.states = {url: self.states.get(url) or NodeState(url) for url in targets}
+        for url, state in self.states.items():
+            state.has_no_agent = url in silent
         self.writer.listed = frozenset(targets)
 
-    def _enlist(self, targets: Mapping[str, Target]) -> None:
+    def _enlist(self, targets: Mapping[str, Target], are_optional: bool) -> set[str]:
+        """Store the list, and return the URLs of those that are not known to have an agent."""
         with self._database.writing() as connection:
             unnamed = clusters.name_of_unnamed(connection)
             listed = {
                 url: ("" if target.cluster == unnamed else target.cluster, target.name)
                 for url, target in targets.items()
             }
-            enlist(connection, listed, microseconds(self.interval))
+            enlist(connection, listed, microseconds(self.interval), are_optional)
+            return {node.url for node in load_nodes(connection) if node.has_no_agent}
 
     async def poll_all(self) -> None:
         await asyncio.gather(*map(self._poll_or_note, self.states.values()))
@@ -117,7 +122,8 @@ class Collector:
         self._note(state, problem)
 
     def _note(self, state: NodeState, problem: str | None) -> None:
-        if problem and problem != state.problem:
+        state.has_no_agent &= bool(problem)
+        if problem and problem != state.problem and not state.has_no_agent:
             log.warning("%s: %s", state.url, problem)
         elif state.problem and not problem:
             log.info("%s answers again", state.url)
@@ -162,7 +168,7 @@ class Collector:
         raise NodeFault("its agent is still finding its jobs")
 
     async def _hear_the_others(self) -> None:
-        """Before a node's dates are moved, since it may be this host whose date is wrong."""
+        """Ask the other nodes for their date, since this host's may be the wrong one."""
         others = list(self.states.values())
         for other in others:
             if other.task and not other.has_wrong_date and not other.problem:

@@ -10,7 +10,7 @@ from cputally import __version__
 from cputally.cluster.collect.collector import Collector
 
 
-def _family(name: str, text: str, label: str = "", **values: float) -> Metric:
+def _family(name: str, text: str, label: str = "", /, **values: float) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"cputally_collect_{name}", text, labels=[label] if label else [])
     for key, value in values.items():
@@ -21,12 +21,13 @@ def _family(name: str, text: str, label: str = "", **values: float) -> Metric:
 class CollectorMetrics(SeriesSource):
     def __init__(self, collector: Collector) -> None:
         self.config_is_loaded = True
+        self.scheduler_read_at: dict[str, float] = {}  # by cluster; 0 if no period is whole
         self._collector = collector
         self._process = ProcessCollector(registry=None)
 
     def collect(self) -> Iterator[Metric]:
         collector = self._collector
-        states = list(collector.states.values())
+        states = [each for each in collector.states.values() if not each.has_no_agent]
         yield _family("info", "The service's version.", "version", **{__version__: 1})
         for name, text, value in (
             ("database_up", "0 while it fails.", not collector.database_problem),
@@ -54,4 +55,8 @@ class CollectorMetrics(SeriesSource):
             ),
         ):
             yield _family(name, text, "node", **values)
+        text = "Until when all of its scheduler's records have been read."
+        yield _family(
+            "scheduler_read_timestamp_seconds", text, "of_cluster", **self.scheduler_read_at
+        )
         yield from self._process.collect()

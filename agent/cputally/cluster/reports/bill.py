@@ -3,21 +3,33 @@
 import json
 from collections import Counter, defaultdict
 from decimal import Decimal
+from typing import Any
 
+import sqlalchemy as sql
 from pydantic import Field
 
 from cputally.cluster.accounting import rates as rates_file
-from cputally.cluster.accounting.calendar import month_name
+from cputally.cluster.accounting.calendar import month_name, parse_month
 from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, column_of
 from cputally.cluster.accounting.rates import Rates
 from cputally.cluster.reports import gaps
-from cputally.cluster.reports.context import Context, month_in
-from cputally.cluster.reports.question import Owned, Text, report
+from cputally.cluster.reports.context import Context
+from cputally.cluster.reports.question import Owned, Question, Text, report
 from cputally.cluster.store import rows
-from cputally.cluster.store.billing import BILLED, LINE_BY, Books, Charge, Line, rates_of, total_of
+from cputally.cluster.store.billing import (
+    BILLED,
+    LINE_BY,
+    Books,
+    Charge,
+    Line,
+    key_by,
+    rates_of,
+    total_of,
+)
 from cputally.cluster.store.tables import bill_lines, closed_months
 from cputally.model.table import Column, Json, Table
 from cputally.model.units import MONEY
+from cputally.output.gaps import gap_lines
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.files import read_text
 
@@ -27,110 +39,187 @@ _RELEASED_COLUMNS = """
     idle_cpu_seconds memory_gib_seconds gpu_seconds cost idle_cost currency status complete
     idle_gpu_seconds energy_joules io_read_bytes io_write_bytes
 """
-_TITLED = {name: column_of(name) for name in ("account", "user", "queue", *BILLED)} | {
+_TITLED = {name: column_of(name) for name in (*LINE_BY[:-1], *BILLED)} | {
     "cost": Column("cost", "Cost", MONEY),
     "idle_cost": Column("idle_cost", "Idle cost", MONEY),
 }
+_OF_AN_ENTRY = ("job", "by", "at", "reason")
 COLUMNS = [
-    _TITLED.get(name, Column(name)) for name in dict.fromkeys([*_RELEASED_COLUMNS.split(), *BILLED])
+    _TITLED.get(name, Column(name))
+    for name in dict.fromkeys(
+        [*_RELEASED_COLUMNS.split(), *LINE_BY, "rates", *_OF_AN_ENTRY, *BILLED]
+    )
 ]
 
 
 class NoRates(UsageError):
-    pass
+    def __init__(self) -> None:
+        super().__init__("there are no rates; give --rates FILE, or set cluster.rates")
 
 
-class BillQuestion(Owned):
-    month: Text
+class WithRates(Question):
     rates: str | None = Field(default=None, max_length=rates_file.MAX_BYTES)  # the file's text
     rates_name: Text = "the rates"
 
 
-def _rates_text(context: Context, asked: BillQuestion) -> tuple[str, str]:
+class BillQuestion(WithRates, Owned):
+    month: Text
+
+
+class CloseQuestion(BillQuestion):
+    force: bool = False
+
+
+def rates_text(context: Context, asked: WithRates) -> tuple[str, str]:
+    """Return the text of the rates that were given, or else of the service's, and their name."""
     if asked.rates is not None:
         return asked.rates, asked.rates_name
     if not (path := context.config.cluster.rates):
-        raise NoRates("there are no rates; give --rates FILE, or set cluster.rates")
+        raise NoRates
     return read_text(path, rates_file.MAX_BYTES), str(path)
 
 
 def _priced(
     context: Context, books: Books, month: int, rates: Rates
 ) -> tuple[list[Line], list[Json]]:
-    """Return the lines, and the hosts' gaps. What jobs lack is in their own lines."""
+    """Return the month's own lines, and those gaps of its sources that could change money.
+
+    What jobs lack is in their own lines, so that each viewer is told only of theirs.
+    """
     lines, sums = books.price(month, rates), books.sums(month)
     by_key: dict[object, Line] = {line.key: line for line in lines}
-    for key, counted in sums.counts(LINE_BY):
-        if line := by_key.get(key):
-            line.lacking = dict(Counter(line.lacking) + Counter(gaps.lacking_in(counted)))
-    for closed in () if books.closed(month) else books.changed_before(month):
-        due, currency = books.adjustments(closed), rates_of(closed).currency
-        if due and currency != rates.currency:
-            raise CputallyError(
-                f"{month_name(closed.month)} has adjustments in {currency}, which cannot join a "
-                f"bill in {rates.currency}"
-            )
-        lines += due
-    return lines, gaps.limited(context, gaps.of_hosts(context, sums.period))
+    counts = list(sums.counts(LINE_BY))
+    proof = gaps.Proof.of(context, sums.period, any("rests_on_nodes" in each for _, each in counts))
+    for group, counted in counts:
+        if line := by_key.get(key_by(rates, dict(zip(LINE_BY, group, strict=True)))):
+            line.lacking = dict(Counter(line.lacking) + Counter(proof.of_held(counted)))
+    return lines, gaps.limited(context, (gap for gap in proof.gaps() if "held" in gap["affects"]))
 
 
-def _gaps(context: Context, lines: list[Line], of_hosts: list[Json]) -> list[Json]:
-    unrated = [
-        gaps.gap(context, "no_rate", f"no rate covers the queue {name!r} on every day", queue=name)
-        for name in sorted({line.queue or "" for line in lines if line.not_charged == "no_rate"})
+def _late(books: Books, month: int, rates: Rates) -> list[Line]:
+    """Return the adjustments that this open month carries for the closed ones before it."""
+    lines = []
+    for closed in books.changed_before(month):
+        lines += (due := books.adjustments(closed))
+        if due:
+            _check_currency(rates_of(closed).currency, rates, month_name(closed.month))
+    return lines
+
+
+def _entries(books: Books, month: int, rates: Rates) -> list[Line]:
+    lines = books.stored_lines(bill_lines.c.month == month)
+    for line in lines:
+        _check_currency(
+            line.entry.currency if line.entry else None, rates, month_name(line.of_month)
+        )
+    return lines
+
+
+def _check_currency(currency: str | None, rates: Rates, month: str) -> None:
+    if currency not in (None, rates.currency):
+        raise CputallyError(
+            f"{month} has adjustments in {currency}, which cannot join a bill in {rates.currency}"
+        )
+
+
+def _gaps(context: Context, lines: list[Line], of_sources: list[Json]) -> list[Json]:
+    unrated = {
+        (line.queue or "", None if line.not_charged else line.gpu_type)
+        for line in lines
+        if line.not_charged == "no_rate" or "no_rate" in line.lacking
+    }
+    found = [
+        gaps.gap(context, "no_rate", f"no rate names the gpu_type {share!r}", queue=queue)
+        if share
+        else gaps.gap(
+            context, "no_rate", f"no rate covers the queue {queue!r} on every day", queue=queue
+        )
+        for queue, share in sorted(unrated, key=str)
     ]
     lacking: Counter[str] = Counter()
     for line in lines:
         lacking.update(line.lacking)
-    return gaps.limited(context, [*unrated, *gaps.of_jobs(context, lacking), *of_hosts])
+    return gaps.limited(context, [*found, *gaps.of_jobs(context, lacking, lacking), *of_sources])
 
 
 @report("bill")
 def bill(context: Context, asked: BillQuestion) -> Table:
-    month, books = month_in(asked.month), context.books(asked)
-    status, closed_at = "open", None
-    if closed := books.closed(month):
-        rates = rates_of(closed, asked.rates, asked.rates_name)
-        status = "closed" if rates == rates_of(closed) else "trial"
+    month, books = parse_month(asked.month), context.books(asked)
+    closed = books.closed(month)
+    about: Json = {"status": "open", "closed_at": None, "closed_by": None, "forced": False}
+    if closed and _has_the_rates(closed, asked):
+        rates, stored = rates_of(closed), books.stored_lines(bill_lines.c.month == month)
+        lines, of_sources = (
+            [line for line in stored if line.kind != "baseline"],
+            json.loads(closed.gaps),
+        )
+        about = {"status": "closed", "closed_at": context.calendar.show(closed.closed_at)}
+        about |= {"closed_by": closed.closed_by, "forced": closed.was_forced}
     else:
-        rates = Rates.parse(*_rates_text(context, asked))
-    if closed and status == "closed":
-        stored = books.stored_lines(bill_lines.c.month == month)
-        lines = [line for line in stored if line.kind != "baseline"]
-        of_hosts, closed_at = json.loads(closed.gaps), context.calendar.show(closed.closed_at)
-    else:
-        lines, of_hosts = _priced(context, books, month, rates)
-    about = {
+        rates = Rates.parse(*rates_text(context, asked))
+        lines, of_sources = _priced(context, books, month, rates)
+        if closed:
+            about["status"] = "trial"
+        else:
+            lines += [*_late(books, month, rates), *_entries(books, month, rates)]
+    about |= {
         "month": asked.month,
         **context.described(books.period(month)),
-        "status": status,
-        "closed_at": closed_at,
         "currency": rates.currency,
-        **_statements(lines, rates),
+        "free_outcomes": sorted(rates.free_outcomes),
+        **_statements(context, lines, rates),
     }
-    return Table(COLUMNS, _every_line(about), gaps=_gaps(context, lines, of_hosts), about=about)
+    return Table(COLUMNS, _every_line(about), gaps=_gaps(context, lines, of_sources), about=about)
+
+
+def _has_the_rates(closed: sql.Row[Any], asked: BillQuestion) -> bool:
+    if asked.rates is None:
+        return True
+    given = Rates.parse(asked.rates, asked.rates_name, json.loads(closed.defaults))
+    return given.model_dump() == rates_of(closed).model_dump()
 
 
 @report("close", writes="close a month")
-def close(context: Context, asked: BillQuestion) -> Table:
+def close(context: Context, asked: CloseQuestion) -> Table:
     """Fix a month for every account. Closing it again by the same rates changes nothing."""
-    month, books = month_in(asked.month), context.books(Owned())
+    month, books = parse_month(asked.month), context.books(Owned())
     if (period := books.period(month)).until > context.now:
         raise UsageError(f"{asked.month} has not ended, so it cannot be closed")
-    if books.closed(month):
-        if (answer := bill(context, asked)).about["status"] != "closed":
-            raise CputallyError(f"{asked.month} is closed with other rates, and never changes")
-        return answer
-    text, name = _rates_text(context, asked)
-    lines, of_hosts = _priced(context, books, month, Rates.parse(text, name))
+    if closed := books.closed(month):
+        if not _has_the_rates(closed, asked):
+            raise CputallyError(
+                f"{asked.month} is closed with other rates, and never changes; see --rerate"
+            )
+        return bill(context, asked)
+    text, name = rates_text(context, asked)
+    rates = Rates.parse(text, name)
+    lines, of_sources = _priced(context, books, month, rates)
+    if (found := _gaps(context, lines, of_sources)) and not asked.force:
+        why = "\n  - ".join(
+            [f"{asked.month} stays open, as these could change it:", *gap_lines(found)]
+        )
+        raise CputallyError(
+            f"{why}\n--force closes it all the same. What arrives later is then an adjustment"
+        )
+    _entries(books, month, rates)
+    lines += _late(books, month, rates)
     carried = [closed.month for closed in books.changed_before(month)]
     settled = closed_months.update().where(closed_months.c.month.in_(carried))
     context.connection.execute(settled.values(changed=False))
-    row = {"month": month, **period._asdict(), "changed": False, "gaps": json.dumps(of_hosts)}
-    row |= {"closed_at": context.now, "closed_by": context.viewer.name}
-    rows.insert(context.connection, closed_months, [row | {"rates": text, "defaults": "{}"}])
+    row = {"month": month, **period._asdict(), "changed": False, "gaps": json.dumps(of_sources)}
+    row |= {"closed_at": context.now, "closed_by": context.viewer.name, "was_forced": bool(found)}
+    row |= {"rates": text, "defaults": "{}", "later_rates": None}
+    rows.insert(context.connection, closed_months, [row])
     books.add_lines(month, lines)
     return bill(context, asked)
+
+
+def table_of_entries(context: Context, month: int, lines: list[Line], rates: Rates | None) -> Table:
+    """Return the lines that were just entered on a month's bill."""
+    entered = next((line.entry.currency for line in lines if line.entry), None)
+    about = {"month": month_name(month), "currency": rates.currency if rates else entered}
+    about |= _statements(context, lines, rates)
+    return Table(COLUMNS, _every_line(about), gaps=[], about=about)
 
 
 def _every_line(bill: Json) -> list[Json]:
@@ -140,8 +229,8 @@ def _every_line(bill: Json) -> list[Json]:
     return [line | {"bill": bill["month"]} for line in (*charged, *free)]
 
 
-def _statements(lines: list[Line], rates: Rates) -> Json:
-    zero = rates.rounded(0)
+def _statements(context: Context, lines: list[Line], rates: Rates | None) -> Json:
+    zero = rates.rounded(0) if rates else Decimal(0)
 
     def money(amount: Decimal) -> str:
         return f"{amount + zero:f}"  # the addition gives a bare 0 its decimals
@@ -151,13 +240,17 @@ def _statements(lines: list[Line], rates: Rates) -> Json:
         return amounts | {"cost": money(charge.cost), "idle_cost": money(charge.idle_cost)}
 
     def shown(line: Line) -> Json:
-        names = {name: getattr(line, name) for name in (*LINE_BY, "not_charged")}
+        names = {name: getattr(line, name) for name in (*LINE_BY, "not_charged", "rates")}
+        if entry := line.entry:
+            names |= entry.model_dump(include=set(_OF_AN_ENTRY))
+            names["at"] = context.calendar.show(entry.at)
         kind = "not_charged" if line.not_charged else line.kind
         return {"kind": kind, "month": month_name(line.of_month), **names, **figures(line.charge)}
 
     def statement(account: str | None, every_line: list[Line]) -> Json:
         own = [line for line in every_line if line.kind == "charge"]
         late = [line for line in every_line if line.kind != "charge"]
+        late.sort(key=lambda line: line.entry.at if line.entry else 0)
         by_user, by_day = defaultdict(list), defaultdict(list)
         for line in own:
             by_user[line.user].append(line.charge)
@@ -168,6 +261,7 @@ def _statements(lines: list[Line], rates: Rates) -> Json:
             **figures(total_of(line.charge for line in own)),
             "adjusted_by": money(total_of(line.charge for line in late).cost),
             "total": money(total_of(line.charge for line in every_line).cost),
+            "rates": sorted({rate for line in own for rate in line.rates}),
             "lines": list(map(shown, own)),
             "adjustments": list(map(shown, late)),
             "users": [{"user": user, **figures(total_of(each))} for user, each in by_user.items()],

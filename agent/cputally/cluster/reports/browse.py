@@ -49,7 +49,8 @@ COLUMNS = (
 class BrowseQuestion(InPeriod, Filtered):
     search: Text | None = None  # an id, or a part of a name
     outcome: Outcome | Literal["running", "went_wrong"] | None = None
-    host: None = None  # a job has several
+    host: None = None  # a job can have several of these two
+    gpu_type: None = None
     array: Text | None = None  # lists this array's tasks; other lists have one row for an array
     sort: Literal["end", "name", "allocated", "idle", "efficiency"] = "end"
     reverse: bool = False
@@ -102,28 +103,15 @@ def browse(context: Context, asked: BrowseQuestion) -> Table:
     values |= {name: jobs.c[name] for name in LISTED}  # type: ignore[misc]
     alone = sql.select(*jobs.c["id", "end", "name"], *(v.label(n) for n, v in values.items()))
     alone = _in_order(alone.where(is_alone, *chosen), asked).limit(asked.page * PAGE)
-    # All the single jobs make one more group, which is there only for the total.
-    keys = [sql.case((~is_alone, each)) for each in jobs.c["array_number", "cluster", "user"]]
-    groups = (
-        sql.select(
-            sql.func.min(jobs.c.id).label("id"),
-            sql.func.max(jobs.c.end).label("end"),
-            sql.func.min(jobs.c.name).label("name"),
-            *(sql.func.sum(value).label(name) for name, value in values.items()),
-            keys[0].label("array"),
-        )
-        .where(*chosen)
-        .group_by(*keys)
-        .cte()
-    )
-    arrays = sql.select(*list(groups.c)[:-1]).where(groups.c.array.is_not(None))
-    whole = sql.select(
-        sql.func.sum(sql.case((groups.c.array.is_(None), groups.c.jobs), else_=1)).label("rows"),
-        *(sql.func.sum(groups.c[name]).label(f"all_{name}") for name in _SUMMED),
-    ).subquery()
-    both = sql.union_all(alone.subquery().select(), arrays).subquery()
-    query = _in_order(sql.select(both, whole).select_from(both.join(whole, sql.true())), asked)
-    page = context.connection.execute(query.limit(PAGE).offset((asked.page - 1) * PAGE)).all()
+    sums = [sql.func.sum(value).label(name) for name, value in values.items()]
+    first, last = sql.func.min(jobs.c.id).label("id"), sql.func.max(jobs.c.end).label("end")
+    arrays = sql.select(first, last, sql.func.min(jobs.c.name).label("name"), *sums)
+    arrays = arrays.where(~is_alone, *chosen).group_by(*jobs.c["array_number", "cluster", "user"])
+    both = _in_order(sql.union_all(alone.subquery().select(), arrays).subquery().select(), asked)
+    page = context.connection.execute(both.limit(PAGE).offset((asked.page - 1) * PAGE)).all()
+    array_count = sql.select(sql.func.count()).select_from(arrays.subquery())
+    whole = sql.select(sql.func.count().filter(is_alone).label("alone"), *sums).where(*chosen)
+    summed = context.connection.execute(whole).one()
     firsts = jobs.select().where(jobs.c.id.in_(group.id for group in page))
     described = {job.id: job for job in context.connection.execute(firsts)}
     rows = []
@@ -132,8 +120,8 @@ def browse(context: Context, asked: BrowseQuestion) -> Table:
         row = _described(job) | _figures({name: getattr(group, name) for name in _SUMMED})
         array = job.array_number if group.jobs > 1 else None
         rows.append(row | {"array": array, "end": seconds(group.end)})
-    total = _figures({name: page and getattr(page[0], f"all_{name}") for name in _SUMMED})
-    pages = math.ceil(page[0].rows / PAGE) if page else 0
+    total = _figures({name: getattr(summed, name) for name in _SUMMED})
+    pages = math.ceil((summed.alone + context.connection.scalar(array_count)) / PAGE)
     return Table(COLUMNS, rows, total, about={"page": asked.page, "pages": pages})
 
 

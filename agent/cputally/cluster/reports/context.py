@@ -6,7 +6,7 @@ from functools import partial
 
 import sqlalchemy as sql
 
-from cputally.cluster.accounting.calendar import Calendar, Period, parse_month
+from cputally.cluster.accounting.calendar import Calendar, Period
 from cputally.cluster.accounting.measures import Amounts
 from cputally.cluster.accounting.record import label
 from cputally.cluster.reports import gaps
@@ -15,7 +15,7 @@ from cputally.cluster.store.billing import Books
 from cputally.cluster.store.totals import Sums
 from cputally.config.schema import Config
 from cputally.model.table import Json
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError
 
 
 class Forbidden(CputallyError):
@@ -67,30 +67,8 @@ class Context:
         return gaps.of_sums(self, sums, by, total)
 
     def period(self, asked: InPeriod) -> Period:
-        if asked.month is not None and (asked.since or asked.until):
-            raise UsageError("give either --month, or --since and --until")
-        if asked.month is not None:
-            return self.calendar.month(month_in(asked.month))
-        try:
-            since, until = (
-                self.calendar.parse(text, self.now) if text else default
-                for text, default in zip(
-                    (asked.since, asked.until), self.calendar.all_time, strict=True
-                )
-            )
-        except (ValueError, OverflowError) as error:
-            raise UsageError(str(error)) from error
-        if since > until:
-            raise UsageError("--since is later than --until")
-        return Period(since, until)
+        return self.calendar.period(asked.month, asked.since, asked.until, self.now)
 
     def described(self, period: Period) -> Json:
         since, until = map(self.calendar.show, period)
         return {"since": since, "until": until, "time_zone": self.calendar.zone.key}
-
-
-def month_in(text: str) -> int:
-    try:
-        return parse_month(text)
-    except ValueError as error:
-        raise UsageError(str(error)) from error

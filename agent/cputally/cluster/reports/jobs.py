@@ -13,8 +13,8 @@ from cputally.cluster.reports.context import Context
 from cputally.cluster.reports.gaps import overdue_after
 from cputally.cluster.reports.question import InPeriod, Owned, Question, Text, report
 from cputally.cluster.store import clusters
-from cputally.cluster.store.ingest import load_records
 from cputally.cluster.store.nodes import load_nodes
+from cputally.cluster.store.records import load_records
 from cputally.cluster.store.rows import among
 from cputally.cluster.store.tables import jobs, nodes, profiles, runs
 from cputally.model.attempt import Attempt

@@ -1,13 +1,16 @@
 """Our records against the scheduler's, and each host's records against its kernel."""
 
+import json
 from collections import defaultdict
 
 import sqlalchemy as sql
 
 from cputally.cluster.accounting.calendar import Period, seconds
+from cputally.cluster.accounting.job_row import SIDES
 from cputally.cluster.reports import gaps as gap_report
 from cputally.cluster.reports.context import Context
 from cputally.cluster.reports.question import InPeriod, report
+from cputally.cluster.store import rows
 from cputally.cluster.store.nodes import load_nodes
 from cputally.cluster.store.tables import gaps, jobs
 from cputally.model.job_id import owners_id
@@ -45,10 +48,12 @@ def _against_scheduler(context: Context, period: Period) -> Json:
         "no_record": ~jobs.c.measured,
         "not_in_scheduler": ~jobs.c.in_scheduler,
     }
-    numbers = (sql.func.count().filter(kind) for kind in kinds.values())
-    counted = context.connection.execute(sql.select(*numbers).select_from(jobs).where(ended)).one()
-    counts = dict(zip(kinds, counted, strict=True))
-    is_imported = sum(counted) > counts["not_in_scheduler"]
+    numbers = (sql.func.count().filter(kind).label(name) for name, kind in kinds.items())
+    sums = (sql.func.sum(jobs.c[name]).label(name) for name in SIDES)
+    query = sql.select(jobs.c.account, *sums, *numbers).where(ended).group_by(jobs.c.account)
+    accounts = sorted(rows.read(context.connection, query), key=lambda row: row["account"] or "")
+    counts = {name: sum(row[name] for row in accounts) for name in kinds}
+    is_imported = sum(counts.values()) > counts["not_in_scheduler"]
     listed = [
         {
             "id": job.id,
@@ -58,9 +63,10 @@ def _against_scheduler(context: Context, period: Period) -> Json:
             "account": job.account,
             "end": seconds(job.end),
             "problem": name,
-            "differs_in": job.differs_in.split(",") if job.differs_in else [],
-            "cput": seconds(job.cput) if job.measured else None,
-            "scheduler_cput": None if job.scheduler_cput is None else seconds(job.scheduler_cput),
+            "differs_in": list(figures := json.loads(job.differs_in or "{}")),
+            "figures": figures,
+            "cput": job.ours_cput,
+            "scheduler_cput": job.scheduler_cput,
         }
         for name, kind in kinds.items()
         if name != "agree" and counts[name] and is_imported
@@ -68,7 +74,7 @@ def _against_scheduler(context: Context, period: Period) -> Json:
             jobs.select().where(ended, kind).order_by(jobs.c.end, jobs.c.id).limit(MOST_LISTED)
         )
     ]
-    return {"imported": is_imported, "counts": counts, "jobs": listed}
+    return {"imported": is_imported, "counts": counts, "accounts": accounts, "jobs": listed}
 
 
 def _against_kernels(context: Context, period: Period, found: list[Json]) -> list[Json]:
@@ -80,25 +86,32 @@ def _against_kernels(context: Context, period: Period, found: list[Json]) -> lis
     reasons = defaultdict(list)
     for gap in found:
         reasons[gap["node"]].append(gap["reason"])
-    rows = []
+    hosts = []
     for node in sorted(load_nodes(context.connection), key=lambda node: (node.is_retired, node.id)):
         own, rest = cput.pop(node.host, 0), unattributed.get(node.id, 0)
         if not node.is_retired or own or rest:
-            rows.append(
+            hosts.append(
                 {
                     "host": node.host,
                     "node": node.url,
                     "version": node.version,
                     "retired": node.is_retired,
+                    "has_agent": not node.has_no_agent,
                     "last_contact": context.calendar.show(node.contacted),
                     **_books(own, rest),
                     "gaps": reasons[node.url],
                 }
             )
     # Names that a node had before it was renamed.
-    earlier: Json = {"node": None, "version": None, "retired": True, "last_contact": None}
-    rows += ({"host": host, **earlier, **_books(own, 0), "gaps": []} for host, own in cput.items())
-    return sorted(rows, key=lambda row: row["host"] or "")
+    earlier: Json = {
+        "node": None,
+        "version": None,
+        "retired": True,
+        "has_agent": True,
+        "last_contact": None,
+    }
+    hosts += ({"host": host, **earlier, **_books(own, 0), "gaps": []} for host, own in cput.items())
+    return sorted(hosts, key=lambda row: row["host"] or "")
 
 
 def _books(cput: int, unattributed: int) -> Json:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, reduce
@@ -21,14 +21,15 @@ from cputally.cluster.accounting.calendar import (
     month_name,
 )
 from cputally.cluster.accounting.measures import FIGURES, MEASURES
-from cputally.cluster.accounting.rates import Rates
+from cputally.cluster.accounting.rates import Rate, Rates
 from cputally.cluster.store import rows
 from cputally.cluster.store.tables import bill_lines, closed_months
 from cputally.cluster.store.totals import Filter, Sums
-from cputally.util.errors import CputallyError
+from cputally.util.errors import CputallyError, UsageError
 
-NotCharged = Literal["no_account", "unmeasured", "no_rate"]
-LINE_BY = ("account", "user", "queue", "measured")
+NotCharged = Literal["no_account", "unmeasured", "no_rate", "free"]
+LINE_BY = ("account", "user", "queue", "qos", "reservation", "gpu_type", "measured")
+_PRICED_BY = (*LINE_BY, "outcome", "day")
 BILLED = tuple(name for name in MEASURES if name in FIGURES)
 
 
@@ -51,22 +52,64 @@ def total_of(charges: Iterable[Charge]) -> Charge:
     return reduce(Charge.plus, charges, Charge())
 
 
+class Entry(BaseModel):
+    """Who put a line on a bill by hand, when and why."""
+
+    by: str
+    at: int
+    reason: str
+    currency: str | None
+    job: str | None = None  # that it refunds, as its owner knows it
+    records: list[str] = []  # that job's keys
+
+
 class Line(BaseModel):
     # A baseline is on no bill. It cancels what new rules would change in a closed month.
-    kind: Literal["charge", "adjustment", "baseline"] = "charge"
+    kind: Literal["charge", "adjustment", "rerate", "credit", "baseline"] = "charge"
     of_month: int
     account: str | None
-    user: str | None
-    queue: str | None
-    measured: bool
+    user: str | None = None
+    queue: str | None = None
+    qos: str | None = None  # this and the reservation only if the rates go by them
+    reservation: str | None = None
+    gpu_type: str | None = None
+    measured: bool = True
+    rates: list[str] = []  # that priced it, in words
+    entry: Entry | None = None
     not_charged: NotCharged | None = None
     charge: Charge
     days: dict[int, Charge] = {}  # they add up to `charge`. An adjustment has none
     lacking: dict[str, int] = {}  # how many of its jobs, by the gap's reason
 
     @property
-    def key(self) -> tuple[str, str, str, bool]:
-        return self.account or "", self.user or "", self.queue or "", self.measured
+    def key(self) -> tuple[Any, ...]:
+        return (*(getattr(self, name) or "" for name in LINE_BY[:-1]), self.measured)
+
+
+def key_by(rates: Rates, labels: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return the key of the line that these labels are billed on."""
+    unused = [name for name in ("qos", "reservation") if name not in rates.selectors]
+    return tuple("" if name in unused else labels[name] for name in LINE_BY)
+
+
+def differences(priced: Iterable[Line], billed: Iterable[Line]) -> list[Line]:
+    """Return, for each key, what it comes to less all that was billed for it, if anything."""
+    owed: dict[object, Line] = {}
+    for sign, lines in (1, priced), (-1, billed):
+        for line in lines:
+            if not line.not_charged:
+                first = owed.get(line.key) or line.model_copy(update={"charge": Charge()})
+                change = {"kind": "adjustment", "charge": first.charge.plus(line.charge, sign)}
+                owed[line.key] = first.model_copy(update=change | _NO_DETAIL)
+    due = (
+        line
+        for line in owed.values()
+        if line.charge.cost or abs(line.charge.amounts.get("allocated_cpu_seconds", 0)) >= SECOND
+    )
+    return sorted(due, key=lambda line: line.key)
+
+
+_NO_DETAIL: dict[str, Any] = {"days": {}, "lacking": {}, "entry": None}
 
 
 @dataclass(frozen=True)
@@ -76,6 +119,7 @@ class Books:
     connection: Connection
     calendar: Calendar
     chosen: Filter = lambda table: sql.true()
+    by_job: bool = False  # the filter chooses jobs, which the totals cannot
 
     def closed(self, month: int) -> sql.Row[Any] | None:
         query = closed_months.select().where(closed_months.c.month == month)
@@ -90,7 +134,8 @@ class Books:
         return Period(before.until if before else since, after.since if after else until)
 
     def sums(self, month: int) -> Sums:
-        return Sums(self.connection, self.calendar, self.period(month), self.chosen, LINE_BY)
+        filtered_by = ["job_id"] if self.by_job else LINE_BY
+        return Sums(self.connection, self.calendar, self.period(month), self.chosen, filtered_by)
 
     def stored_lines(self, which: sql.ColumnElement[bool]) -> list[Line]:
         query = sql.select(bill_lines.c.line).where(which, self.chosen(bill_lines))
@@ -101,7 +146,7 @@ class Books:
         last = sql.select(sql.func.max(bill_lines.c.position)).where(bill_lines.c.month == month)
         first = self.connection.scalar(last)
         stored = [
-            {"month": month, "position": position, "of_month": line.of_month}
+            {"month": month, "position": position, "of_month": line.of_month, "kind": line.kind}
             | {
                 "account": line.account or "",
                 "user": line.user or "",
@@ -120,33 +165,46 @@ class Books:
             raise CputallyError(
                 'that month\'s jobs are no longer kept, so only combine = "sum" works'
             )
-        rate_of, by = cache(rates.rate), _pieces_for(rates)
-        exact: dict[Any, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
-        for group, held in self.sums(month).amounts(by):
-            piece = dict(zip(by, group, strict=True))
+        by = _pieces_for(rates)
+
+        @cache
+        def line_and_rate(*group: Any) -> tuple[Any, int, Rate | None]:
+            piece = dict(zip(by, group, strict=False))
             # After a change of time zone, a bill can have a few hours of the day beside it.
             day = min(max(piece["day"], month), month_after(month) - 1)
-            rate, why = rate_of(piece["queue"] or None, day), None
+            rate, why = rates.rate(piece, day), None
             if not piece["account"]:
                 why = "no_account"
             elif not (piece["measured"] or rates.charge_unmeasured):
                 why = "unmeasured"
+            elif piece["outcome"] in rates.free_outcomes:
+                why = "free"
             elif not rate:
                 why = "no_rate"
-            sums = exact[*group[: len(LINE_BY)], why][day]
-            sums.update(held)
-            sums.update(rate.cost(held) if rate else {})
+            return (key_by(rates, piece), why), day, rate
+
+        exact: dict[Any, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+        used: dict[Any, dict[str, None]] = defaultdict(dict)
+        unpriced_shares = set()
+        for group, held in self.sums(month).amounts(by):
+            line, day, rate = line_and_rate(*group[: len(_PRICED_BY)])
+            exact[line][day].update(held)
+            if rate:
+                exact[line][day].update(rate.cost(held))
+                used[line][rate.in_words] = None
+                if held["gpu_share_seconds"] and rate.gpu_hour and not (rate.gpu_type or line[1]):
+                    unpriced_shares.add(line)
         lines = [
             Line(
                 of_month=month,
-                account=account or None,
-                user=user or None,
-                queue=queue or None,
-                measured=measured,
+                **{name: value for name, value in zip(LINE_BY, key, strict=True) if value != ""}
+                | {"account": key[0] or None},
                 not_charged=why,
+                rates=sorted(used[key, why]),
+                lacking={"no_rate": 1} if why == "no_rate" or (key, why) in unpriced_shares else {},
                 **_rounded(rates, days),
             )
-            for (account, user, queue, measured, why), days in exact.items()
+            for (key, why), days in exact.items()
         ]
         return sorted(lines, key=lambda line: (line.key, line.not_charged or ""))
 
@@ -158,24 +216,18 @@ class Books:
 
     def adjustments(self, closed: sql.Row[Any]) -> list[Line]:
         """Return what a closed month comes to today by its own rates, less all that was billed."""
-        rates = rates_of(closed)
+        rates = rates_of(closed, current=True)
         if not self.can_price(closed.month, rates):
             return []
-        owed: dict[object, Line] = {}
-        billed = self.stored_lines(bill_lines.c.of_month == closed.month)
-        for sign, lines in (1, self.price(closed.month, rates)), (-1, billed):
-            for line in lines:
-                if not line.not_charged:
-                    before = owed[line.key].charge if line.key in owed else Charge()
-                    change = {"kind": "adjustment", "charge": before.plus(line.charge, sign)}
-                    owed[line.key] = line.model_copy(update=change | {"days": {}, "lacking": {}})
-        due = (
-            line
-            for line in owed.values()
-            if line.charge.cost
-            or abs(line.charge.amounts.get("allocated_cpu_seconds", 0)) >= SECOND
-        )
-        return sorted(due, key=lambda line: line.key)
+        try:
+            return differences(self.price(closed.month, rates), self.billed_for(closed.month))
+        except UsageError as error:
+            month = month_name(closed.month)
+            raise UsageError(f"{error}, and give {month} those rates with --rerate") from error
+
+    def billed_for(self, month: int) -> list[Line]:
+        """Return all that any bill charged for the month. Credits stand apart from that."""
+        return self.stored_lines((bill_lines.c.of_month == month) & (bill_lines.c.kind != "credit"))
 
     def add_baselines(self, months: Iterable[int]) -> None:
         """Count what these closed months come to by today's rules as billed.
@@ -185,20 +237,21 @@ class Books:
         for closed in filter(None, map(self.closed, months)):
             if self.can_price(closed.month, rates := rates_of(closed)):
                 lines = self.price(closed.month, rates)
-                hidden = {"kind": "baseline", "days": {}}
+                hidden = _NO_DETAIL | {"kind": "baseline"}
                 self.add_lines(closed.month, [line.model_copy(update=hidden) for line in lines])
 
 
-def rates_of(closed: sql.Row[Any], text: str | None = None, name: str = "") -> Rates:
-    """Return a closed month's rates, or others, under the defaults of its day."""
-    if text is None:
-        text, name = closed.rates, f"the rates of {month_name(closed.month)}"
-    return Rates.parse(text, name, json.loads(closed.defaults))
+def rates_of(closed: sql.Row[Any], current: bool = False) -> Rates:
+    """Return the rates that a month was closed with, or those that it has after any re-rating."""
+    name = f"the rates of {month_name(closed.month)}"
+    if current and closed.later_rates:
+        return Rates.parse(closed.later_rates, name)
+    return Rates.parse(closed.rates, name, json.loads(closed.defaults))
 
 
 def _pieces_for(rates: Rates) -> tuple[str, ...]:
     """Return what is priced in one piece. The largest term is chosen for each attempt by itself."""
-    return (*LINE_BY, "day") if rates.are_sums else (*LINE_BY, "day", "job_id", "attempt")
+    return _PRICED_BY if rates.are_sums else (*_PRICED_BY, "job_id", "attempt")
 
 
 def _rounded(rates: Rates, days: dict[int, Counter[str]]) -> dict[str, Any]:

@@ -148,6 +148,13 @@ class Database:
             rows.set_setting(connection, "time_zone", zone)
         self.calendar = rows.calendar_of(connection)
 
+    def erase_what_was_deleted(self) -> None:
+        """Have the database give up the old rows that its files still hold."""
+        with self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM")
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def __enter__(self) -> Self:
         return self
 

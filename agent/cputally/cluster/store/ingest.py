@@ -8,7 +8,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
@@ -18,7 +17,9 @@ from cputally.cluster.accounting.job_row import job_row
 from cputally.cluster.accounting.record import Record
 from cputally.cluster.accounting.slices import Slice, slices_of
 from cputally.cluster.store import rows
-from cputally.cluster.store.tables import attempts, closed_months, jobs, profiles, runs, slices
+from cputally.cluster.store.forgetting import without_the_forgotten
+from cputally.cluster.store.records import load_records, save_records
+from cputally.cluster.store.tables import closed_months, jobs, profiles, slices
 from cputally.cluster.store.totals import add_slices
 from cputally.model.attempt import Attempt
 from cputally.model.job import Job
@@ -37,17 +38,6 @@ class Stored:
     expired: list[Record] = field(default_factory=list)  # began before the days that are kept
 
 
-def load_records(connection: Connection, column: str, values: Collection[Any]) -> dict[str, Record]:
-    """Return, by their keys, the runs and the scheduler's records with one of these values."""
-    return {
-        row["key"]: Record.from_row(row)
-        for table in ((runs, attempts) if values else ())
-        for row in rows.read(
-            connection, table.select().where(rows.among(connection, table.c[column], values))
-        )
-    }
-
-
 @without_garbage_collection()
 def ingest(
     connection: Connection, arrivals: Sequence[Record], lost: Collection[str] = ()
@@ -58,7 +48,7 @@ def ingest(
     known = load_records(connection, "key", {*(each.key for each in arrivals), *lost})
     stored = Stored()
     updates: dict[str, Record] = {}
-    for arrival in arrivals:
+    for arrival in without_the_forgotten(connection, arrivals, known):
         old = updates.get(arrival.key) or known.get(arrival.key)
         if not (record := old.successor(arrival) if old else arrival):
             continue
@@ -170,10 +160,7 @@ def derive(
             if record.job_id != job.id or record is not old.get(record.key):
                 record.job_id = job.id or 0
                 written.append(record)
-    for table, kind in (runs, Run), (attempts, Attempt):
-        theirs = [each for each in written if isinstance(each.content, kind)]
-        rows.delete(connection, table.c.key, [each.key for each in theirs if each.key in old])
-        rows.insert(connection, table, [each.row() for each in theirs])
+    save_records(connection, written, old)
     rows.delete(connection, jobs.c.id, old_ids)
     rows.insert(connection, jobs, job_rows)
     _replace_slices(connection, calendar, old_ids, new_slices)

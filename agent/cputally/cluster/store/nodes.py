@@ -33,26 +33,32 @@ def _save(connection: Connection, changed: Iterable[Node]) -> None:
     rows.upsert(connection, nodes, [node._asdict() for node in changed])
 
 
-def enlist(connection: Connection, listed: Mapping[str, tuple[str, str]], interval: int) -> None:
+def enlist(
+    connection: Connection, listed: Mapping[str, tuple[str, str]], interval: int, are_optional: bool
+) -> None:
     """Store the nodes to poll: each URL's cluster, and its name until its agent gives one."""
     known = {node.url: node for node in load_nodes(connection)}
     new_id = max((node.id for node in known.values()), default=0)
     changed = []
     for url, (cluster, host) in listed.items():
         node = known.get(url) or Node(new_id := new_id + 1, url, cluster, host)
-        wanted = node._replace(cluster=cluster, is_retired=False, interval=interval)
+        wanted = node._replace(cluster=cluster, interval=interval, is_optional=are_optional)
+        if not are_optional:  # the scheduler may go on naming a node that was given up
+            wanted = wanted._replace(is_retired=False, retired_at=None)
         if wanted != known.get(url):
             changed.append(wanted._replace(revision=node.revision + 1))
     _save(connection, changed)
 
 
-def retire(connection: Connection, name: str) -> list[Node]:
+def retire(connection: Connection, name: str, now: int) -> list[Node]:
     """Gives up on the nodes with this host name or URL. Their open runs end as last seen."""
     named = (nodes.c.host == name) | (nodes.c.url == name)
     if not (found := load_nodes(connection, named)):
         raise CputallyError(f"no node is called {name}; `cputally reconcile` lists them")
     connection.execute(
-        nodes.update().where(named).values(is_retired=True, revision=nodes.c.revision + 1)
+        nodes.update()
+        .where(named)
+        .values(is_retired=True, retired_at=now, revision=nodes.c.revision + 1)
     )
     theirs = sql.select(runs.c.key).where(IS_OPEN, runs.c.node_id.in_(node.id for node in found))
     ingest(connection, [], list(connection.scalars(theirs)))
@@ -69,6 +75,8 @@ def store_pages(
     after, found = {}, []
     for page in pages:
         node, own = page.node._replace(revision=page.node.revision + 1), page.gaps
+        if page.present is not None:  # it was read, so it is not gone after all
+            node = node._replace(is_retired=False, retired_at=None)
         if node.ledger != before[node.id].ledger:
             node, own = _meet_ledger(connection, node, own, listed)
         after[node.id] = node
@@ -90,7 +98,11 @@ def store_pages(
         Gap(each.node_id or 0, "expired", each.span[1] // DAY, *each.span, 1)
         for each in stored.expired
     )
-    _write_gaps(connection, found)
+    write_gaps(connection, found)
+    dates = [*(node.started for node in after.values()), *(each.span[0] for each in arrivals)]
+    known = int(rows.setting(connection, "recorded_since") or 1 << 62)
+    if (earliest := min(filter(None, dates), default=known)) < known:
+        rows.set_setting(connection, "recorded_since", earliest)
     return after, stored
 
 
@@ -124,7 +136,7 @@ def _meet_ledger(
     return node, found
 
 
-def _write_gaps(connection: Connection, found: Sequence[Gap]) -> None:
+def write_gaps(connection: Connection, found: Sequence[Gap]) -> None:
     merged: dict[object, Gap] = {}
     for gap in found:
         key = gap.node_id, gap.reason, gap.bucket

@@ -13,7 +13,8 @@ from sqlalchemy import Connection
 from cputally.cluster.accounting.calendar import Calendar
 from cputally.cluster.accounting.record import Record
 from cputally.cluster.store import rows
-from cputally.cluster.store.ingest import derive, load_records
+from cputally.cluster.store.ingest import derive
+from cputally.cluster.store.records import load_records
 from cputally.cluster.store.tables import (
     attempts,
     closed_months,

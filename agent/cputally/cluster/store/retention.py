@@ -27,6 +27,7 @@ def prune_some(database: Database, config: Cluster, now: int) -> int:
         connection.execute(sign_ins.delete().where(sign_ins.c.expires < now))
         # Age counts from the last time that a node agreed with this host's date.
         agreed = connection.scalar(sql.select(sql.func.max(nodes.c.read_until)))
+        agreed = agreed or connection.scalar(sql.select(sql.func.max(jobs.c.end)))  # with no agents
         now, dropped = min(now, agreed or 0), 0
         if agreed and config.keep_profiles:
             is_old = profiles.c.end < now - microseconds(config.keep_profiles)

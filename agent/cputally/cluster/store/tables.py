@@ -6,6 +6,7 @@ Moments are whole microseconds. `jobs`, `slices` and `totals` are derived from t
 import typing
 from typing import Any
 
+import sqlalchemy as sql
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -19,7 +20,7 @@ from sqlalchemy import (
 )
 
 from cputally.cluster.accounting.coverage import Gap, Node
-from cputally.cluster.accounting.job_row import LISTED
+from cputally.cluster.accounting.job_row import LISTED, SIDES
 from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, OF_AN_ATTEMPT
 
 metadata = MetaData()
@@ -74,6 +75,10 @@ _DATES = dict.fromkeys(["start", "submitted", "eligible"], int | None)
 attempts = _table("attempts", _RECORD | _DATES | _RECORD_DATA, "key")
 _index(attempts, "job_key")
 
+# See store.imports and store.forgetting.
+imports = _table("imports", {"cluster": str, "since": int, "until": int}, "cluster", "since")
+forgotten = _table("forgotten", {"alias": str, "digest": str, "until": int}, "alias")
+
 # A model.profile.Trace. `end` is the run's.
 profiles = _table(
     "profiles",
@@ -92,13 +97,16 @@ jobs = _table(
     | dict.fromkeys(["state", "cluster", "job_key", "scheduler", "jobid"], str)
     | {"number": str}  # what every spelling of its id starts with
     | dict.fromkeys(["array_id", "name", "verdicts", "differs_in"], str | None)
-    | {"scheduler_cput": int | None},
+    | dict.fromkeys(SIDES, float | None),
     "id",
 )
 HAS_VERDICTS = jobs.c.verdicts.is_not(None)
 _index(jobs, "end", where=HAS_VERDICTS, name="jobs_with_verdicts_by_end")
+IS_UNFINISHED = jobs.c.state != sql.literal_column("'finished'")
+_index(jobs, "end", where=IS_UNFINISHED, name="unfinished_jobs_by_end")
 _index(jobs, "number")
 _index(jobs, "array_number", where=jobs.c.array_number.is_not(None))
+_index(jobs, "end", where=jobs.c.array_number.is_not(None), name="tasks_by_end")
 _index(jobs, "end", "id")
 _index(jobs, "user", "end")
 _index(jobs, "account", "end")
@@ -129,19 +137,21 @@ totals = _table(
 _index(totals, *TOTALS_KEY, unique=True)
 
 # `rates` is the file's text, and `defaults` is JSON of those keys whose default has changed since.
+# `later_rates` price what arrives after a re-rating.
 # A month has `changed` when what was held in it may no longer be what was billed.
 closed_months = _table(
     "closed_months",
     dict.fromkeys(["month", "since", "until", "closed_at"], int)
     | dict.fromkeys(["closed_by", "rates", "defaults", "gaps"], str)
-    | {"changed": bool},
+    | {"changed": bool, "was_forced": bool, "later_rates": str | None},
     "month",
 )
 
 # `line` is a billing.Line in JSON, on the bill of `month`, for what was held in `of_month`.
 bill_lines = _table(
     "bill_lines",
-    {"month": int, "position": int, "of_month": int, "account": str, "user": str, "line": str},
+    {"month": int, "position": int, "of_month": int, "account": str, "user": str, "line": str}
+    | {"kind": str},
     "month",
     "position",
 )

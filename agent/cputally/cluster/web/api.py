@@ -72,6 +72,6 @@ def _answer(state: ServerState, identity: Identity, request: Request, body: byte
         link = sign_in.new_link(state, identity, "")
         return json.dumps({"link": link, "user": identity.user})
     answer = reports.ask(name, parameters)
-    if name == "close":
-        log.info("%s closed %s", identity.user, answer["month"])
+    if REPORTS[name].writes:
+        log.info("%s: %s, on the bill for %s", identity.user, name, answer["month"])
     return json.dumps(answer)

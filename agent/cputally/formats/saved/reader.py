@@ -67,7 +67,7 @@ class SavedText:
         sacct prints an attempt's steps right after it, so those need no sorting, and come at once.
         """
         for clues in self._files(names):
-            for (is_row, *_), same in itertools.groupby(clues, _attempt_of):
+            for (is_row, *_), same in itertools.groupby(clues, attempt_of):
                 if is_row:
                     yield job_of_rows(list(same))
                 else:
@@ -187,7 +187,8 @@ class SavedText:
             database.execute("UPDATE clues SET job = ? WHERE job = ?", (*named[0], *unnamed[0]))
 
 
-def _attempt_of(clue: Clue) -> tuple[object, ...]:
+def attempt_of(clue: Clue) -> tuple[object, ...]:
+    """Return what the rows of one attempt in sacct have in common."""
     return (True, clue.jobid, clue.scope, clue.run) if clue.is_row else (False,)
 
 

@@ -20,10 +20,10 @@ LATEST = max(path.name[:4] for path in HERE.glob("versions/[0-9]*.py"))
 VERSION_TABLE = "cputally_version"
 
 
-def is_current(connection: sql.Connection, name: str, may_upgrade: bool) -> bool:
-    """Tell whether the database has today's format. Raises CputallyError if it cannot get it."""
+def version_of(connection: sql.Connection, name: str) -> str | None:
+    """Return its format, or None if it is empty. Raises CputallyError if it cannot be read."""
     present = sql.inspect(connection).get_table_names()
-    version = None
+    version: str | None = None
     if VERSION_TABLE in present:
         version = connection.scalar(sql.text(f"SELECT version_num FROM {VERSION_TABLE}"))
     elif {"runs", "jobs", "nodes", "settings"} & set(present):
@@ -33,7 +33,12 @@ def is_current(connection: sql.Connection, name: str, may_upgrade: bool) -> bool
             f"{name} has format {version}, from a newer cputally; this one knows {LATEST} and "
             "leaves it untouched"
         )
-    if version != LATEST and not may_upgrade:
+    return version
+
+
+def is_current(connection: sql.Connection, name: str, may_upgrade: bool) -> bool:
+    """Tell whether the database has today's format. Raises CputallyError if it cannot get it."""
+    if (version := version_of(connection, name)) != LATEST and not may_upgrade:
         state = f"has the older format {version}" if version else "is empty"
         raise CputallyError(
             f"{name} {state}; `cputally collect`, `import` or `database rebuild` brings it up "
@@ -42,8 +47,8 @@ def is_current(connection: sql.Connection, name: str, may_upgrade: bool) -> bool
     return version == LATEST
 
 
-def convert(connection: sql.Connection) -> None:
-    """Bring the tables to today's shape. `derive_again` must follow, in the same transaction."""
+def convert(connection: sql.Connection, version: str = LATEST) -> None:
+    """Give the tables a format's shape. If they have rows, `derive_again` must follow."""
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # Alembic takes long to import, and is seldom needed.
     from alembic import command
@@ -51,7 +56,9 @@ def convert(connection: sql.Connection) -> None:
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(HERE).replace("%", "%%"))
-    command.upgrade(config, LATEST)
+    command.upgrade(config, version)
+    if version != LATEST:
+        return
     # The totals of days whose jobs were dropped cannot be derived. Their new columns are empty.
     first_kept_day = int(rows.setting(connection, "first_kept_day") or 0)
     old = sql.Table(totals.name, sql.MetaData(), autoload_with=connection)

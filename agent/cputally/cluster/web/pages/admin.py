@@ -8,7 +8,7 @@ from cputally.cluster.reports.question import REPORTS
 from cputally.cluster.web.pages.visit import Visit
 from cputally.model.table import Column, Table, shown_column
 from cputally.model.units import DATE
-from cputally.output.reconcile import HOST_COLUMNS, JOB_COLUMNS
+from cputally.output.reconcile import ACCOUNT_COLUMNS, HOST_COLUMNS, JOB_COLUMNS
 from cputally.util.errors import NotFound
 
 MOST_ROWS = 50
@@ -58,6 +58,7 @@ def coverage(visit: Visit) -> Response:
     return visit.render(
         "coverage",
         report=report,
+        account_table=Table(ACCOUNT_COLUMNS, report["accounts"]),
         job_table=Table(JOB_COLUMNS, report["jobs"][:most]),
         host_table=Table(HOST_COLUMNS, hosts[:most]),
         most=most,

@@ -14,7 +14,6 @@ from starlette.responses import HTMLResponse
 from cputally import __version__
 from cputally.cluster.accounting import calendar
 from cputally.cluster.reports.catalog import Reports
-from cputally.cluster.reports.context import month_in
 from cputally.cluster.store.database import now
 from cputally.cluster.web.state import ServerState
 from cputally.model.table import Column, Json, Row, Table
@@ -112,7 +111,7 @@ class Visit:
     def months(self) -> dict[str, str | None]:
         """Return the month that is asked for, or else the present one, and those beside it."""
         present = calendar.month_of(self.state.database.calendar.day_of(self.now))
-        month = month_in(self.query["month"]) if "month" in self.query else present
+        month = calendar.parse_month(self.query["month"]) if "month" in self.query else present
         after = calendar.month_name(calendar.month_after(month)) if month < present else None
         before = calendar.month_name(calendar.month_before(month))
         return {"this": calendar.month_name(month), "before": before, "after": after}

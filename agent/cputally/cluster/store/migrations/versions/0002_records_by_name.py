@@ -54,6 +54,36 @@ def upgrade() -> None:
     _convert_bills(zone, kept_since)
     _convert_totals(_day_of(kept_since, zone) if "kept_since" in settings else None)
     _convert_runs()
+    _add_coverage()
+
+
+def _add_coverage() -> None:
+    """Add what tells how far back each source reaches. No import so far proved a period."""
+    op.add_column("nodes", Column("retired_at", BigInteger))
+    op.add_column(
+        "nodes", Column("is_optional", Boolean, nullable=False, server_default=sql.false())
+    )
+    now = round(datetime.now().timestamp()) * SECOND
+    op.execute(  # a node that was only renamed has its ledger under another URL
+        f"UPDATE nodes SET retired_at = {now} WHERE is_retired AND NOT EXISTS "
+        "(SELECT 1 FROM nodes other WHERE other.ledger = nodes.ledger AND other.id != nodes.id)"
+    )
+    op.create_table(
+        "imports",
+        Column("cluster", Text, primary_key=True),
+        Column("since", BigInteger, primary_key=True, autoincrement=False),
+        *_columns(BigInteger, "until"),
+    )
+    op.execute("INSERT INTO imports SELECT DISTINCT cluster, 0, 0 FROM attempts")
+    op.create_table(
+        "forgotten",
+        Column("alias", Text, primary_key=True),
+        *_columns(Text, "digest"),
+        *_columns(BigInteger, "until"),
+    )
+    (first,) = _rows("SELECT min(start) AS start FROM runs")
+    if first["start"] is not None:
+        _set("recorded_since", first["start"])
 
 
 def _rows(query: str, **parameters: object) -> Iterator[Any]:
@@ -215,9 +245,11 @@ def _convert_bills(zone: ZoneInfo, kept_since: int) -> None:
         Column("month", BigInteger, primary_key=True, autoincrement=False),
         *_columns(BigInteger, "since until closed_at"),
         *_columns(Text, "closed_by rates defaults gaps"),
-        Column("changed", Boolean, nullable=False),
+        *_columns(Boolean, "changed was_forced"),
+        Column("later_rates", Text),
     )
     op.execute("DELETE FROM bill_lines")
+    op.add_column("bill_lines", Column("kind", Text, nullable=False, server_default=""))
     on_bill, billed = defaultdict(list), defaultdict(list)
     for row in sorted(lines, key=lambda row: row["position"]):
         old = json.loads(row["line"])
@@ -233,7 +265,9 @@ def _convert_bills(zone: ZoneInfo, kept_since: int) -> None:
         days = range(month, date.fromordinal(month + 31).replace(day=1).toordinal())
         since, until = _start_of(days.start, zone), _start_of(days.stop, zone)
         added = {"since": since, "until": until, "defaults": '{"charge_unmeasured": false}'}
-        op.bulk_insert(closed_months, [{**row, "changed": bool(row["changed"]), **added}])
+        op.bulk_insert(
+            closed_months, [{**row, "changed": bool(row["changed"]), "was_forced": False, **added}]
+        )
         rates = tomllib.loads(row["rates"].removeprefix("\ufeff"), parse_float=Decimal)
         are_sums = all(rate.get("combine", "sum") == "sum" for rate in rates["rates"])
         worth = billed[month]
@@ -249,11 +283,16 @@ def _convert_bills(zone: ZoneInfo, kept_since: int) -> None:
             }
             for old in worth
         ]
-    names = "month", "position", "of_month", "account", "user", "line"
+    names = "month", "position", "of_month", "account", "user", "line", "kind"
     op.bulk_insert(
         sql.table("bill_lines", *map(sql.column, names)),
         [
-            {"month": month, "position": position, "of_month": line["of_month"]}
+            {
+                "month": month,
+                "position": position,
+                "of_month": line["of_month"],
+                "kind": line["kind"],
+            }
             | {
                 "account": line["account"] or "",
                 "user": line["user"] or "",
@@ -263,7 +302,8 @@ def _convert_bills(zone: ZoneInfo, kept_since: int) -> None:
             for position, line in enumerate(own)
         ],
     )
-    _set("months_without_baseline", [row["month"] for row in months])
+    if months:
+        _set("months_without_baseline", [row["month"] for row in months])
 
 
 Piece = tuple[tuple[Any, ...], int, Any]  # its line's key, its day, and the old totals' columns

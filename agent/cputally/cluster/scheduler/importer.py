@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from cputally.cluster.accounting.calendar import Period
 from cputally.cluster.accounting.record import Record
-from cputally.cluster.store import clusters
+from cputally.cluster.store import clusters, imports
 from cputally.cluster.store.database import Database
 from cputally.cluster.store.ingest import ingest
 from cputally.formats.saved.sacct import IMPORT_FIELDS
@@ -32,6 +33,12 @@ class Importer:
         attempts = self._attempts(jobs)
         while self._store_batch(itertools.islice(attempts, BATCH)):
             self.progress(self.counts.total(), 0)
+
+    def vouch_for(self, period: Period) -> None:
+        """Note that what was stored has every job of the period."""
+        with self.database.writing() as connection:
+            for cluster in self.clusters or [clusters.name_for_import(connection, self.cluster)]:
+                imports.add(connection, cluster, period)
 
     def _attempts(self, jobs: Iterable[Job]) -> Iterator[Named]:
         for job in jobs:
@@ -70,7 +77,9 @@ class Importer:
                 except (ValueError, OverflowError) as error:
                     self._refuse(attempt.jobid or "?", str(error))
             stored = ingest(connection, arrivals)
-        self.clusters.update(stored_as.values())
+            for cluster in {each.cluster for each in arrivals} - self.clusters:
+                imports.add(connection, cluster)
+                self.clusters.add(cluster)
         counts = {"new": stored.new, "changed": stored.changed, "expired": len(stored.expired)}
         self.counts.update(counts, known=max(len(arrivals) - sum(counts.values()), 0))
         return True

@@ -1,0 +1,77 @@
+"""Reads the accounting logs of PBS or Torque, which have a file for each day."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TextIO, cast
+
+from cputally.cluster.accounting.calendar import SECOND, Period, microseconds
+from cputally.formats.saved.reader import SavedText
+from cputally.model.job import Job
+from cputally.util.errors import CputallyError
+
+
+def default_folder() -> Path:
+    """Return where this host's PBS server keeps them, by the rules of its own commands."""
+    home = os.environ.get("PBS_HOME")
+    with suppress(OSError):
+        config = Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")).read_text(errors="replace")
+        home = home or next(iter(re.findall(r"^PBS_HOME=(\S+)", config, re.M)), None)
+    return Path(home or "/var/spool/pbs") / "server_priv/accounting"
+
+
+class _WholeLines(io.TextIOWrapper):
+    """Leaves out a last line that the server is still writing."""
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        line = super().readline(size)
+        return line if line.endswith("\n") or len(line) == size else ""
+
+
+class Pbs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._hosts: set[str] = set()
+
+    def _days(self) -> list[str]:
+        try:
+            return sorted(n for n in os.listdir(self._folder) if re.fullmatch(r"(19|2\d)\d{6}", n))
+        except OSError as error:
+            raise CputallyError(
+                f"cannot read PBS's logs in {self._folder}: {error.strerror}. Let this user read "
+                "them, or name their folder in cluster.pbs_accounting"
+            ) from error
+
+    def cluster_name(self) -> str | None:
+        return None
+
+    def check_access(self) -> None:
+        if not self._days():
+            raise CputallyError(f"{self._folder} has no accounting log; see cluster.pbs_accounting")
+
+    def earliest(self) -> int:
+        return microseconds(datetime.strptime(self._days()[0], "%Y%m%d").timestamp())
+
+    def hosts(self) -> list[str]:
+        """Return the hosts that the logs have named since the service started."""
+        return sorted(self._hosts)
+
+    def jobs(self, period: Period, complain: Callable[[str], None]) -> Iterator[Job]:
+        """Yield each job that the logs of the period's days tell of."""
+        first, last = (f"{datetime.fromtimestamp(moment / SECOND):%Y%m%d}" for moment in period)
+        with closing(SavedText(complain)) as text:
+            for path in (self._folder / day for day in self._days() if first <= day <= last):
+                try:
+                    with _WholeLines(path.open("rb"), "utf-8", "replace") as lines:
+                        if lines.readline(1 << 26):
+                            lines.seek(0)
+                            text.read_text(str(path), cast(TextIO, lines))
+                except OSError as error:
+                    raise CputallyError(f"cannot read {path}: {error.strerror}") from error
+            for job in text.jobs():
+                self._hosts.update(host for each in job.attempts for host in each.host_names)
+                yield job

@@ -1,0 +1,155 @@
+"""The bill against its judge: real Slurm's own accounting."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+
+from tests.support.agent import cputally
+from tests.support.paths import REPOSITORY
+from tests.support.slurm import PROGRAM, output_of
+from tests.support.wait import wait_for
+
+ACCOUNTS = "physics", "biology"
+UNITS = {"K": 2**-20, "M": 2**-10, "G": 1}
+
+
+def wait_until_it_has_run(slurm, jobid, seconds=2):
+    def has_run():
+        shown = slurm.show(jobid)
+        return shown["JobState"] == "RUNNING" and int(shown["RunTime"][-2:]) >= seconds
+
+    wait_for(has_run)
+
+
+@pytest.fixture(scope="module")
+def ran(cluster):
+    """Jobs of every kind whose allocation is not what their cgroup shows."""
+    slurm, agent = cluster
+    slurm.clear()
+    output_of("scontrol", "create", "PartitionName=cheap", "Nodes=ALL", "MaxTime=INFINITE")
+
+    def submit(script, *options, account="physics"):
+        return slurm.submit(script, f"--account={account}", *options)
+
+    def finish(*jobids):
+        for jobid in jobids:
+            wait_for(lambda jobid=jobid: jobid not in output_of("squeue", "-h", "-o", "%F").split())
+
+    moved = submit("exec sleep 999", "--requeue", "--partition=cheap", "--mem=300M")
+    paused = submit("exec sleep 999", "--gres=gpu:1", "--mem=1100M", account="biology")
+    wait_until_it_has_run(slurm, paused)
+    output_of("scontrol", "suspend", paused)
+    never = submit("true", "--hold")
+    output_of("scancel", never)
+    wait_until_it_has_run(slurm, moved)
+    output_of("scontrol", "requeuehold", moved)
+    slurm.wait_for_state(moved, "PENDING")
+    output_of("scontrol", "update", f"job={moved}", "Partition=batch", "Account=biology")
+    output_of("scontrol", "release", moved)
+    slurm.start_again(moved)
+    wait_until_it_has_run(slurm, moved)
+    output_of("scontrol", "resume", paused)
+    output_of("scancel", moved, paused)
+    array = submit("sleep 2", "--array=1-2", account="biology")
+    finish(
+        array, submit("sleep 2", "--exclusive"), submit("sleep 2", "-n2", "--hint=nomultithread")
+    )
+    half_seen = submit("exec sleep 999")
+    agent.job(half_seen, state="running")
+    agent.stop()
+    finish(submit("sleep 2", account="biology"))
+    output_of("scancel", half_seen)
+    slurm.clear()
+    agent.start()
+    wait_for(lambda: not output_of("sacct", "-anXP", "-s", "R,S,PD", "-o", "JobID"))
+    return slurm, agent
+
+
+def held_by_sacct():
+    """Return the CPU, GiB and GPU seconds of each account."""
+    held = defaultdict(Counter)
+    asked = "-aDXnP", "--noconvert", "-S", "now-1days", "-o", "Account,ElapsedRaw,AllocTRES"
+    for line in output_of("sacct", *asked).splitlines():
+        account, elapsed, listed = line.split("|")
+        if account in ACCOUNTS and listed:
+            tres = dict(pair.split("=") for pair in listed.split(","))
+            amounts = {
+                "allocated_cpu_seconds": int(tres["cpu"]),
+                "memory_gib_seconds": float(tres["mem"][:-1]) * UNITS[tres["mem"][-1]],
+                "gpu_seconds": int(tres.get("gres/gpu", 0)),
+            }
+            held[account].update({name: each * int(elapsed) for name, each in amounts.items()})
+    return held
+
+
+def ours(directory, *command):
+    database = f"--database=sqlite:///{directory}/cluster.sqlite"
+    return json.loads(cputally(*command, database, "--format=json").stdout)
+
+
+def collect(directory, agent):
+    (config := directory / "config.toml").write_text('[cluster]\nhistory = "1d"\n')
+    database = f"--database=sqlite:///{directory}/cluster.sqlite"
+    cputally(
+        "collect", "--once", "--scheduler=slurm", "--node", agent.url, database, "--config", config
+    )
+
+
+def test_what_was_held_is_exactly_what_sacct_says_and_cput_is_the_kernels(ran, tmp_path):
+    _, agent = ran
+    collect(tmp_path, agent)
+    theirs, rows = held_by_sacct(), {row["account"]: row for row in ours(tmp_path, "usage")["rows"]}
+    assert theirs["biology"]["gpu_seconds"] > 0
+    for account in ACCOUNTS:
+        assert {name: rows[account][name] for name in theirs[account]} == theirs[account]
+    assert (rows["physics"]["jobs"], rows["biology"]["jobs"]) == (4, 5)
+    assert rows["biology"]["unmeasured_jobs"] == 1
+    queues = ours(tmp_path, "usage", "--by=queue", "--account=physics")["rows"]
+    assert {row["queue"] for row in queues} == {"batch", "cheap"}
+    recorded = json.loads(agent.cli("jobs", "--finished", "--format=json").stdout)
+    listed = ours(tmp_path, "jobs", "--finished")
+    for job in (each for each in listed if each["account"] in ACCOUNTS and each["measured"]):
+        runs = [run for run in recorded if run["jobid"] == job["jobid"]]
+        assert job["cput"] == round(sum(run["cput"] for run in runs), 6)
+    differing = ours(tmp_path, "reconcile")["jobs"]
+    assert any("memory" in job["differs_in"] or "ncpus" in job["differs_in"] for job in differing)
+
+
+def test_sreport_agrees_to_its_rounding(ran, tmp_path):
+    collect(tmp_path, ran[1])
+    since, until = (
+        time.strftime("%FT%H:00:00", time.localtime(time.time() + n)) for n in (-7200, 3600)
+    )
+    output_of("sacctmgr", "-i", "rollup", since, until)
+    flags = (
+        "-nP",
+        "-t",
+        "seconds",
+        "cluster",
+        "AccountUtilizationByUser",
+        "format=account,login,used",
+    )
+    printed = output_of("sreport", *flags, f"start={since}", f"end={until}")
+    used = {account: int(n) for account, n in re.findall(r"^ *(\w+)\|\|(\d+)$", printed, re.M)}
+    rows = {row["account"]: row for row in ours(tmp_path, "usage")["rows"]}
+    for account in ACCOUNTS:
+        # Slurm takes a second for each of a suspension's two ends.
+        assert rows[account]["allocated_cpu_seconds"] == pytest.approx(used[account], abs=4)
+
+
+def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
+    manual = (REPOSITORY / "docs/service.md").read_text()
+    commands = re.search(r"```sh\n(.*?)```", manual, re.S)[1]
+    assert len(commands.splitlines()) == 3
+    environment = os.environ | {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+    printed = subprocess.check_output(
+        ["sh", "-ec", commands], cwd=tmp_path, env=environment, text=True
+    )
+    assert all(f"Account {account}" in printed for account in ACCOUNTS)
+    Path("/var/lib/cputally/cluster.sqlite").unlink()
