@@ -219,7 +219,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     signal = int(status[2]) if status else 0
     start, end = local_date(row.get("start")), local_date(row.get("end")) if has_ended else None
     # Slurm gives a job that was cancelled in the queue a Start of None, or one equal to its End.
-    had_nodes = row.get("alloctres") or row.get("nodelist", "None assigned") != "None assigned"
+    had_nodes = row["nodelist"] != "None assigned" if "nodelist" in row else row.get("alloctres")
     if state == "PENDING" or (
         outcome in ("cancelled", "timeout") and not (walltime or had_nodes) and start == end
     ):
