@@ -16,6 +16,7 @@ GROUPS = {
     "for researchers": {
         "job": "tell what happened to a job, and what to ask for next time",
         "explain": "tell the same from saved qstat, sacct or log text",
+        "advise": "learn from past jobs what each kind should ask for",
         "jobs": "list running or finished jobs",
         "profile": "give a job's CPU and memory over time",
         "top": "watch the jobs live, with a map of the CPUs",
