@@ -73,3 +73,21 @@ def test_a_job_has_the_same_figures_by_every_route(site, drawn):
     assert f"Efficiency{format_share(job['efficiency'])}" in page
     assert f"CPU time{format_hms(job['cput'])}" in page
     assert f"Time on the clock{format_hms(job['walltime'])}" in page
+
+
+def test_advice_learns_from_the_same_jobs_by_every_route(site):
+    node, cluster, service = site
+    fields = {"user": "learner", "reported_outcome": "completed", "mem_request_bytes": 64 * GIB}
+    runs = [
+        run(
+            next(ids), at("2025-10-24T13:00"), name=f"fit{n}", memory_needed_bytes=n * GIB, **fields
+        )
+        for n in (3, 2, 1)
+    ]
+    node.add(*runs)
+    cluster.collect(node)
+    jobid, line = runs[-1].jobid, "#SBATCH --mem=6G"
+    for command in ["job", jobid], ["advise", "--user=learner"]:
+        assert line in cputally(*command, "--state-dir", node.state_dir).stdout
+        assert line in service.cli("ada", *command).stdout
+    assert line in service.request(f"/job?jobid={jobid}", "ada").text

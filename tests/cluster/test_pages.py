@@ -153,7 +153,7 @@ def test_pasted_text_gets_the_commands_answer_and_is_not_logged(
             assert job["headline"] in page and all(line in page for line in job["request_lines"])
     assert "line 1 's3cret'" in text_of(paste("s3cret"), 400)
     assert "paste only one job" in text_of(paste("x" * (2 << 20)), 413)
-    monkeypatch.setattr(explain, "explain_saved", lambda facts, config: int("s3" + "cret"))
+    monkeypatch.setattr(explain, "explain_all", lambda jobs, config: int("s3" + "cret"))
     assert "Reload the page" in text_of(paste(saved_output.QSTAT), 500)
     assert "internal error" in caplog.text and "s3cret" not in caplog.text
 

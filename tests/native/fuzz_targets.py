@@ -18,9 +18,12 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.formats.request import parse_request
     from cputally.formats.saved.reader import SavedText
     from cputally.model.schedulers import VARIABLES
+    from cputally.output.advice import write_advice
     from cputally.output.job import write_explained
     from cputally.placement.fit import fit
-    from cputally.policy.mom_rules import explain_saved
+    from cputally.policy.advice.backtest import Backtest
+    from cputally.policy.advice.by_kind import Kinds
+    from cputally.policy.mom_rules import explain_all
     from cputally.util import units
     from cputally.util.cpulist import parse_cpu_list
     from cputally.util.errors import UsageError
@@ -132,10 +135,13 @@ def pbsnodes(data):
 def saved_output(data):
     with contextlib.closing(SavedText(lambda problem: None)) as text:
         text.read([str(saved("output.txt", data))])
-        explained = [(job, explain_saved(job.latest, Config())) for job in text.jobs()]
+        explained = list(explain_all(text.jobs, Config()))
+        kinds = Kinds(text.jobs(), Config().advice).advice()
+        Backtest(text.jobs(), Config().advice)
     with contextlib.redirect_stdout(io.StringIO()):
         for form in ("table", "json", "csv"):
             write_explained(explained, form)
+            write_advice(kinds, form)
 
 
 def main():

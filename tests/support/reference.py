@@ -2,7 +2,7 @@
 
 from cputally import _fastpath
 from cputally.daemon.sampling.figure_table import figure_table
-from cputally.model.run import FIGURES
+from cputally.model.tracked_run import SAMPLED_FIGURES
 
 KEYS = {
     "cpu.stat": {
@@ -16,12 +16,16 @@ KEYS = {
         "memory_cache_bytes": b"file",
         "memory_shmem_bytes": b"shmem",
         "memory_swap_cached_bytes": b"swapcached",
+        "cache_active": b"active_file",
+        "cache_inactive": b"inactive_file",
+        "cache_mapped": b"file_mapped",
+        "cache_refaults": b"workingset_refault_file",
     },
     "cgroup.events": {"populated": b"populated", "frozen": b"frozen"},
     "memory.events": {"oom_kills": b"oom_kill"},
 }
 FILES = (*KEYS, "cpu.max", "cpu.pressure", "io.stat", "memory.current")
-TABLE = figure_table(FIGURES)
+TABLE = figure_table(SAMPLED_FIGURES)
 
 
 def parse_natively(name, content):

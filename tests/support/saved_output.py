@@ -1,5 +1,7 @@
 """Saved output in the forms that the schedulers print, about made-up jobs."""
 
+from pathlib import Path
+
 QSTAT = """\
 Job Id: 4711.head
     Job_Name = fold
@@ -148,4 +150,7 @@ FORMATS = {
     "sacct": SACCT,
     "sacct -p": SACCT.replace("\n", "|\n"),
     "fixed": fixed_width(SACCT),
+}
+PASTES = {
+    path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("pastes/*.txt"))
 }

@@ -15,10 +15,10 @@ from pathlib import Path
 from cputally.cli import options
 from cputally.config.files import IsMomConfig
 from cputally.config.load import Loaded, load
-from cputally.formats.saved.reader import MOST_COMPLAINTS, SavedText
+from cputally.formats.saved.reader import SavedText
 from cputally.output.job import write_explained
 from cputally.output.render import note
-from cputally.policy.mom_rules import explain_saved
+from cputally.policy.mom_rules import explain_all
 from cputally.util.errors import CputallyError
 from cputally.util.text import decode
 
@@ -46,17 +46,12 @@ def execute(arguments: argparse.Namespace) -> int:
         note("paste the text, then press Ctrl-D on a line of its own")
     with closing(SavedText(note, arguments.job)) as text:
         text.read(files)
-        if text.problems > MOST_COMPLAINTS:
-            note(f"{text.problems - MOST_COMPLAINTS} more lines could not be read")
-        jobs = text.jobs()
-        if not (first := next(jobs, None)):
+        text.say_how_many_more()
+        explained = explain_all(text.jobs, loaded.config)
+        if not (first := next(explained, None)):
             wanted = f"job {arguments.job}" if arguments.job else "how any job ran or ended"
             raise CputallyError(f"this text does not tell of {wanted}")
-        explained = (
-            (job, explain_saved(job.latest, loaded.config))
-            for job in itertools.chain([first], jobs)
-        )
-        write_explained(explained, arguments.format)
+        write_explained(itertools.chain([first], explained), arguments.format)
         return int(bool(text.problems))
 
 

@@ -17,6 +17,8 @@ from cputally.model.outcome import OUTCOMES, Ending, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
 from cputally.output import answer as text
 from cputally.policy.advice.answer import answer
+from cputally.policy.advice.history import History
+from cputally.policy.advice.use import Use
 from cputally.util.dates import parse_moment
 from cputally.util.errors import CputallyError, UsageError, reason_of
 from cputally.util.text import decode
@@ -55,9 +57,9 @@ def execute(arguments: argparse.Namespace) -> int:
             "Only root and the agent's user may say how a job ended"
         ) from error
     if arguments.summary:
-        record, limits = _ask_agent(run_dir.state_dir(arguments), ending)
+        record, history = _ask_agent(run_dir.state_dir(arguments), ending)
         facts = Attempt.from_run_fields(record)
-        given = answer(facts, limits)
+        given = answer(facts, history.limits, history)
         summary = text.render(given, text.figures(facts))
         is_json = arguments.format == "json"
         print(json.dumps(record | given.as_json() | {"summary": summary}) if is_json else summary)
@@ -88,8 +90,8 @@ def _ending(arguments: argparse.Namespace) -> Ending:
     return ending
 
 
-def _ask_agent(state_dir: Path, ending: Ending) -> tuple[dict[str, Any], Any]:
-    """The run as it will be once the agent has taken the ending in, and the config's [advice]."""
+def _ask_agent(state_dir: Path, ending: Ending) -> tuple[dict[str, Any], History]:
+    """Return the run as it will be once the agent has taken the ending in, and its like jobs."""
 
     def explain(error: Exception) -> str:
         return f"the ending is recorded, but no agent answers in {state_dir}: {reason_of(error)}"
@@ -102,4 +104,6 @@ def _ask_agent(state_dir: Path, ending: Ending) -> tuple[dict[str, Any], Any]:
             f"the ending is recorded, but the agent has no run of job {ending.jobid}"
         )
     finished = record | ending.changes_to(record) | {"state": "finished"}
-    return finished, SimpleNamespace(**told["advice"])
+    limits: Any = SimpleNamespace(**told["advice"])
+    like_jobs = told.get("like_jobs", {}).get(record["key"], ())
+    return finished, History.of_latest(map(Use.from_json, like_jobs), limits)

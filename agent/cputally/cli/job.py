@@ -18,6 +18,7 @@ from cputally.model.profile import Row
 from cputally.model.run import Run
 from cputally.output.job import write_array, write_job
 from cputally.output.render import note
+from cputally.policy.advice.use import Use
 from cputally.sources import freshness
 from cputally.sources.cluster import ClusterRecords
 from cputally.sources.lookup import Found, find, jobs_of
@@ -84,7 +85,7 @@ def _from_cluster(arguments: argparse.Namespace, config: Config) -> None:
     with cluster_sources.open_service(arguments, config) as service:
         records = ClusterRecords(service)
         found, limits = cluster_sources.find_job(arguments, records)
-        _write(arguments, found, limits, "in the cluster", records.profile)
+        _write(arguments, found, limits, "in the cluster", records.profile, records.like_jobs)
 
 
 def _from_prometheus(arguments: argparse.Namespace, config: Config) -> None:
@@ -110,7 +111,7 @@ def _from_nodes(arguments: argparse.Namespace, config: Config) -> None:
     sources = node_sources(arguments, config)
     found = sources.find(arguments.jobid, arguments.scheduler)
     if not sources.has_several_agents:
-        _write(arguments, found, config.advice, "here", sources.profile)
+        _write(arguments, found, config.advice, "here", sources.profile, sources.like_jobs)
     elif arguments.run is None:
         _write(arguments, found, config.advice, "on these hosts")
     else:
@@ -123,6 +124,7 @@ def _write(
     limits: Advice,
     where: str,
     profile_of: Callable[[Run], list[Row]] | None = None,
+    like_jobs: Callable[[Job], list[Use]] = lambda job: [],
 ) -> None:
     """Print what was found. A source without profiles gives each host's share in their place."""
     form, number = arguments.format, arguments.run
@@ -137,4 +139,4 @@ def _write(
     if profile_of and form == "table" and len(job.latest.runs) == 1:
         with suppress(CputallyError):  # without a profile, only the sparkline is missing
             profile = profile_of(job.latest.runs[0])
-    write_job(job, limits, form, found.tasks, profile, by_host=not profile_of)
+    write_job(job, limits, form, found.tasks, profile, not profile_of, like_jobs(job))

@@ -3,6 +3,7 @@
 `cputally finish` uses it, so it avoids pydantic.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,7 +55,9 @@ class Attempt:
     exit_status: int | None = None
     run_count: int = 1
     was_resized: bool = False  # the job went on with another allocation, in the next attempt
+    failed_step: str | None = None  # what happened to it, if the job went on: "step 0 failed"
     name: str | None = None
+    workflow_rule: str | None = None  # Snakemake's, from the job's comment
     user: str | None = None
     account: str | None = None
     queue: str | None = None
@@ -66,6 +69,7 @@ class Attempt:
     end: float | None = None
 
     ncpus: float | None = None
+    ncpus_requested: int | None = None  # if that is fewer, as Slurm gives whole cores
     threads: float | None = None  # the hardware threads that ncpus stands for
     host_count: int | None = None
     host_names: Sequence[str] = ()  # each may be a list in Slurm's notation, such as n[1-4]
@@ -75,6 +79,7 @@ class Attempt:
     gpu_types: Mapping[str, int] | None = None
     billing: float | None = None  # Slurm's weighted sum of what it held
     select: str | None = None  # PBS's select, or Torque's nodes
+    request_flags: Sequence[str] = ()  # those of sbatch that it is known to have used, by name
     memory_limit: int | None = None
     walltime_limit: float | None = None
     cput_limit: float | None = None
@@ -91,6 +96,8 @@ class Attempt:
     memory_seen: int | None = None  # the highest sample, so a lower bound
     memory_seen_per_task: bool = False  # of the largest task only
     memory_resident_seen: int | None = None  # likewise, without page cache
+    memory_needed: int | None = None  # the peak without the cache that it could have done without
+    memory_stalled: float | None = None
     oom_kills: int | None = None
     gpu_measured: float | None = None  # these three are GPU-seconds
     gpu_busy: float | None = None
@@ -112,6 +119,17 @@ class Attempt:
     @property
     def average_cpus(self) -> float | None:
         return ratio(self.cput, self.walltime)
+
+    @property
+    def tasks(self) -> int:
+        """Return how many processes it asked to have started, as for MPI."""
+        chunks = re.findall(r"(?:^|\+)(?:(\d{1,9}):)?([^+]*)", self.select) if self.select else ()
+        ranks = (
+            int(number or 1) * int(found[1])
+            for number, chunk in chunks
+            if (found := re.search(r"\bmpiprocs=(\d{1,9})", chunk))
+        )
+        return max(self.task_count or 1, sum(ranks))
 
     @property
     def gpu_utilization(self) -> float | None:
@@ -173,6 +191,7 @@ class Attempt:
             run_count=given["run"],
             host_count=given["host_count"] or 1,
             task_count=given["task_count"] or 1,
+            ncpus_requested=_requested_cpus(given),
             gpu_count=count_gpus(given["gpus"], given["exec_vnode"]),
             memory_limit=given["mem_request_bytes"] or given["memory_limit_bytes"],
             cput_is_lower_bound=given["exact"] is False,
@@ -201,13 +220,14 @@ RECORD_DEFAULTS: dict[str, Any] = {
 _SAME_NAMES = """
     scheduler state outcome exit_status name user account queue start end ncpus threads select
     walltime_limit cput_limit cput walltime cpupercent peak_cpus waiting throttled oom_kills
-    gpus_used
+    gpus_used memory_stalled request_flags
 """
 # The fields of an attempt that a run has too, each with its name there.
 RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
     "memory_peak": "memory_peak_bytes",
     "memory_seen": "memory_sampled_peak_bytes",
     "memory_resident_seen": "memory_resident_peak_bytes",
+    "memory_needed": "memory_needed_bytes",
     "gpu_measured": "gpu_measured_seconds",
     "gpu_busy": "gpu_busy_seconds",
     "gpu_shared": "gpu_shared_seconds",
@@ -216,6 +236,11 @@ RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
     "disk_read": "io_read_bytes",
     "disk_written": "io_write_bytes",
 }
+
+
+def _requested_cpus(run: Mapping[str, Any]) -> int | None:
+    asked = (run["cpus_per_task"] or 0) * (run["task_count"] or 1)
+    return asked if 0 < asked < (run["ncpus"] or 0) and (run["host_count"] or 1) == 1 else None
 
 
 def _breach(violation: Mapping[str, Any]) -> Breach:

@@ -12,16 +12,18 @@ from cputally.model.efficiency import CpuUse
 from cputally.model.outcome import Ending
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
-from cputally.model.resources.declaration import FromFile, PeakOf
+from cputally.model.resources.declaration import FromFile, PeakOf, figures_of
+from cputally.model.resources.page_cache import PageCache, memory_needed
 from cputally.model.run import FIGURES, Action, Closure, LabelSource, Rule, Run, State, Violation
 from cputally.model.wallclock import WallClock
 
 UNREGISTERED = Registration(jobid="")
+SAMPLED_FIGURES = (*FIGURES, *figures_of([PageCache]))
 # Totals over disks are kept like peaks: a restarted agent cannot see a removed disk, so its own
 # total may be lower.
 PEAKS = tuple(
     each.name
-    for each in FIGURES
+    for each in SAMPLED_FIGURES
     if isinstance(each.source, PeakOf)
     or (isinstance(each.source, FromFile) and each.source.by_disk)
 )
@@ -148,6 +150,8 @@ class TrackedRun:
                 "select": registered.select,
                 "host_count": registered.hosts or _count(self.variables.get("hosts")),
                 "task_count": _count(self.variables.get("tasks")),
+                "cpus_per_task": _count(self.variables.get("cpus_per_task")),
+                "request_flags": [name for name in self.variables if name.startswith("--")],
                 "mem_request_bytes": registered.mem,
                 "cput_limit": registered.cput,
                 "walltime_limit": registered.walltime,
@@ -157,7 +161,8 @@ class TrackedRun:
                 "end_estimated": self.end_estimated,
                 "walltime": walltime,
                 "suspended": suspended,
-                **figures,
+                **{name: each for name, each in figures.items() if name not in _NOT_IN_A_RUN},
+                "memory_needed_bytes": memory_needed(figures, walltime),
                 **_raised_peaks(figures, average),
                 **(self.devices.figures(finished) if self.devices else {}),
                 "cpupercent": self.average.percent,
@@ -193,6 +198,7 @@ class TrackedRun:
         return watched_to_the_end and reading.read_while_empty and self.has_run
 
 
+_NOT_IN_A_RUN = frozenset(PageCache.model_fields)
 _ALL_FIELDS = attrgetter(*TrackedRun.__slots__)
 
 

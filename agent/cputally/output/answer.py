@@ -18,21 +18,21 @@ Rows = Iterable[tuple[str, str | None]]  # a label and its text; one without tex
 
 def render(answer: Answer, *blocks: str, width: int = WIDTH) -> str:
     """Return the answer, with the figures in `blocks`. Its first line is never wrapped."""
-
-    def filled(texts: Iterable[str]) -> Iterator[str]:
-        for text in texts:
-            # A command in backquotes stays on one line, so that it can be copied.
-            held = re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), printable(text))
-            lines = textwrap.fill(held, width, break_on_hyphens=False, break_long_words=False)
-            yield lines.replace("\0", " ")
-
-    parts = [printable(answer.headline), *filled(each.text for each in answer.findings)]
+    parts = [printable(answer.headline), *filled((f.text for f in answer.findings), width)]
     if answer.request_lines:
         lead = "Next time, change these in its request, and keep the rest:"
         parts += [lead, "\n".join(map(printable, answer.request_lines))]
     return "\n\n".join(
-        filter(None, [*parts, *blocks, *filled(each.text for each in answer.details)])
+        filter(None, [*parts, *blocks, *filled((each.text for each in answer.details), width)])
     )
+
+
+def filled(texts: Iterable[str], width: int = WIDTH) -> Iterator[str]:
+    """Yield each paragraph wrapped. A command in backquotes stays on one line, to be copied."""
+    for text in texts:
+        held = re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), printable(text))
+        lines = textwrap.fill(held, width, break_on_hyphens=False, break_long_words=False)
+        yield lines.replace("\0", " ")
 
 
 def labelled(rows: Rows) -> str:

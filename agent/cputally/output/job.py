@@ -19,6 +19,8 @@ from cputally.output import hosts, job_summary, render
 from cputally.output.jobs import runs_table
 from cputally.policy.advice.answer import answer
 from cputally.policy.advice.finding import Answer
+from cputally.policy.advice.history import History
+from cputally.policy.advice.use import Use
 from cputally.util.text import printable
 from cputally.util.units import count
 
@@ -42,14 +44,14 @@ TASK_COLUMNS = (
 )
 
 
-def answer_for(job: Job, limits: Advice) -> Answer:
+def answer_for(job: Job, limits: Advice, like_jobs: Sequence[Use] = ()) -> Answer:
     """Return what happened to the job's latest attempt, and what to ask for next time."""
     attempt = job.latest
     doubts = [doubt for run in attempt.runs if (doubt := job.doubts.get(run.key))]
     if doubts or job.warnings:
         state = None if hosts.state_of(job) == "unknown" else attempt.state
         attempt = replace(attempt, state=state, cput_is_lower_bound=True)
-    given = answer(attempt, limits)
+    given = answer(attempt, limits, History.of_latest(like_jobs, limits), job.attempts[:-1])
     if not job.runs:
         given.add_detail("no_record", NOT_MEASURED)
     elif len(attempt.runs) == 1 and (why := job_summary.why_a_lower_bound(attempt.runs[0])):
@@ -89,12 +91,13 @@ def write_job(
     tasks: Sequence[Job] = (),
     profile: Sequence[Row] = (),
     by_host: bool = False,
+    like_jobs: Sequence[Use] = (),
 ) -> None:
     """Print the job. `tasks` are those of the array that has the same id, if there is one.
 
     With `by_host`, as for Prometheus and several agents, the rows are its hosts' shares.
     """
-    given = answer_for(job, limits)
+    given = answer_for(job, limits, like_jobs)
     nested = job_json(job) | given.as_json() | (_array_json(tasks) if tasks else {})
     table = runs_table(nested["runs"] or map(fields_of, job.attempts), finished=True)
     if by_host:

@@ -12,6 +12,7 @@ from cputally.model.records import RecordFilter
 from cputally.model.run import Run
 from cputally.model.table import Json
 from cputally.model.totals import Grouping, Total, totals_by
+from cputally.policy.advice.use import Use
 from cputally.sources.lookup import Found, find
 from cputally.sources.server import Service
 from cputally.sources.source import by_start
@@ -28,15 +29,19 @@ class ClusterRecords:
     until: str | None = None
     with_profiles: bool = False  # fetches them with the runs, for a reader of them all
     _traces: dict[str, object] = field(default_factory=dict)
+    _like_jobs: dict[str, list[Json]] = field(default_factory=dict)
 
     def _listed(self, report: str, wanted: RecordFilter, **more: object) -> Iterator[Run]:
+        return map(Run.model_validate, self._entries(report, wanted, **more))
+
+    def _entries(self, report: str, wanted: RecordFilter, **more: object) -> Iterator[Json]:
         query = wanted.model_dump() | more
         for name in "since", "until":
             query[name] = getattr(self, name) or (query[name] and f"@{query[name]:f}")
         while True:
             page = self.service.ask(report, query)
             self._traces = page.get("profiles", {})
-            yield from map(Run.model_validate, page[report])
+            yield from page[report]
             if not page["next"]:
                 return
             query["after"] = page["next"]
@@ -46,6 +51,13 @@ class ClusterRecords:
         jobs = self._listed("jobs", wanted, finished=finished)
         # A running job's end moves on, so it can be on two pages.
         return jobs if finished else iter({job.key: job for job in jobs}.values())
+
+    def finished_jobs(self, wanted: RecordFilter) -> Iterator[Job]:
+        return map(job_from_json, self._entries("jobs", wanted, finished=True, with_records=True))
+
+    def like_jobs(self, job: Job) -> list[Use]:
+        """Return what the jobs like one that `find` gave have needed."""
+        return list(map(Use.from_json, self._like_jobs.get(str(job.id), ())))
 
     def finished(self, wanted: RecordFilter) -> Iterator[Run]:
         return self._listed("runs", wanted, profiles=self.with_profiles)
@@ -79,6 +91,7 @@ class ClusterRecords:
                 others = count(answer["earlier"], "earlier job")
                 note(f"this is the latest; {others} had the same id. Choose with --before WHEN")
             advice.update({k: v for k, v in answer["advice"].items() if k in Advice.model_fields})
+            self._like_jobs = answer.get("like_jobs", {})
             return list(map(job_from_json, answer["jobs"]))
 
         if not (found := find(jobs_named, jobid, None, note)):

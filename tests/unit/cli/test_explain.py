@@ -84,7 +84,7 @@ def test_sacct(explain):
     assert (serial["name"], serial["cput"], serial["walltime"]) == ("a|b", 7140, 7200)
     assert serial["mem_request_bytes"] == 16 * 4000 << 20
     assert serial["request_lines"] == [
-        "#SBATCH --cpus-per-task=1 --mem=3G --time=4:00:00 --ntasks=1"
+        "#SBATCH --cpus-per-task=1 --mem-per-cpu=5G --time=10:00:00 --ntasks=1"
     ]
     assert too_big["headline"] == "Job 32_4 ran out of memory: its limit was 2.0 GiB."
     assert (too_big["cput"], too_big["suggestion"]["mem_bytes"]) == (270.5, 4 * GIB)
@@ -130,7 +130,7 @@ def test_a_large_batch_step_does_not_hide_many_smaller_tasks(explain):
 
 
 @pytest.mark.parametrize(
-    ("elapsed", "memory", "doubt"), [("10:00:00", None, "at the same time"), ("37:30", 4 * GIB, "")]
+    ("elapsed", "memory", "doubt"), [("10:00:00", None, "at the same time"), ("37:30", 7 * GIB, "")]
 )
 def test_steps_side_by_side_need_more_memory_than_the_largest(explain, elapsed, memory, doubt):
     (job,) = explain(job_with_steps("10:00:00|00:01.000|1|9M", *[f"{elapsed}|10:00:00|1|2G"] * 16))

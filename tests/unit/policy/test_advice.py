@@ -79,19 +79,19 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
         (
             {"memory_limit": 64 * GIB, "memory_peak": 2 * GIB},
             ["too_much_memory"],
-            ["#SBATCH --mem=3G"],
+            ["#SBATCH --mem=7G"],
         ),
         (
             {"memory_limit": 64 * GIB, "memory_seen": 2 * GIB},
             ["too_much_memory"],
-            ["#SBATCH --mem=4G"],
+            ["#SBATCH --mem=7G"],
         ),
         # The kernel saw a spike that the samples missed, or page cache filled the limit.
         ({"memory_limit": 64 * GIB, "memory_peak": 64 * GIB, "memory_resident_seen": GIB}, [], []),
         (
             {"memory_limit": 4 * GIB, "memory_resident_seen": 4000 * MIB},
             ["memory_near_limit"],
-            ["#SBATCH --mem=6G"],
+            ["#SBATCH --mem=8G"],
         ),
         (
             {
@@ -107,12 +107,12 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
             ["out_of_memory"],
             [],
         ),
-        ({"walltime_limit": 48 * HOUR}, ["too_much_time"], ["#SBATCH --time=1:30:00"]),
+        ({"walltime_limit": 48 * HOUR}, ["too_much_time"], ["#SBATCH --time=6:00:00"]),
         ({"walltime_limit": 48 * HOUR, "run_count": 2}, [], []),
         ({"walltime_limit": 48 * HOUR, "outcome": "failed", "exit_status": 1}, ["failed"], []),
         ({"walltime_limit": 48 * HOUR, "outcome": None, "exit_status": 143}, [], []),
         ({"walltime_limit": 48 * HOUR, "state": "running", "outcome": None}, [], []),
-        ({"walltime_limit": 1.05 * HOUR}, ["time_near_limit"], ["#SBATCH --time=1:30:00"]),
+        ({"walltime_limit": 1.05 * HOUR}, ["time_near_limit"], ["#SBATCH --time=2:15:00"]),
         (
             {"outcome": "timeout", "walltime_limit": 24 * HOUR},
             ["out_of_time"],
@@ -234,7 +234,7 @@ def test_it_never_advises_less_of_what_the_job_ran_out_of(facts):
 
 def summary(**fields):
     identity = {"key": "k", "jobid": "7", "run": 1, "scheduler": "slurm", "host": "n1"}
-    job = Run(**identity, state="finished", **fields)
+    job = Run(**identity | fields, state="finished")
     return " ".join(summary_of_run(job, [], Advice()).split())
 
 
@@ -242,7 +242,7 @@ def summary(**fields):
     ("fields", "said"),
     [
         (
-            {"ncpus": 20, "cpupercent": 8077.4},
+            {"ncpus": 20, "cpupercent": 8077.4, "scheduler": "pbs"},
             "cpupercent 8077 is 80.77 CPUs; the job asked for 20.",
         ),
         ({"exact": False}, "cput is a lower bound"),

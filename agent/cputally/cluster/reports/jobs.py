@@ -25,6 +25,10 @@ from cputally.model.profile import Trace
 from cputally.model.run import Run
 from cputally.model.table import Json
 from cputally.output.job import job_json
+from cputally.policy.advice.by_kind import has_run
+from cputally.policy.advice.history import MOST_JOBS, MOST_SEARCHED
+from cputally.policy.advice.kinds import kind_of, may_be_alike
+from cputally.policy.advice.use import Use, use_of
 from cputally.util.errors import NotFound, UsageError
 from cputally.util.units import format_span
 
@@ -52,6 +56,7 @@ class PagedQuestion(InPeriod, Owned):
 
 class JobsQuestion(PagedQuestion):
     finished: bool = False
+    with_records: bool = False
     after: str = Field(default="", pattern=r"^(-?[0-9]{1,18}:[0-9]{1,18})?$")
 
 
@@ -131,13 +136,46 @@ def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
     return latest, len(rows) - len(latest)
 
 
+def like_jobs(context: Context, row: JobRow, job: Job) -> list[Use]:
+    """Return what the latest jobs of this one's kind needed, as far as the viewer may see them."""
+    if not (row.user and (kind := kind_of(job.latest))):
+        return []
+    columns = (jobs.c[name] for name in "id job_key cluster name jobid array_id state".split())  # noqa: SIM905
+    query = sql.select(*columns).where(jobs.c.user == row.user, context.viewer.sees(jobs))
+    rows = [
+        other
+        for other in context.connection.execute(
+            query.order_by(jobs.c.end.desc()).limit(MOST_SEARCHED)
+        )
+        if (other.cluster, other.state) == (row.cluster, "finished")
+        and other.id != row.id
+        and may_be_alike(job.latest, other.name, other.array_id or other.jobid)
+    ]
+    return [
+        use_of(other.attempts, context.config.advice)
+        for other in load_jobs(context, rows[:MOST_JOBS])
+        if has_run(other) and kind_of(other.latest) == kind
+    ]
+
+
 @report("job")
 def job(context: Context, asked: JobQuestion) -> Json:
     rows, earlier = find_rows(context, asked)
     if sum(row.record_count for row in rows) > MAX_RUNS:
         raise UsageError(f"{asked.jobid} has more than {MAX_RUNS} runs; ask for one of its tasks")
+    found = load_jobs(context, rows)
+    # The tasks of an array are listed without advice.
+    alone = [
+        (row, each)
+        for row, each in zip(rows, found, strict=True)
+        if len(rows) == 1 or row.jobid == asked.jobid
+    ]
     return {
-        "jobs": list(map(job_json, load_jobs(context, rows))),
+        "jobs": list(map(job_json, found)),
+        "like_jobs": {
+            str(row.id): [use.as_json() for use in like_jobs(context, row, each)]
+            for row, each in alone
+        },
         "earlier": earlier,
         "advice": context.config.advice.model_dump(mode="json"),
     }
@@ -166,7 +204,7 @@ def list_jobs(context: Context, asked: JobsQuestion) -> Json:
     sizes = itertools.accumulate(row.record_count for row in rows)
     page = rows[: min(asked.limit, max(sum(size <= RUNS_IN_A_PAGE for size in sizes), 1))]
     return {
-        "jobs": [each.total() for each in load_jobs(context, page)],
+        "jobs": list(map(job_json if asked.with_records else Job.total, load_jobs(context, page))),
         "next": f"{page[-1].end}:{page[-1].id}" if len(page) < len(rows) else None,
     }
 

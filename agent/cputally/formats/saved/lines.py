@@ -16,7 +16,7 @@ FOLDED_AT = 70  # qstat folds at 78 or 79 characters; a paste may have lost the 
 
 _HEADING = re.compile(r"\s*(?:(?:PBS )?Job Id|Job): +(\d\S*)\s*", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"(\s*)([A-Za-z_][\w.-]*) +=(?: +|$)")
-_FIGURE = re.compile(r"resources_used\.|Resource_List\.|[Ee]xit_status")
+_FIGURE = re.compile(r"resources_used\.|Resource_List\.|req_information\.total_|[Ee]xit_status")
 _WANTED = re.compile(
     rf"{_FIGURE.pattern}|(?:Job_Name|Job_Owner|euser|Account_Name|queue|job_state|comment|project"
     r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count)$"

@@ -99,12 +99,30 @@ def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     facts.scheduler = facts.scheduler or known.get("likely_scheduler")
     if "steps" in known:
         _add_steps(facts, known)
+    if facts.breaches:
+        _tell_vmem_from_mem(facts, known)
     kill = facts.kill
     if facts.state is None and (kill or facts.oom_kills):
         facts.state = "finished"
     if facts.state == "finished":
         facts.outcome = decide_outcome(facts.outcome, kill.rule if kill else None, facts.oom_kills)
     return facts
+
+
+def _tell_vmem_from_mem(facts: Attempt, known: dict[str, Any]) -> None:
+    """Torque has one status for both. Only the figures show which limit the job broke."""
+    seen, limit = known.get("vmem_seen"), known.get("vmem_limit")
+    vague = [each for each in facts.breaches if each.rule in ("mem", "vmem") and not each.message]
+    if not vague:
+        return
+    told = [each for each in facts.breaches if each.rule in ("mem", "vmem") and each.message]
+    is_virtual = any(each.rule == "vmem" for each in vague)
+    if facts.scheduler == "torque":
+        is_virtual |= bool(limit) and (seen or 0) > (limit or 0)
+        is_virtual &= (facts.memory_seen or 0) <= (facts.memory_limit or math.inf)
+    breach = Breach("vmem", "kill", "", seen, limit) if is_virtual else Breach("mem", "kill")
+    facts.breaches = [each for each in facts.breaches if each not in vague + told]
+    facts.breaches += [each._replace(action="kill") for each in told] or [breach]
 
 
 def _read_status(facts: Attempt, known: dict[str, Any]) -> None:

@@ -104,6 +104,9 @@ def _from_pbs(text: str) -> Clue | None:
         rule = {"walltime": "walltime", "cpu time": "cput", "memory": "mem"}[found[1]]
         clue.breaches.append(Breach(rule, "kill"))
         return clue.set(scheduler="torque")
+    if "Job exceeded a memory resource limit (vmem" in text:
+        clue.breaches.append(Breach("vmem", "kill"))
+        return clue.set(scheduler="torque")
     if "job exceeded wallclock limit" in text:  # Moab's or Maui's, beside a deletion
         clue.breaches.append(Breach("walltime", "kill"))
         return clue

@@ -65,6 +65,7 @@ def clue_of(jobid: str | None, attributes: Mapping[str, str]) -> Clue:
         _size(attributes, "Resource_List.mem"),
         _size(attributes, "Resource_List.pmem"),
     )
+    memory = memory or _size(attributes, "req_information.total_memory.0")
     owner = get("user") or get("euser") or get("Job_Owner", "").partition("@")[0]
     clue = Clue(jobid).set(
         scheduler="pbs" if is_pbs else "torque" if is_torque or (nodes and not select) else None,
@@ -94,6 +95,9 @@ def clue_of(jobid: str | None, attributes: Mapping[str, str]) -> Clue:
         walltime=_duration(attributes, "resources_used.walltime"),
         cpupercent=_number(attributes, "resources_used.cpupercent"),
         memory_seen=_size(attributes, "resources_used.mem") or None,
+        vmem_seen=_size(attributes, "resources_used.vmem"),
+        vmem_limit=_size(attributes, "Resource_List.vmem")
+        or _size(attributes, "req_information.total_swap.0"),
     )
     _read_comment(clue, get("comment", ""))
     return clue

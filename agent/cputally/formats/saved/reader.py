@@ -29,6 +29,7 @@ FORMATS = (
     "job's output that says why it was killed"
 )
 _NO_ID = "?"
+_UNWANTED = "~"  # starts the key of a job that is only learnt from.
 
 
 class SavedText:
@@ -41,7 +42,7 @@ class SavedText:
         self._complain = complain
         self._wanted = wanted
         self._unnamed = itertools.count()
-        self._names_clusters = False
+        self._names_clusters = self._is_sorted = False
         # The empty name is a file that SQLite deletes itself.
         self._database = sqlite3.connect(":memory:" if in_memory else "")
         self._database.execute(f"PRAGMA temp_store = {'MEMORY' if in_memory else 'DEFAULT'}")
@@ -115,17 +116,21 @@ class SavedText:
         if self.problems <= MOST_COMPLAINTS:
             self._complain(problem)
 
+    def say_how_many_more(self) -> None:
+        if self.problems > MOST_COMPLAINTS:
+            self._complain(f"{self.problems - MOST_COMPLAINTS} more lines could not be read")
+
     def _rows(self, clues: Iterator[Clue]) -> Iterator[tuple[str, bytes]]:
         unnamed = next(self._unnamed)
         told: dict[str, str] = {}
         for clue in clues:
             raw_id = clue.fields.get("raw_id")
             if clue.jobid and self._wanted and not self._is_wanted(self._wanted, clue):
+                yield f"{_UNWANTED}{_key(clue)}", pickle.dumps(clue)
                 continue
             self._names_clusters |= bool(clue.jobid and clue.scope)
             if clue.jobid or clue.scope:
-                # 500.head and 500.head.example.org are one job.
-                job = f"{'.'.join((clue.jobid or '').split('.')[:2])} {clue.scope}"
+                job = _key(clue)
             else:
                 # A job is killed once, so another figure in such a line is another job's.
                 for breach in clue.breaches:
@@ -145,14 +150,17 @@ class SavedText:
             return True
         return False
 
-    def jobs(self) -> Iterator[Job]:
-        """In the order in which the text first names them."""
+    def jobs(self, unwanted_too: bool = False) -> Iterator[Job]:
+        """Yield the jobs, in the order in which the text first names them."""
         database = self._database
         try:
-            database.execute("CREATE INDEX clues_by_job ON clues (job)")
-            self._join_fragments()
+            if not self._is_sorted:
+                database.execute("CREATE INDEX clues_by_job ON clues (job)")
+                self._join_fragments()
+                self._is_sorted = True
             for (job,) in database.execute(
-                "SELECT job FROM clues GROUP BY job ORDER BY min(rowid)"
+                "SELECT job FROM clues WHERE ? OR job NOT LIKE ? GROUP BY job ORDER BY min(rowid)",
+                (unwanted_too, f"{_UNWANTED}%"),
             ):
                 query = "SELECT clue FROM clues WHERE job = ? ORDER BY rowid"
                 with closing(database.execute(query, (job,))) as rows:
@@ -180,11 +188,19 @@ class SavedText:
                 f"UPDATE clues SET job = (SELECT other.job {in_clusters}) "
                 f"WHERE job LIKE '% ' AND (SELECT count(DISTINCT other.job) {in_clusters}) = 1"
             )
-        distinct = f"SELECT DISTINCT job FROM clues WHERE job {{}} '{_NO_ID}%' LIMIT 2"
+        distinct = (
+            f"SELECT DISTINCT job FROM clues WHERE job NOT LIKE '{_UNWANTED}%' "
+            f"AND job {{}} '{_NO_ID}%' LIMIT 2"
+        )
         named = database.execute(distinct.format("NOT LIKE")).fetchall()
         unnamed = database.execute(distinct.format("LIKE")).fetchall()
         if len(named) == len(unnamed) == 1:
             database.execute("UPDATE clues SET job = ? WHERE job = ?", (*named[0], *unnamed[0]))
+
+
+def _key(clue: Clue) -> str:
+    # 500.head and 500.head.example.org are one job.
+    return f"{'.'.join((clue.jobid or '').split('.')[:2])} {clue.scope}"
 
 
 def attempt_of(clue: Clue) -> tuple[object, ...]:

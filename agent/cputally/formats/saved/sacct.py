@@ -42,6 +42,8 @@ _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.
 _ROW_START = re.compile(r"\d[\w.+]*\|", re.ASCII)
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
+_FLAG = re.compile(r" (-G|--(?:mem(?:-per-[cg]pu)?|cpus-per-gpu|gpus(?:-per-node)?)(?=[= ]))")
+_SNAKEMAKE_RULE = re.compile(r"rule_(\w+?)(?:_wildcards_.*)?")
 _ORDINARY = ("batch", "extern", "interactive")
 IMPORT_FIELDS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,Reservation,State,ExitCode,Submit,Eligible,"
@@ -194,11 +196,23 @@ class Table:
         )
         return clue.set(
             scheduler="slurm",
+            failed_step=None if is_ordinary else _failure(step, state, row.get("exitcode", "")),
             steps={step if step and step == name else tuple(row.values()): figures},
             tasks_at_most=at_most if is_per_task and not tasks else None,
             step_tasks=tasks if is_parallel else None,
             oom_kills=1 if state == "OUT_OF_MEMORY" else None,
         )
+
+
+def _failure(step: str, state: str | None, status: str) -> str | None:
+    """Return what went wrong with a step that a script started, and may have ignored."""
+    if state not in ("FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"):
+        return None
+    code, _, signal = status.partition(":")
+    if number := whole_number(signal):
+        return f"signal {number} killed step {step}"
+    how = f"failed with exit status {code}" if whole_number(code) else f"ended as {state}"
+    return f"step {step} {how}"
 
 
 def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
@@ -225,6 +239,8 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     ):
         start = None
     gpu_count, gpu_types = _gpus(tres)
+    requested = _count(row.get("reqcpus") or _tres(row.get("reqtres")).get("cpu"))
+    rule = _SNAKEMAKE_RULE.fullmatch(row["comment"]) if "comment" in row else None
     clue = Clue(jobid, is_row=True).set(
         scheduler="slurm",
         raw_id=row.get("jobidraw") or None,
@@ -247,6 +263,9 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         start=start,
         end=end,
         ncpus=ncpus,
+        ncpus_requested=requested if requested and requested < (ncpus or 0) else None,
+        request_flags=_request_flags(row.get("submitline"), row.get("reqmem")) or None,
+        workflow_rule=text_value(rule[1]) if rule else None,
         host_count=hosts or None,
         host_names=[nodes] if (nodes := row.get("nodelist")) and " " not in nodes else None,
         gpu_count=gpu_count,
@@ -266,6 +285,13 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         walltime,
     )
     return clue
+
+
+def _request_flags(submit_line: str | None, memory: str | None) -> list[str]:
+    flags = _FLAG.findall(submit_line) if submit_line else []
+    if memory and memory[-1] in "cn":
+        flags.append("--mem-per-cpu" if memory[-1] == "c" else "--mem")
+    return flags and sorted({"--gpus" if flag == "-G" else flag for flag in flags})
 
 
 def _gpus(tres: Mapping[str, str]) -> tuple[int | None, dict[str, int] | None]:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from cputally.model.resources.declaration import (
+    MICROSECONDS,
     Counter,
     Display,
     FromFile,
@@ -52,3 +53,8 @@ class Memory(Resource):
         FromFile("memory.events", "oom_kill"),
         Counter("oom_kills_total", "Processes of the job that the OOM killer ended."),
     ] = None
+    # Seconds in which some of its tasks waited for memory.
+    memory_stalled: Annotated[
+        float | None, FromFile("memory.pressure", "total", line="some", divisor=MICROSECONDS)
+    ] = None
+    memory_needed_bytes: int | None = None  # see page_cache.py

@@ -1,5 +1,6 @@
 """Puts an answer together, and decides when the facts are too thin to advise asking for less."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cputally.model.attempt import Attempt, Breach
@@ -7,8 +8,10 @@ from cputally.policy.advice.cpus import advise_on_cpus
 from cputally.policy.advice.finding import Answer
 from cputally.policy.advice.gpus import advise_on_gpus
 from cputally.policy.advice.headline import headline
+from cputally.policy.advice.history import History
 from cputally.policy.advice.memory import advise_on_memory
-from cputally.policy.advice.request_lines import request_lines
+from cputally.policy.advice.request_lines import keep_the_memory, remark_on, request_lines
+from cputally.policy.advice.use import ran_to_its_end, use_of
 from cputally.policy.advice.walltime import advise_on_time
 from cputally.util.units import format_number, format_span
 
@@ -31,50 +34,67 @@ WHAT_WAS_DONE = {
 }
 
 
-def answer(facts: Attempt, limits: "Advice") -> Answer:
+def answer(
+    facts: Attempt,
+    limits: "Advice",
+    like_jobs: History | None = None,
+    earlier: Sequence[Attempt] = (),
+) -> Answer:
+    """Return the answer about a job's latest attempt. `earlier` are its others."""
     given = Answer(headline(facts))
+    history = (like_jobs or History([], limits)).including(use_of([*earlier, facts], limits))
     is_long_enough = (facts.walltime or 0) >= limits.min_walltime
     # What a job used before it was cut short says little of what it would have needed later.
-    ran_to_its_end = (
-        facts.state == "finished" and facts.outcome in ("completed", None) and not facts.exit_status
-    )
+    is_whole = ran_to_its_end(facts)
     # But one that has run for long shows how many CPUs it can use.
-    shows_its_cpus = ran_to_its_end or facts.outcome == "timeout" or facts.state != "finished"
-    is_whole = is_long_enough and ran_to_its_end and not facts.oom_kills
+    shows_its_cpus = is_whole or facts.outcome == "timeout" or facts.state != "finished"
 
+    if facts.failed_step and facts.outcome in ("completed", None):
+        given.add(
+            "step_failed",
+            f"But {facts.failed_step}, and the job's script went on. Its work may be unfinished: "
+            "check its output. Keep its request as it is.",
+        )
     if facts.outcome == "failed" and facts.exit_status:
         given.add("failed", "The last lines of its output usually say why.")
-    advise_on_cpus(facts, limits, given, is_long_enough and shows_its_cpus)
-    advise_on_gpus(facts, limits, given, is_whole)
-    advise_on_memory(facts, limits, given, is_whole)
-    advise_on_time(facts, limits, given, is_whole and not facts.walltime_is_lower_bound)
+    advise_on_cpus(facts, history, given, is_long_enough and shows_its_cpus)
+    advise_on_gpus(facts, history, given, is_long_enough and is_whole)
+    may_lower = is_whole and history.is_enough
+    advise_on_memory(facts, history, given, may_lower)
+    advise_on_time(facts, history, given, may_lower)
     given.findings.sort(key=lambda finding: finding.code not in CAUSES.get(facts.outcome, ()))
-    _keep_the_memory(facts, given)
+    keep_the_memory(facts, given.suggestion)
     given.request_lines = request_lines(facts, given.suggestion)
 
-    if ran_to_its_end and not facts.outcome and given.request_lines:
+    _say_what_it_rests_on(history, given)
+    if is_whole and not facts.outcome and given.request_lines:
         given.add("outcome_unknown", "The advice holds only if the job did all of its work.")
     if facts.outcome == "completed" and facts.walltime and not (is_long_enough or given.findings):
         shortest = format_span(limits.min_walltime)
         given.add_detail("too_short", f"A run of under {shortest} is too short to advise on.")
     _add_details(facts, given)
-    if not facts.select and any("select=" in line for line in given.request_lines):
-        given.add_detail("needs_more", "Keep the rest of your `select`, such as its `mem`.")
+    if remark := remark_on(facts, given.request_lines):
+        given.add_detail("needs_more", remark)
     return given
 
 
-def _keep_the_memory(facts: Attempt, given: Answer) -> None:
-    """Slurm and Torque often give memory by the CPU, so that fewer CPUs would mean less of it."""
-    suggestion = given.suggestion
-    has_fewer_cpus = suggestion.ncpus and suggestion.ncpus < (facts.ncpus or 0)
-    if has_fewer_cpus and facts.scheduler in ("slurm", "torque") and not suggestion.mem_bytes:
-        suggestion.mem_bytes = facts.memory_limit
+def _say_what_it_rests_on(history: History, given: Answer) -> None:
+    if not any(each.code in ("too_much_memory", "too_much_time") for each in given.findings):
+        return
+    if (jobs := max(history.memory.jobs, history.time.jobs)) > 1:
+        given.add_detail("history", f"The advice allows for the {jobs} latest jobs of its kind.")
+    else:
+        given.add_detail(
+            "one_run",
+            "One job cannot show how much its kind varies, so the advice leaves wide room. "
+            "`cputally advise` learns from all of them, and can come closer.",
+        )
 
 
 def _add_details(facts: Attempt, given: Answer) -> None:
     for breach in facts.breaches:
         given.add_detail("verdict", _verdict(breach))
-    if facts.cpupercent is not None:
+    if facts.cpupercent is not None and facts.scheduler != "slurm":
         percent = int(facts.cpupercent)
         asked = f"; the job asked for {format_number(facts.ncpus)}" if facts.ncpus else ""
         given.add_detail(

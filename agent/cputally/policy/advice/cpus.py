@@ -1,11 +1,11 @@
 """Findings and advice on a job's CPUs."""
 
 import math
-import re
 from typing import TYPE_CHECKING
 
 from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Answer
+from cputally.policy.advice.history import History
 from cputally.util.text import some_of
 from cputally.util.units import count, format_cpus, format_number, format_share, format_span
 
@@ -14,28 +14,25 @@ if TYPE_CHECKING:
 
 SERIAL = (0.5, 1.1)  # the average CPUs of a program that has one busy thread
 NEARLY_FULL = 0.8
+MOST_THREADS_IN_A_CORE = 4
 JITTER = 0.1  # CPUs that a scheduler's helpers and the kernel's ticks add to a peak
 
 
-def advise_on_cpus(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_cpus(facts: Attempt, history: History, answer: Answer, may_lower: bool) -> None:
+    limits = history.limits
     throttled = _note_throttling(facts, limits, answer)
     if not facts.ncpus or _advise_on_overuse(facts, facts.ncpus, limits, answer):
         return
     if throttled or facts.average_cpus is None or (facts.walltime or 0) < limits.min_walltime:
         return
     if not _note_waiting(facts, limits, answer) and not _note_idle_hosts(facts, limits, answer):
-        _advise_on_underuse(facts, facts.ncpus, facts.average_cpus, limits, answer, may_lower)
+        _advise_on_underuse(facts, _usable(facts), facts.average_cpus, history, answer, may_lower)
 
 
-def task_count(facts: Attempt) -> int:
-    """How many processes the job asked to have started, as for MPI."""
-    chunks = re.findall(r"(?:^|\+)(?:(\d{1,9}):)?([^+]*)", facts.select or "")
-    ranks = (
-        int(number or 1) * int(found[1])
-        for number, chunk in chunks
-        if (found := re.search(r"\bmpiprocs=(\d{1,9})", chunk))
-    )
-    return max(facts.task_count or 1, sum(ranks))
+def _usable(facts: Attempt) -> float:
+    """Return its CPUs. Slurm counts every thread of a core, of which a job may want only one."""
+    held, asked = facts.ncpus or 0, facts.ncpus_requested or 0
+    return asked if held <= MOST_THREADS_IN_A_CORE * asked else held
 
 
 def _note_throttling(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
@@ -64,7 +61,7 @@ def _advise_on_overuse(facts: Attempt, ncpus: float, limits: "Advice", answer: A
     if not breaches and busy <= limits.overuse * threads + JITTER:
         return False
     busy = max(busy, min(facts.average_cpus or 0, average * 1.1))
-    per_task = max(int(ncpus / max(task_count(facts), facts.host_count or 1)), 1)
+    per_task = max(int(ncpus / max(facts.tasks, facts.host_count or 1)), 1)
     cure = f"have the program start fewer threads, as with `export OMP_NUM_THREADS={per_task}`"
     if busy <= threads:
         answer.add("more_threads_than_cpus", f"It used too many CPUs. Ask for more, or {cure}.")
@@ -124,13 +121,15 @@ def _note_idle_hosts(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
 
 
 def _advise_on_underuse(
-    facts: Attempt, ncpus: float, average: float, limits: "Advice", answer: Answer, may_lower: bool
+    facts: Attempt, ncpus: float, average: float, history: History, answer: Answer, may_lower: bool
 ) -> None:
+    limits = history.limits
     if average >= limits.underuse * ncpus or ncpus - max(average, 1) < limits.min_idle_cpus:
         return
     if facts.cput_is_lower_bound and not 0.9 <= average <= SERIAL[1]:
         return
-    used = f"It used {format_cpus(average)} on average, of the {format_number(ncpus)} that it held."
+    had = f"{format_number(ncpus)} that it {'held' if ncpus == facts.ncpus else 'asked for'}"
+    used = f"It used {format_cpus(average)} on average, of the {had}."
     # Where no peak is known, PBS's moving average is a level that the job has reached.
     peak = ((facts.cpupercent or 0) / 100 if facts.peak_cpus is None else facts.peak_cpus) - JITTER
     if facts.gpu_count:
@@ -145,7 +144,15 @@ def _advise_on_underuse(
             "program runs in parallel. That part could be a job of its own.",
         )
         return
-    need = 1 if average <= SERIAL[1] else math.ceil(average * limits.cpu_margin)
+    busiest = max(average, history.average_cpus)
+    need = 1 if busiest <= SERIAL[1] else math.ceil(busiest * limits.cpu_margin)
+    need = max(need, math.ceil(max(peak, history.peak_cpus - JITTER)))
+    if busiest >= limits.underuse * ncpus:
+        answer.add(
+            "other_runs_used_more",
+            f"{used} But another run used {format_cpus(busiest)}, so keep them.",
+        )
+        return
     if average < SERIAL[0]:
         answer.add("mostly_idle", f"{used} It mostly waited, perhaps for files or the network.")
     elif average <= SERIAL[1]:
@@ -156,8 +163,8 @@ def _advise_on_underuse(
         )
     else:
         answer.add("idle_cpus", f"{used} The rest stood idle, and no other job could have them.")
-    need = max(need, math.ceil(peak))
     # Fewer CPUs than tasks is another program, unless only one of them ever worked.
-    keeps_its_tasks = need >= task_count(facts) or (need == 1 and average >= SERIAL[0])
-    if may_lower and need < ncpus and keeps_its_tasks and not facts.has_several_hosts:
+    keeps_its_tasks = need >= facts.tasks or (need == 1 and average >= SERIAL[0])
+    is_fewer = need < (facts.ncpus_requested or ncpus)
+    if may_lower and is_fewer and keeps_its_tasks and not facts.has_several_hosts:
         answer.suggestion.ncpus = need

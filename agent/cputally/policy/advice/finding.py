@@ -18,6 +18,10 @@ class Suggestion:
     walltime: int | None = None
     cput: int | None = None
     gpus: int | None = None
+    vmem_bytes: int | None = None
+
+    def as_json(self) -> dict[str, int | None]:
+        return {"ncpus": self.ncpus, "mem_bytes": self.mem_bytes, "walltime": self.walltime}
 
 
 @dataclass
@@ -35,14 +39,9 @@ class Answer:
         self.details.append(Finding(code, text))
 
     def as_json(self) -> dict[str, Any]:
-        suggestion = self.suggestion
         return {
             "headline": self.headline,
             "findings": [finding._asdict() for finding in self.findings + self.details],
-            "suggestion": {
-                "ncpus": suggestion.ncpus,
-                "mem_bytes": suggestion.mem_bytes,
-                "walltime": suggestion.walltime,
-            },
+            "suggestion": self.suggestion.as_json(),
             "request_lines": self.request_lines,
         }

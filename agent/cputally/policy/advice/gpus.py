@@ -1,19 +1,16 @@
 """Findings and advice on a job's GPUs."""
 
-from typing import TYPE_CHECKING
-
 from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Answer
+from cputally.policy.advice.history import History
 from cputally.util.units import count, format_share
-
-if TYPE_CHECKING:
-    from cputally.config.schema import Advice
 
 # Work could hide in the time that was not measured. The first and last polls are always missing.
 ENOUGH_MEASURED = 0.8
 
 
-def advise_on_gpus(facts: Attempt, limits: "Advice", answer: Answer, may_lower: bool) -> None:
+def advise_on_gpus(facts: Attempt, history: History, answer: Answer, may_lower: bool) -> None:
+    limits = history.limits
     held, busy, used = facts.gpu_count, facts.gpu_utilization, facts.gpus_used
     if not held or not facts.walltime or facts.walltime < limits.min_walltime:
         return
@@ -40,8 +37,8 @@ def advise_on_gpus(facts: Attempt, limits: "Advice", answer: Answer, may_lower: 
             f"It held {held} GPUs and worked on only {used}. Most programs use one GPU unless they "
             "are told to use more.",
         )
-        if may_lower and not facts.has_several_hosts:
-            answer.suggestion.gpus = used
+        if may_lower and history.gpus < held and not facts.has_several_hosts:
+            answer.suggestion.gpus = history.gpus
     elif busy < limits.gpu_underuse and not facts.gpu_shared:
         answer.add(
             "gpu_underused",

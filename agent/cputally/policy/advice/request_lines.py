@@ -2,11 +2,11 @@
 
 import math
 import re
+from dataclasses import replace
 
 from cputally.model.attempt import Attempt
-from cputally.policy.advice.cpus import task_count
 from cputally.policy.advice.finding import Suggestion
-from cputally.policy.advice.memory import GIB, MIB
+from cputally.policy.advice.history import GIB, MIB
 from cputally.util.units import count, format_hms, format_size, format_span
 
 
@@ -16,6 +16,25 @@ def request_lines(facts: Attempt, suggestion: Suggestion) -> list[str]:
         facts.scheduler or ""
     )
     return write(facts, suggestion) if write else _in_words(facts, suggestion)
+
+
+def keep_the_memory(facts: Attempt, suggestion: Suggestion) -> None:
+    """Add the job's memory to a suggestion of fewer CPUs, as memory is often given by the CPU."""
+    has_fewer_cpus = suggestion.ncpus and suggestion.ncpus < (facts.ncpus or 0)
+    if has_fewer_cpus and facts.scheduler in ("slurm", "torque") and not suggestion.mem_bytes:
+        suggestion.mem_bytes = facts.memory_limit
+
+
+def remark_on(facts: Attempt, lines: list[str]) -> str | None:
+    """Return what to watch for in pasting the lines, where the job's own request is not known."""
+    text = " ".join(lines)
+    if " --mem=" in text and "--mem" not in facts.request_flags:
+        return "If its request has `--mem-per-cpu`, remove that: sbatch refuses it beside `--mem`."
+    if facts.scheduler == "pbs" and "-l mem=" in text:
+        return "If its request has a `select`, put the `mem` in that, as in `select=1:mem=…`."
+    if not facts.select and "select=" in text:
+        return "Keep the rest of your `select`, such as its `mem`."
+    return None
 
 
 def _size(size: float, suffixes: tuple[str, str]) -> str:
@@ -43,15 +62,22 @@ def _in_words(facts: Attempt, suggestion: Suggestion) -> list[str]:
 
 
 def _slurm(facts: Attempt, suggestion: Suggestion) -> list[str]:
-    flags, tasks = [], task_count(facts)
+    flags, tasks = [], facts.tasks
     is_one_task = facts.task_count is None or tasks > (suggestion.ncpus or tasks)
-    if suggestion.ncpus:
+    used, gpus = facts.request_flags, suggestion.gpus or facts.gpu_count
+    # sbatch refuses two flags for the same thing, so each keeps to the one that the job used.
+    if suggestion.ncpus and gpus and "--cpus-per-gpu" in used:
+        flags.append(f"--cpus-per-gpu={math.ceil(suggestion.ncpus / gpus)}")
+    elif suggestion.ncpus:
         flags.append(f"--cpus-per-task={math.ceil(suggestion.ncpus / tasks)}")
     if suggestion.gpus:
-        flags.append(f"--gres=gpu:{suggestion.gpus}")
+        models = [name for name in facts.gpu_types or () if re.fullmatch(r"[\w.-]+", name)]
+        amount = f"{models[0]}:{gpus}" if len(models) == 1 else gpus
+        flag = next((f"{name}=" for name in ("--gpus", "--gpus-per-node") if name in used), None)
+        flags.append(f"{flag or '--gres=gpu:'}{amount}")
     if suggestion.mem_bytes:
-        hosts = len(facts.hosts) or facts.host_count or 1  # --mem is for each node
-        flags.append(f"--mem={_size(suggestion.mem_bytes / hosts, ('M', 'G'))}")
+        flag, shares = _memory_flag(facts, suggestion)
+        flags.append(f"{flag}={_size(suggestion.mem_bytes / shares, ('M', 'G'))}")
     if suggestion.walltime:
         days, rest = divmod(suggestion.walltime, 86400)
         clock = format_hms(rest)
@@ -61,9 +87,24 @@ def _slurm(facts: Attempt, suggestion: Suggestion) -> list[str]:
     return [f"#SBATCH {' '.join(flags)}"] if flags else []
 
 
-def _time_lines(suggestion: Suggestion) -> list[str]:
-    limits = {"walltime": suggestion.walltime, "cput": suggestion.cput}
-    return [f"#PBS -l {name}={format_hms(limit)}" for name, limit in limits.items() if limit]
+def _memory_flag(facts: Attempt, suggestion: Suggestion) -> tuple[str, float]:
+    """Return the flag by which the job asks for memory, and how many times that is given."""
+    is_whole_job = facts.record and facts.record.memory_limit
+    hosts = (None if is_whole_job else len(facts.hosts)) or facts.host_count or 1
+    if "--mem-per-cpu" in facts.request_flags and (cpus := suggestion.ncpus or facts.ncpus):
+        return "--mem-per-cpu", min(cpus, facts.ncpus_requested or cpus)
+    if "--mem-per-gpu" in facts.request_flags and (gpus := suggestion.gpus or facts.gpu_count):
+        return "--mem-per-gpu", gpus
+    return "--mem", hosts
+
+
+def _job_wide_lines(suggestion: Suggestion) -> list[str]:
+    limits = {
+        "vmem": suggestion.vmem_bytes and _pbs_size(suggestion.vmem_bytes),
+        "walltime": suggestion.walltime and format_hms(suggestion.walltime),
+        "cput": suggestion.cput and format_hms(suggestion.cput),
+    }
+    return [f"#PBS -l {name}={limit}" for name, limit in limits.items() if limit]
 
 
 def _pbs(facts: Attempt, suggestion: Suggestion) -> list[str]:
@@ -72,7 +113,12 @@ def _pbs(facts: Attempt, suggestion: Suggestion) -> list[str]:
         select = _select(facts, suggestion)
         size = Suggestion(suggestion.ncpus, suggestion.mem_bytes, gpus=suggestion.gpus)
         lines = [f"#PBS -l select={select}"] if select else _in_words(facts, size)
-    return lines + _time_lines(suggestion)
+        if suggestion.mem_bytes and not (select or facts.select or facts.has_several_hosts):
+            lines = [f"#PBS -l mem={_pbs_size(suggestion.mem_bytes)}"]
+    if suggestion.vmem_bytes and facts.select:  # qsub refuses a job-wide vmem beside a select
+        lines.append(f"# in its select: vmem={_pbs_size(suggestion.vmem_bytes)}")
+        suggestion = replace(suggestion, vmem_bytes=None)
+    return lines + _job_wide_lines(suggestion)
 
 
 def _select(facts: Attempt, suggestion: Suggestion) -> str | None:
@@ -114,7 +160,7 @@ def _torque(facts: Attempt, suggestion: Suggestion) -> list[str]:
     elif suggestion.mem_bytes:
         lines += _in_words(facts, Suggestion(mem_bytes=suggestion.mem_bytes))
     lines += _in_words(facts, Suggestion(gpus=suggestion.gpus))
-    return lines + _time_lines(suggestion)
+    return lines + _job_wide_lines(suggestion)
 
 
 def _run(facts: Attempt, suggestion: Suggestion) -> list[str]:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from cputally.cluster.web.pages.visit import Visit
 from cputally.formats.saved.reader import SavedText
 from cputally.output.answer import figure_rows
-from cputally.policy.mom_rules import explain_saved
+from cputally.policy.mom_rules import explain_all
 from cputally.util.errors import UsageError
 
 MOST_JOBS = 20
@@ -25,7 +25,8 @@ def explain(visit: Visit) -> Response:
         try:
             with closing(SavedText(problems.append, wanted.strip(), in_memory=True)) as text:
                 text.read_text("Your text", io.StringIO(pasted.lstrip("\ufeff"), newline=None))
-                found = [job.latest for job in itertools.islice(text.jobs(), MOST_JOBS + 1)]
+                explained = explain_all(text.jobs, visit.state.config)
+                found = list(itertools.islice(explained, MOST_JOBS + 1))
         except UsageError as error:
             problems.append(str(error))
         if not (found or problems):
@@ -34,12 +35,11 @@ def explain(visit: Visit) -> Response:
             problems.append(
                 f"Only the first {MOST_JOBS} jobs are shown. Give an id to see another."
             )
-    config = visit.state.config
     return visit.render(
         "explain",
         400 if problems and not found else 200,
         pasted=pasted,
         wanted=wanted,
         problems=problems,
-        jobs=[(each, explain_saved(each, config), figure_rows(each)) for each in found[:MOST_JOBS]],
+        jobs=[(job.latest, given, figure_rows(job.latest)) for job, given in found[:MOST_JOBS]],
     )

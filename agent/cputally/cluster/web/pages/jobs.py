@@ -72,24 +72,25 @@ def _sorts(visit: Visit, whose: str) -> dict[str, tuple[str, str | None]]:
     return sorts
 
 
-def _find(visit: Visit, context: Context) -> tuple[Job | None, int]:
-    """Return the job, or None for an array, and how many earlier jobs had the same id."""
+def _find(visit: Visit, context: Context) -> tuple[Job | None, reports.JobRow, int]:
+    """Return the job, or None for an array, its row, and how many earlier jobs had the same id."""
     with as_usage_errors():
         asked = reports.JobQuestion.model_validate(visit.given("jobid", "id", "cluster"))
     rows, earlier = reports.find_rows(context, asked)
     if not rows:
         raise NotFound(NO_JOB)
     if asked.id is None and any(is_array_of(asked.jobid, r.jobid, r.array_id) for r in rows):
-        return None, 0
-    return reports.load_jobs(context, rows[-1:])[0], earlier
+        return None, None, 0
+    return reports.load_jobs(context, rows[-1:])[0], rows[-1], earlier
 
 
 def one_job(visit: Visit) -> Response:
     with visit.reports.context() as context:
-        job, earlier = _find(visit, context)
+        job, row, earlier = _find(visit, context)
         if not job:
             array = number_of(visit.query["jobid"])
             return RedirectResponse(link("", array=array), 303)
+        like_jobs = reports.like_jobs(context, row, job)
         profiled = reports.with_profiles(context, [run.key for run in job.runs])
     hosts = sorted({run.host for run in job.runs if run.key in profiled})
     chosen, run = visit.query.get("host"), latest_as_run(job)
@@ -104,7 +105,7 @@ def one_job(visit: Visit) -> Response:
         job=job,
         total=job.total(),
         facts=job.latest,
-        answer=answer_for(job, visit.state.config.advice),
+        answer=answer_for(job, visit.state.config.advice, like_jobs),
         figures=figures,
         by_host=replace(by_host, total=None),
         remarks=list(shares.remarks(job)),
@@ -130,7 +131,7 @@ def chart(visit: Visit) -> Response:
     from cputally.cluster.web.pages.canvas import Canvas
 
     with visit.reports.context() as context:
-        job, _ = _find(visit, context)
+        job, *_ = _find(visit, context)
         if not job or not (timeline := job_chart.Timeline(job.runs, visit.query.get("host"))).runs:
             raise NotFound(NO_JOB)
         for key, trace in reports.traces(context, list(timeline.runs)):
