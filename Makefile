@@ -5,7 +5,7 @@ BUILT := $(VENV)/.built
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard _fastpath/*.p*)
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run demo test test-slow test-browser test-vm soak sanitize fuzz bench lint format dist clean
+.PHONY: run demo test test-slow test-browser test-vm soak sanitize fuzz bench backtest lint format dist clean
 
 run: $(BUILT)
 	$(BIN)/cputally serve $(ARGS)
@@ -60,6 +60,10 @@ fuzz: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# TRACES names Nextflow's trace files, or logs in the Standard Workload Format (*.swf).
+backtest: $(BUILT)
+	$(BIN)/python -m benchmarks.backtest $(TRACES)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -24,6 +24,7 @@ _OF_ANY_HOST = (
     "array_id",
     "select",
     "task_count",
+    "cpus_per_task",
     "cput_limit",
 )
 _UNKNOWN = {

@@ -30,7 +30,8 @@ HOST_LOCAL = frozenset({"run", "htcondor", "sessions", "containers", "services"}
 
 _THE_SCHEDULER_KNOWS_BEST = """
     user account queue qos reservation submitted eligible raw_id start ncpus memory_limit gpu_count
-    gpu_types billing host_count host_names was_resized
+    gpu_types billing host_count host_names was_resized ncpus_requested request_flags workflow_rule
+    failed_step
 """.split()  # noqa: SIM905
 _THE_NODES_KNOW_BEST = ("name", "exit_status", "select", "walltime_limit", "cput_limit")
 

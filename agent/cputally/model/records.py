@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from cputally.model.attempt import Attempt
 from cputally.model.run import Run
 
 MAX_PAGE = 1000
@@ -19,7 +20,7 @@ class RecordFilter(BaseModel):
     since: float | None = None
     until: float | None = None
 
-    def matches(self, run: Run) -> bool:
+    def matches(self, run: Run | Attempt) -> bool:
         wanted = self.model_dump(
             exclude_none=True, include={"jobid", "scheduler", "user", "account"}
         )

@@ -78,6 +78,8 @@ class _Description(BaseModel):
     select: str | None = None
     host_count: int | None = None
     task_count: int | None = None
+    cpus_per_task: int | None = None
+    request_flags: tuple[str, ...] = ()  # as in Attempt
     mem_request_bytes: int | None = None
     cput_limit: float | None = None
     walltime_limit: float | None = None
@@ -162,6 +164,8 @@ FINISHED_JOB_METRICS = {
     "exit_status": Gauge("exit_status", "Its exit status; 128 + N if signal N ended it."),
     "walltime_limit": Gauge("walltime_limit_seconds", "The time that it asked for."),
     "mem_request_bytes": Gauge("memory_request_bytes", "The memory that it asked for here."),
+    "memory_needed_bytes": Gauge("memory_needed_bytes", "Its peak, less cache it had no need of."),
+    "memory_stalled": Gauge("memory_stalled_seconds", "Time in which it waited for memory."),
     "threads": Gauge("threads", "The hardware threads that its ncpus stand for."),
     "host_count": Gauge("hosts", "How many hosts the whole job has."),
     "task_count": Gauge("tasks", "How many tasks the whole job asked for."),

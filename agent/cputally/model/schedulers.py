@@ -51,6 +51,14 @@ VARIABLES = {
         "SLURM_NTASKS": "tasks",
         "SLURM_ARRAY_JOB_ID": "array_job",
         "SLURM_ARRAY_TASK_ID": "array_index",
+        "SLURM_CPUS_PER_TASK": "cpus_per_task",
+        # Advice keeps to these flags, since sbatch refuses others beside them.
+        "SLURM_MEM_PER_NODE": "--mem",
+        "SLURM_MEM_PER_CPU": "--mem-per-cpu",
+        "SLURM_MEM_PER_GPU": "--mem-per-gpu",
+        "SLURM_CPUS_PER_GPU": "--cpus-per-gpu",
+        "SLURM_GPUS": "--gpus",
+        "SLURM_GPUS_PER_NODE": "--gpus-per-node",
     },
     # NCPUS is left out: it counts the threads of one rank, not this host's share.
     "pbs": {

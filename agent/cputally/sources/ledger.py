@@ -1,5 +1,6 @@
 """Reads a ledger, with the agent up or down, and never changes it."""
 
+import json
 import logging
 import operator
 import re
@@ -7,8 +8,9 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from cputally.model.attempt import Attempt
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.job_id import is_named, number_of
 from cputally.model.profile import POINT, Trace
@@ -16,9 +18,15 @@ from cputally.model.records import FinishedQuery, RecordFilter, RecordPage, Reco
 from cputally.model.run import Run
 from cputally.model.stored import NewerFormat
 from cputally.model.totals import TOTALLED, Grouping, Total
+from cputally.policy.advice.history import MOST_JOBS, MOST_SEARCHED
+from cputally.policy.advice.kinds import kind_of, may_be_alike
+from cputally.policy.advice.use import Use, use_of
 from cputally.sources import ledger_schema as schema
 from cputally.sources.ledger_schema import Damaged, LedgerError
 from cputally.sources.source import by_start
+
+if TYPE_CHECKING:
+    from cputally.config.schema import Advice
 
 log = logging.getLogger(__name__)
 
@@ -144,6 +152,20 @@ class LedgerReader:
     def finished(self, wanted: RecordFilter) -> Iterator[Run]:
         conditions, values = _conditions(wanted)
         return self._jobs(f"ended IS NOT NULL{conditions} ORDER BY ended, id", values)
+
+    def like_jobs(self, run: Run, limits: "Advice") -> list[Use]:
+        """Return what the latest runs of this one's kind needed."""
+        if not kind_of(job := Attempt.from_run_fields(vars(run))):
+            return []
+        query = (
+            "SELECT id, json_extract(CAST(record AS TEXT), '$.name'), "
+            f"coalesce({schema.ARRAY_ID}, jobid) FROM runs WHERE ended IS NOT NULL AND user IS ? "
+            "AND scheduler = ? AND jobid != ? ORDER BY ended DESC LIMIT ?"
+        )
+        rows = self._rows(query, (run.user, run.scheduler, run.jobid, MOST_SEARCHED))
+        ids = [row for row, name, jobid in rows if may_be_alike(job, name, jobid)][:MOST_JOBS]
+        others = self._jobs("id IN (SELECT value FROM json_each(?))", [json.dumps(ids)])
+        return [use_of([Attempt.from_run_fields(vars(other))], limits) for other in others]
 
     def totals(self, wanted: RecordFilter, by: Grouping) -> dict[str | None, Total]:
         conditions, values = _conditions(wanted)

@@ -1,7 +1,9 @@
 """Finds where one node's jobs can be read: its agent for live ones, and its ledger for the rest."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from cputally.config.files import SYSTEM_STATE_DIR
@@ -9,9 +11,11 @@ from cputally.config.schema import Config
 from cputally.host.local_socket import SOCKET_NAME
 from cputally.http.client import Unreachable
 from cputally.http.credentials import Credentials
+from cputally.model.job import Job
 from cputally.model.job_id import is_named
 from cputally.model.profile import Row
 from cputally.model.run import Run
+from cputally.policy.advice.use import Use
 from cputally.sources.agent import AgentClient
 from cputally.sources.agent_group import AgentGroup
 from cputally.sources.ledger import LedgerReader
@@ -105,6 +109,16 @@ class NodeSources:
         if live is None and not all(job.final for job in stored):
             self._note("the agent is down; showing the last checkpoint")
         return list({job.key: job for job in stored + (live or [])}.values())
+
+    def like_jobs(self, job: Job) -> list[Use]:
+        """Return what this host's jobs of the same kind have needed."""
+        run = job.runs[-1]
+        with suppress(CputallyError):  # the advice then rests on the job alone
+            if isinstance(records := self.records, LedgerReader):
+                return records.like_jobs(run, self.config.advice)
+            summary = self.agent.get("/api/v1/summary", json.loads, jobid=run.jobid)
+            return list(map(Use.from_json, summary.get("like_jobs", {}).get(run.key, ())))
+        return []
 
     def profile(self, run: Run) -> list[Row]:
         trace = self.records.trace(run.key)

@@ -4,7 +4,9 @@ import gzip
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import parse_qsl
@@ -19,6 +21,7 @@ from cputally.http.messages import JSON, TEXT, Request, Response, error_response
 from cputally.model.agent_status import AgentStatus
 from cputally.model.records import FinishedQuery, RecordQuery
 from cputally.model.run import RUN_LIST
+from cputally.sources.ledger import LedgerReader
 from cputally.util.errors import CputallyError, UsageError
 
 SMALLEST_COMPRESSED = 1024
@@ -155,9 +158,18 @@ class Routes:
         runs = self._source.jobs(jobid) or self._source.read_ledger(
             lambda ledger: ledger.runs_of(jobid)
         )
+        runs, limits = [run for run in runs if run.jobid == jobid], self._source.config.advice
+        like_jobs = {}
+        with suppress(CputallyError):  # with no ledger, the advice rests on the job alone
+            for run in sorted(runs, key=lambda run: run.start or 0)[-1:]:
+                uses = self._source.read_ledger(
+                    partial(LedgerReader.like_jobs, run=run, limits=limits)
+                )
+                like_jobs[run.key] = [use.as_json() for use in uses]
         answer = {
-            "runs": [job.model_dump(mode="json") for job in runs if job.jobid == jobid],
-            "advice": self._source.config.advice.model_dump(),
+            "runs": [run.model_dump(mode="json") for run in runs],
+            "advice": limits.model_dump(),
+            "like_jobs": like_jobs,
         }
         return _json(json.dumps(answer))
 

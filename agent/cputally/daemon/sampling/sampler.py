@@ -15,7 +15,7 @@ from cputally.host.block_devices import devices_above
 from cputally.host.cgroup import Quota
 from cputally.host.cgroup_files import EVENTS
 from cputally.model.reading import Reading
-from cputally.model.run import FIGURES
+from cputally.model.tracked_run import SAMPLED_FIGURES
 from cputally.util.cpulist import parse_cpu_list
 
 OWN_EVENTS = 0  # the number of the watch on the job's own cgroup.events
@@ -127,7 +127,7 @@ class Sampler:
     def __init__(self, jobs_kept_open: int = 0) -> None:
         """That many jobs keep all their files open. The rest keep cpu.stat and memory.current."""
         self._native = _fastpath.Sampler(
-            figure_table(FIGURES),
+            figure_table(SAMPLED_FIGURES),
             cput="cput",
             memory="memory_bytes",
             resident="memory_resident_bytes",
