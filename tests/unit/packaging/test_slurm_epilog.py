@@ -51,6 +51,7 @@ CASES = {
         "--outcome=timeout --walltime=1-00:00:00 --array-id=17_2 --summary"
     ),
     "17|17|RUNNING|0|UNLIMITED|99999999999|1|1|x|": "--outcome=requeued",
+    "17|17|EXPEDITING|0|UNLIMITED|N/A|1|1|x|": "--outcome=requeued --summary",
     "17|17|RUNNING|0|UNLIMITED|5|0|1|x|": "",  # it only gave up this host
 }
 
@@ -64,10 +65,11 @@ def test_slurms_state_becomes_the_outcome(tmp_path):
 
 
 def test_the_summary_goes_to_the_end_of_the_jobs_output(tmp_path):
-    output = tmp_path / "fold-0016_2.n08.log"
+    output = tmp_path / "fold-0016_2.n08.03.s5K1KKYAYG5D00.log"
     output.write_text("results\n")
     listing = "17|16_2|COMPLETED|0|1:00|5|0|1|fold|"
-    run_epilog(tmp_path, listing, SLURM_JOB_STDOUT="%x-%4A_%a.%N.log")
+    run = {"SLURM_JOB_RESTART_COUNT": "3", "SLURM_JOB_SLUID": "s5K1KKYAYG5D00"}
+    run_epilog(tmp_path, listing, SLURM_JOB_STDOUT="%x-%4A_%a.%N.%2r.%S.log", **run)
     wait_for(lambda: output.read_text().endswith("-\nsummary\n"))
     assert output.read_text().startswith("results\n\n---")
 
