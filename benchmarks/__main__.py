@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import gpus, jitter, queries, sampling, scale
+from benchmarks import advising, gpus, jitter, queries, sampling, scale
 from benchmarks.cluster import importing, ingest, large_store, pages, polling
 from tests.support.cgroups import why_no_cgroups
 from tests.support.cluster import Cluster
@@ -38,7 +38,9 @@ OF_CLUSTER = {
     "store": store_and_pages,
 }
 
-every_name = [*OF_AGENT, *OF_CLUSTER]
+OF_COMMANDS = {"advise": advising.measure}
+
+every_name = [*OF_AGENT, *OF_COMMANDS, *OF_CLUSTER]
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"of {', '.join(every_name)} (default: all)")
 parser.add_argument("--window", type=float, default=60, help="seconds to measure for")
@@ -57,8 +59,8 @@ if OF_CLUSTER.keys() & names and not find_programs():
 
 for name in names:
     with tempfile.TemporaryDirectory(prefix="cputally-bench-") as directory:
-        if name in OF_AGENT:
-            OF_AGENT[name](Path(directory))
+        if name not in OF_CLUSTER:
+            (OF_AGENT | OF_COMMANDS)[name](Path(directory))
             continue
         with Postgres(**POSTGRES, wal_level="minimal", max_wal_senders=0) as server:
             OF_CLUSTER[name](server, Path(directory))
