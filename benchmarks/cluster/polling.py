@@ -1,4 +1,7 @@
-"""One round of `collect` over many simulated nodes, against a bare client that asks the same."""
+"""One round of `collect` over many simulated nodes, against a bare client that asks the same.
+
+Each node seems to be another host, so both sides prove themselves through a real munged.
+"""
 
 import asyncio
 import json
@@ -17,9 +20,10 @@ from urllib.parse import parse_qs, urlsplit
 from benchmarks.cluster.made_up import made_up_run
 from benchmarks.rig import report
 from cputally.cluster.collect.collector import NODES_AT_ONCE
+from cputally.http import proof
 from cputally.model.profile import Trace
-from tests.support.agent import CPUTALLY
 from tests.support.cluster import Cluster, points_of
+from tests.support.munge import CPUTALLY_ELSEWHERE, own_munged
 from tests.support.postgres import Postgres
 
 NODES, RUNNING, FINISHED = 2000, 4, 2  # the last two on each node
@@ -33,7 +37,7 @@ def _replies(node: int) -> dict[str, bytes]:
     records = [job.model_dump(mode="json") for job in jobs]
     live = [each | {"state": "running", "final": False, "end": None} for each in records[FINISHED:]]
     status = {"version": "0", "host": host, "ready": True, "ledger_up": True, "now": now}
-    status |= {"untracked": 0, "dropped_records": 0, "unattributed": 0}
+    status |= {"boot_id": host, "untracked": 0, "dropped_records": 0, "unattributed": 0}
     page = {"records": records[:FINISHED], "next": f"{host}-{FINISHED}"}
     trace = Trace(started=0, tick=0.004, points=points_of(jobs[0], [1] * 360))
     return {
@@ -46,12 +50,20 @@ def _replies(node: int) -> dict[str, bytes]:
 
 def _serve(pipe: Connection) -> None:
     async def answer(replies, reader, writer) -> None:
+        key = None
         with suppress(asyncio.IncompleteReadError, ConnectionError):
-            while request := await reader.readuntil(b"\r\n\r\n"):
-                url = urlsplit(request.split()[1].decode())
+            while request := (await reader.readuntil(b"\r\n\r\n")).decode():
+                url = urlsplit(target := request.split()[1])
                 body = replies[url.path.rpartition("/")[2]]
                 assert "after" not in parse_qs(url.query), "each node is polled once"
-                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+                if credential := re.search(rf"{proof.CREDENTIAL}: (\S+)", request):
+                    connection = writer.get_extra_info("socket")
+                    key, _ = await asyncio.to_thread(proof.accept_key, connection, credential[1])
+                head = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n"
+                if key:
+                    assert key.sign_request(target) in request
+                    head += f"{proof.SIGNATURE}: {key.sign_reply(200, body)}\r\n"
+                writer.write(f"{head}\r\n".encode() + body)
         writer.close()
 
     async def main() -> None:
@@ -94,6 +106,11 @@ def _run(command: list) -> tuple[float, float, float]:
 
 
 def measure(server: Postgres, work: Path) -> None:
+    with own_munged(work):
+        _measure(server, work)
+
+
+def _measure(server: Postgres, work: Path) -> None:
     print(f"A first poll of {NODES:,} nodes, each with {RUNNING} running and {FINISHED} ended jobs")
     ours, theirs = multiprocessing.Pipe()
     nodes = multiprocessing.Process(target=_serve, args=(theirs,))
@@ -102,7 +119,7 @@ def measure(server: Postgres, work: Path) -> None:
         ports, cluster = ours.recv(), Cluster(server.new_schema(), work)
         (listed := work / "nodes").write_text("".join(f"127.0.0.1:{port}\n" for port in ports))
         flags = "--once", "--nodes", listed, "--config", cluster.config_file
-        took, cpu, memory = _run([*CPUTALLY, "collect", *flags])
+        took, cpu, memory = _run([*CPUTALLY_ELSEWHERE, "collect", *flags])
         began = time.perf_counter()
         asyncio.run(_bare_round(ports))
         floor = time.perf_counter() - began

@@ -5,15 +5,19 @@ import os
 import re
 import subprocess
 import time
+from contextlib import closing
+from ipaddress import IPv4Address
 
 import pytest
 
 from cputally.cluster.reports.question import REPORTS
 from cputally.cluster.web.pages.routes import VIEWS
 from tests.support.agent import cputally
+from tests.support.cgroups import NOBODY
 from tests.support.cluster import HOUR, RATES, Cluster, run, running, sacct
 from tests.support.cluster_service import ServerThread, ServiceProcess, with_tokens
-from tests.support.users import as_nobody
+from tests.support.connections import ask, connect
+from tests.support.users import as_nobody, as_user
 from tests.support.wait import wait_for
 
 SECRET = "only-the-proxy-knows-this"
@@ -194,3 +198,37 @@ def test_with_no_config_only_the_operator_gets_in(on_sqlite):
         assert "not open to nobody" in as_another_user().stderr
         service.reload("allow_users = true")
         assert [job["jobid"] for job in json.loads(as_another_user().stdout)] == ["2"]
+
+
+def session_of(service, user):
+    link = service.request("/api/v1/link", user, {}).json()["link"]
+    return service.request(link).headers["Set-Cookie"].partition(";")[0]
+
+
+def test_no_secret_is_taken_in_the_clear_from_another_host(service, monkeypatch):
+    cookie = session_of(service, "ann")
+    link = service.request("/api/v1/link", "ann", {}).json()["link"]
+    through_a_proxy = {"X_Forwarded_For": "192.0.2.7"}
+    assert service.request("/", Cookie=cookie, **through_a_proxy).status == 403
+    assert (
+        service.request("/", Cookie=cookie, X_Forwarded_Proto="https", **through_a_proxy)[0] == 200
+    )
+    monkeypatch.setattr(IPv4Address, "is_loopback", False)
+    for reply in (
+        service.request("/api/v1/status", "ann"),
+        service.request("/", Cookie=cookie),
+        service.request("/", Cookie=cookie, X_Forwarded_Proto="https"),
+        service.request("/", X_User="ann", X_Cputally_Proxy_Secret=SECRET),
+        service.request(link),
+    ):
+        assert (reply.status, "cluster.tls_cert" in reply.text) == (403, True)
+    assert "would cross the network in the clear" in service.cli("ann", "jobs", status=2).stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to become another user")
+def test_a_cookie_is_of_no_use_to_another_user_of_the_host(service):
+    cookie = {"Cookie": session_of(service, "ann")}
+    for uid, status in (NOBODY, 401), (0, 200):
+        with closing(connect(service.url)) as connection:
+            as_user(uid, connection.connect)
+            assert ask(connection, "/", cookie).status == status

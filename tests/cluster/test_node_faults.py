@@ -7,10 +7,16 @@ import time
 import pytest
 
 from cputally.cluster.collect import agent_reader
+from cputally.cluster.store.database import DatabaseFault
+from cputally.cluster.store.ingest import ingest
 from cputally.model.outcome import Ending
 from tests.support.cluster import HOUR, at, run, running
+from tests.support.cluster_service import ServiceProcess
+from tests.support.wait import wait_for
 
 YEAR = 365 * 86400
+VERDICT = {"rule": "cpuburst", "action": "warn", "message": "", "arithmetic": ""}
+VERDICT |= {"measured": 9, "limit": 4, "elapsed_seconds": 60}
 
 
 def just_now(jobid, host="n1", ahead=0, **fields):
@@ -200,11 +206,76 @@ def test_a_bad_record_costs_only_itself(cluster, nodes):
     node, good = nodes(), just_now(1, name="a\0b", user="c\0d").model_dump(mode="json")
     bad = {"cput": -1}, {"cput": 1e300}, {"end": 1e18}, {"account": "x" * 9000}, {"state": 7}
     bad += {"cput": float("nan")}, {"user": "\ud800"}, {"start": None, "end": None}
+    bad += {"walltime": 3e8}, {"cput": 1e12}, {"end": good["start"] - HOUR}, {"ncpus": 1e12}
+    bad += ({"violations": [VERDICT | {"measured": float("nan")}]},)
+    bad += ({"later": json.loads("[" * 250 + "]" * 250)},)
     records = [good | {"key": f"bad{n}"} | change for n, change in enumerate(bad)]
     node.replies["/api/v1/records"] = page_of(*records, 17, good)
     cluster.collect(node)
     assert (cluster.jobids(), cluster.gaps()) == (["1"], [("n1", "bad_record")])
     assert f"({len(bad) + 1} times)" in cluster.cli("usage").stdout
+
+
+@pytest.mark.parametrize("value", [b"[" * 5000 + b"]" * 5000, b"9" * 5000, b'"\xff"'], ids=len)
+def test_a_value_that_no_parser_takes_costs_only_its_record(on_sqlite, nodes, value):
+    node, (one, two) = nodes(), (just_now(n, name='"]}').model_dump(mode="json") for n in (1, 2))
+    _, page = page_of(one | {"cput": "HERE"}, two)()
+    node.replies["/api/v1/records"] = lambda: (200, page.encode().replace(b'"HERE"', value))
+    on_sqlite.collect(node)
+    assert (on_sqlite.jobids(), on_sqlite.gaps()) == (["2"], [("n1", "bad_record")])
+
+
+def test_a_cursor_that_goes_backwards_is_soon_given_up(on_sqlite, nodes):
+    node, numbers = nodes(), iter(range(1000, 0, -1))
+    page = {"records": [just_now(1).model_dump(mode="json")], "more": True, "reset": False}
+    node.replies["/api/v1/records"] = lambda: (
+        200,
+        json.dumps(page | {"next": f"abc-{next(numbers)}"}),
+    )
+    on_sqlite.collect(node)
+    assert next(numbers) > 990
+    assert (on_sqlite.jobids(), on_sqlite.gaps()) == (["1"], [("n1", "unreachable")])
+
+
+def test_profiles_that_time_out_hold_up_no_record(on_sqlite, nodes, monkeypatch):
+    node, asked = nodes(), []
+
+    async def too_slow(self, key):
+        asked.append(key)
+        raise agent_reader.TooSlow("it did not answer in time")
+
+    monkeypatch.setattr(agent_reader.AgentReader, "trace", too_slow)
+    node.add(*map(just_now, range(9)))
+    on_sqlite.collect(node)
+    assert (len(on_sqlite.jobids()), len(asked), on_sqlite.gaps()) == (9, 2, [])
+
+
+def test_a_profile_that_fails_holds_up_no_record_and_comes_later(on_sqlite, nodes):
+    node = nodes()
+    node.add(just_now(1), just_now(2))
+    node.replies["/api/v1/profile"] = lambda: (500, "")
+    on_sqlite.configure('interval = "0.2s"')
+    with ServiceProcess(on_sqlite, "--node", node.url):
+        wait_for(lambda: on_sqlite.jobids() == ["1", "2"])
+        node.replies.clear()
+        profile = "profile", 2, "--database", on_sqlite.url
+        wait_for(lambda: on_sqlite.cli(*profile, status=None).stdout.count("\n") == 4)
+    assert on_sqlite.total()["cput"] == 4 * HOUR
+
+
+def test_a_fault_of_the_database_is_not_quoted_in_a_gap(on_sqlite, nodes, monkeypatch):
+    def refuse(connection, arrivals, gone):
+        if arrivals:
+            raise DatabaseFault("the database postgresql://hush")
+        return ingest(connection, arrivals, gone)
+
+    node = nodes()
+    node.add(just_now(1))
+    monkeypatch.setattr("cputally.cluster.store.nodes.ingest", refuse)
+    on_sqlite.collect(node)
+    (gap,) = on_sqlite.json("usage")["gaps"]
+    assert "hush" not in gap["text"]
+    assert "the service's log says why" in gap["text"]
 
 
 def test_a_bad_reply_is_named_and_the_other_nodes_are_read(on_sqlite, nodes, monkeypatch):

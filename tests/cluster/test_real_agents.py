@@ -1,4 +1,4 @@
-"""Real agents on real cgroups, of this release and of the first."""
+"""Real agents on real cgroups, of this release and of the earlier ones."""
 
 import json
 import subprocess
@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
+from tests.support.munge import CPUTALLY_ELSEWHERE, own_munged
 from tests.support.paths import REPOSITORY
 from tests.support.tls import MUTUAL, PASSWORD, Site, hashed
 from tests.support.wait import wait_for
 
-FIRST_RELEASE = "0898fd7"
+FIRST_RELEASE, SECOND_RELEASE = "0898fd7", "1ced86a"
 
 
 def run_job(root, agent, jobid):
@@ -61,18 +62,55 @@ def test_an_agent_behind_tls_and_a_password_gives_the_kernels_cput(
     assert on_sqlite.json("usage")["complete"]
 
 
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    """Its command, built from this repository's history."""
-    place = tmp_path_factory.mktemp("first-release")
+def built(place, commit, extras=""):
+    """Return a release's command, built from this repository's history."""
     for command in (
         ["git", "clone", "-q", REPOSITORY, "source"],
-        ["git", "-C", "source", "checkout", "-q", FIRST_RELEASE],
+        ["git", "-C", "source", "checkout", "-q", commit],
         [sys.executable, "-m", "venv", "venv"],
-        ["venv/bin/pip", "install", "-q", "./source"],
+        ["venv/bin/pip", "install", "-q", f"./source{extras}"],
     ):
         subprocess.run(command, cwd=place, check=True)
     return [place / "venv/bin/cputally"]
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("first-release"), FIRST_RELEASE)
+
+
+@pytest.fixture(scope="module")
+def second_release(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("second-release"), SECOND_RELEASE, "[cluster]")
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("first", ["nodes", "service"])
+def test_an_upgrade_in_either_order_loses_no_record(
+    cluster, sandbox, agents, second_release, public_dir, first
+):
+    """The two are as on different hosts, where the newer one needs proof that the older lacks."""
+    programs = {"nodes": second_release, "service": second_release}
+    address, cputs, read = "127.0.0.1:0", {}, []
+    with own_munged(public_dir):
+        for jobid, upgraded in zip("123", (None, first, "both"), strict=True):
+            programs |= {
+                part: CPUTALLY_ELSEWHERE for part in programs if upgraded in (part, "both")
+            }
+            agent = agents(sandbox.root.path, program=programs["nodes"]).start(address)
+            address = agent.url.removeprefix("http://")
+            cputs[jobid] = run_job(sandbox.root, agent, jobid)
+            wait_for(lambda agent=agent, jobid=jobid: f'"jobid":"{jobid}"' in agent.log)
+            flags = "--once", "--node", address, "--config", cluster.config_file
+            subprocess.run([*programs["service"], "collect", *flags], check=True)
+            asked = "jobs", "--finished", "--format=json", "--config", cluster.config_file
+            listed = subprocess.check_output(
+                [*programs["service"], *asked, "--database", cluster.url]
+            )
+            read.append({job["jobid"]: job["cput"] for job in json.loads(listed)})
+            agent.stop()
+    assert [sorted(each) for each in read] == [["1"], ["1"], ["1", "2", "3"]]
+    assert read[-1] == cputs
 
 
 @pytest.mark.soak

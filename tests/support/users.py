@@ -1,5 +1,6 @@
 """cputally as an ordinary user, who may not be able to read the checkout or its Python."""
 
+import os
 import sys
 
 from tests.support.cgroups import NOBODY
@@ -12,6 +13,15 @@ build_parser(sys.argv[1:2])
 os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY}), os.chdir("/")
 sys.exit(main())
 """
+
+
+def as_user(uid, call):
+    """The kernel takes a socket's owner from the effective uid."""
+    os.seteuid(uid)
+    try:
+        return call()
+    finally:
+        os.seteuid(0)
 
 
 def as_nobody():

@@ -17,6 +17,7 @@ from cputally.cluster.accounting.coverage import SCHEDULER_ROUNDS, Node
 from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.cluster.collect.node_list import NodeList, Target
+from cputally.cluster.collect.proven_connection import Trust
 from cputally.cluster.scheduler.follower import Follower
 from cputally.cluster.scheduler.pbs import Pbs, default_folder
 from cputally.cluster.scheduler.slurm import Slurm, Stopped
@@ -70,6 +71,11 @@ def run(
         asyncio.run(service.read_once() if once else service.serve())
 
 
+def _trust_of(config: Config) -> Trust:
+    credentials = Credentials(**{part: getattr(config.cluster, f"agent_{part}") for part in PARTS})
+    return Trust(credentials.tls_context(), credentials.headers(), bool(credentials.cert))
+
+
 class Service:
     def __init__(
         self,
@@ -81,7 +87,7 @@ class Service:
     ) -> None:
         self._database, self._load, self._named, self._cluster = database, load, named, cluster
         self._config = config
-        self._collector = Collector(database, config.cluster.interval)
+        self._collector = Collector(database, config.cluster.interval, _trust_of(config))
         self._metrics = CollectorMetrics(self._collector)
         self._manager = ServiceManager()
         self._list_version: object = None
@@ -92,7 +98,6 @@ class Service:
             folder = config.cluster.pbs_accounting
             scheduler = Slurm(self._stop) if kind == "slurm" else Pbs(folder or default_folder())
             self._follower = Follower(database, scheduler, cluster, self._stop)
-        self._configure(config)
 
     @property
     def _finds_nodes(self) -> bool:
@@ -134,10 +139,8 @@ class Service:
             await asyncio.sleep(SCHEDULER_ROUNDS * self._collector.interval)
 
     def _configure(self, config: Config) -> None:
-        credentials = Credentials(**{p: getattr(config.cluster, f"agent_{p}") for p in PARTS})
-        collector = self._collector
-        collector.tls, collector.headers = credentials.tls_context(), credentials.headers()
-        collector.interval = config.cluster.interval
+        self._collector.trust = _trust_of(config)
+        self._collector.interval = config.cluster.interval
         self._config, self._list_version = config, None
 
     def _targets(self) -> dict[str, Target]:
@@ -199,7 +202,7 @@ class Service:
         log.info("listening on %s/metrics", listener.url)
         if state.gate.is_for_operator_only:
             operator = Identity(user_name(os.geteuid()), is_operator=True)
-            link = await asyncio.to_thread(new_link, state, operator, listener.url)
+            link = await asyncio.to_thread(new_link, state, operator, listener.url_for_browsers)
             log.info("to see the pages, open within 10 minutes: %s", link)
             log.info("that link works once; `cputally link` prints another")
         self._manager.tell("READY=1")

@@ -75,6 +75,7 @@ class Exporter(Section):
     compat: Literal["none", "jobstats"] = "none"
     web_config: FilePath | None = None
     socket_access: Literal["all", "owner"] = "all"
+    collectors: tuple[str, ...] = ()
     max_connections: Annotated[Count, Field(ge=4, le=4096)] = 512
     request_timeout: Annotated[Duration, between(0.1, 600)] = 30
 

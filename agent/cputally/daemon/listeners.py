@@ -35,7 +35,7 @@ class Listeners:
         self._local_inode = 0
         self._local_problem = ""  # the last that was logged
         self._started = False
-        self._set_bounds()
+        self._apply_settings()
 
     @property
     def url(self) -> str:
@@ -78,7 +78,7 @@ class Listeners:
         web_config = _read_web_config(new)
         listener = self._listen_instead(new.listen) if new.listen != old.listen else None
         self._settings, self._access.config, self._descriptors = new, web_config, descriptors
-        self._set_bounds()
+        self._apply_settings()
         if listener:
             self._listener = listener
             self._server.serve(listener)
@@ -105,9 +105,10 @@ class Listeners:
             self._server.serve(self._listener)
             raise
 
-    def _set_bounds(self) -> None:
+    def _apply_settings(self) -> None:
         self._server.max_connections = min(self._settings.max_connections, self._descriptors)
         self._server.timeout = self._settings.request_timeout
+        self._access.collectors = self._settings.collectors
 
     def stop(self) -> None:
         self._server.stop_serving(self._listener)

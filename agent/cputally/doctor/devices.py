@@ -66,7 +66,7 @@ def _check_figures(gpus: list[GpuSample]) -> Iterator[CheckResult]:
     if split := [gpu.uuid for gpu in whole if gpu.is_partitioned]:
         yield GPUS.found(
             "note",
-            f"MIG is on for {some_of(split)}, so jobs there lack utilisation and energy",
+            f"{some_of(split)}: divided, as by MIG, so jobs there lack utilisation and energy",
             "NVML does not give those for an instance. Only a whole GPU has them.",
         )
     if unmetered := [gpu.uuid for gpu in whole if gpu.joules is None and gpu.watts is None]:

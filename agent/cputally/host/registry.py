@@ -46,14 +46,20 @@ class Registry:
 
     def prepare(self) -> None:
         self.run_dir.mkdir(mode=0o755, parents=True, exist_ok=True)
-        for directory in (self.pending, self.bound, self.inbox):
+        for directory in (self.pending, self.bound):
             directory.mkdir(mode=self._mode, exist_ok=True)
+        self.inbox.mkdir(mode=0o700, exist_ok=True)
 
     def set_public(self, public: bool) -> None:
-        """Leaves the write bits alone: they are the evidence that a file may be forged."""
-        for directory in (self.pending, self.bound, self.inbox):
+        """Let every user read the registrations, or not. How a job ended is always private."""
+        for directory, is_public in (
+            (self.pending, public),
+            (self.bound, public),
+            (self.inbox, False),
+        ):
+            # The write bits are left alone: they are the evidence that a file may be forged.
             mode = stat.S_IMODE(directory.stat().st_mode)
-            if (wanted := mode | 0o055 if public else mode & ~0o055) != mode:
+            if (wanted := mode | 0o055 if is_public else mode & ~0o055) != mode:
                 directory.chmod(wanted)
 
     def pending_files(self) -> set[Path]:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from cputally.util.text import decode
 
+FIRST_PERSONAL_UID = 1000
+SERVICE_USER = "cputally"  # as whom the packages run the cluster service
+
 
 class Names(NamedTuple):
     user: str | None

@@ -14,6 +14,7 @@ from cputally.http.webconfig import WebConfig
 class AccessControl:
     def __init__(self, config: WebConfig) -> None:
         self.config = config
+        self.collectors: tuple[str, ...] = ()
         self.passwords = Passwords()
         self._lock = threading.Lock()
         self._full_at = 0.0  # when the rate limit's bucket will be full again

@@ -1,9 +1,11 @@
 """The HTTP client that commands use, for agents, Prometheus and the cluster service.
 
-It follows no redirect and uses no proxy, so a password or a token goes only to the server named.
+It follows no redirect and uses no proxy, so a password or a token goes only to the server named,
+and never in the clear.
 """
 
 import http.client
+import os
 import re
 import socket
 import ssl
@@ -15,7 +17,9 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 from cputally.host.local_socket import short_path
-from cputally.util.errors import CputallyError
+from cputally.host.socket_owner import Endpoint, uid_behind
+from cputally.host.user_names import FIRST_PERSONAL_UID, user_name
+from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import format_size
 
 
@@ -25,6 +29,22 @@ class Unreachable(CputallyError):
 
 class SecretInUrl(ValueError):
     pass
+
+
+class InTheClear(CputallyError):
+    pass
+
+
+def check_plain_connection(connection: socket.socket) -> None:
+    """Raise InTheClear unless a password or a token is safe on this connection, with no TLS."""
+    if not Endpoint.of(connection.getpeername()).address.is_loopback:
+        raise InTheClear(
+            "a password or a token would cross the network in the clear. Give the server a "
+            "certificate, and use https://"
+        )
+    uid = uid_behind(connection)
+    if uid is not None and uid >= FIRST_PERSONAL_UID and uid != os.geteuid():
+        raise InTheClear(f"{user_name(uid)} holds that port, and would get the password or token")
 
 
 class Url(NamedTuple):
@@ -61,6 +81,8 @@ class HttpClient:
     max_bytes: int
     tls: ssl.SSLContext | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    # Gives further headers, which depend on the connection and on the request's target.
+    prove: Callable[[socket.socket, str], Mapping[str, str]] = lambda connection, target: {}
 
     @property
     def is_local(self) -> bool:
@@ -74,9 +96,12 @@ class HttpClient:
         target = f"{quote(prefix, '/%', errors='replace')}{path}?{query}".removesuffix("?")
         try:
             with closing(self._connection()) as connection:
+                connection.connect()
+                self._guard_secret(connection.sock)
+                headers = {**self.headers, **self.prove(connection.sock, target)}
                 # The local socket may refuse, with its reason, before the request is sent.
                 with suppress(BrokenPipeError) if self.is_local else nullcontext():
-                    connection.request(method, target, content, self.headers)
+                    connection.request(method, target, content, headers)
                 response = connection.getresponse()
                 body = response.read(self.max_bytes + 1)
                 if len(body) > self.max_bytes:
@@ -86,6 +111,14 @@ class HttpClient:
         except (OSError, http.client.HTTPException) as error:
             raise Unreachable(self.explain(error)) from error
         return Reply(response.status, body, response.getheader("Location"))
+
+    def _guard_secret(self, connection: socket.socket) -> None:
+        has_secret = self.headers.get("Authorization", "").startswith(("Basic ", "Bearer "))
+        if has_secret and isinstance(self.server, Url) and not self.server.secure:
+            try:
+                check_plain_connection(connection)
+            except InTheClear as error:
+                raise UsageError(f"{self.name}: {error}") from None
 
     def _connection(self) -> http.client.HTTPConnection:
         if not isinstance(self.server, Url):

@@ -7,6 +7,7 @@ import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from http.client import LineTooLong
 from http.server import BaseHTTPRequestHandler
@@ -14,6 +15,7 @@ from typing import Any
 
 from cputally import __version__
 from cputally.http.access_control import Peer
+from cputally.http.callers import CallerProofs
 from cputally.http.messages import Application, Request, Response, error_response
 
 log = logging.getLogger(__name__)
@@ -88,6 +90,7 @@ class Handler(BaseHTTPRequestHandler):
     ) -> None:
         self._answer = answer
         self._peer = peer
+        self._proofs = CallerProofs(client, peer)
         self._set_busy = set_busy
         super().__init__(client, ("", 0), None)  # type: ignore[arg-type]
 
@@ -119,6 +122,7 @@ class Handler(BaseHTTPRequestHandler):
             query,
             self.headers.get("Accept", ""),
             bool(_TAKES_GZIP.search(self.headers.get("Accept-Encoding", "")[:256])),
+            partial(self._proofs.identify, self.path, self.headers),
         )
         try:
             response = self._answer(request)
@@ -126,7 +130,7 @@ class Handler(BaseHTTPRequestHandler):
             log.exception("internal error in %s; please report it", path)
             response = error_response(HTTPStatus.INTERNAL_SERVER_ERROR, "see the agent's log")
         self._set_busy(False)
-        self._send(response)
+        self._send(response, **self._proofs.headers_for(response.status, response.body))
 
     do_HEAD = do_GET
 

@@ -40,5 +40,5 @@ class LocalUsers:
 
 
 def peer_uid(client: socket.socket) -> int | None:
-    """Who is on the local socket. None on the port, where that cannot be known."""
+    """Who is on the local socket. None on the port."""
     return peer_of(client).uid if client.family == socket.AF_UNIX else None

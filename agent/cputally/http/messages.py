@@ -9,11 +9,20 @@ TEXT = "text/plain; charset=utf-8"
 JSON = "application/json"
 
 
+class Caller(NamedTuple):
+    """Who has asked, as far as they have proved it."""
+
+    sees_all: bool = False
+    user: str | None = None
+    uid: int | None = None
+
+
 class Request(NamedTuple):
     path: str
     query: str = ""
     accept: str = ""
     takes_gzip: bool = False
+    identify: Callable[[], Caller] = Caller  # call it at most once; a scrape need not pay for it
 
 
 class Response(NamedTuple):

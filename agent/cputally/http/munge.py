@@ -1,4 +1,4 @@
-"""MUNGE credentials, through its own two programs. One is good for a single request."""
+"""Makes and reads MUNGE credentials, through its own two programs."""
 
 import hashlib
 import re
@@ -21,12 +21,6 @@ class MungeError(CputallyError):
     pass
 
 
-def _payload(method: str, name: str, query: str, body: bytes) -> bytes:
-    """Ties a credential to its request, and keeps one that was made for Slurm from passing."""
-    request = hashlib.sha256(f"{method} {name} {query} ".encode() + body)
-    return f"cputally {request.hexdigest()}".encode()
-
-
 def _run(command: list[str], given: bytes) -> bytes:
     try:
         done = subprocess.run(command, input=given, capture_output=True, timeout=TIMEOUT)
@@ -40,15 +34,32 @@ def _run(command: list[str], given: bytes) -> bytes:
     return done.stdout
 
 
+def encode(payload: bytes, only_for_root: bool = False) -> str:
+    restriction = ["--restrict-uid=0"] if only_for_root else []
+    return _run(["munge", f"--ttl={TIME_TO_LIVE}", *restriction], payload).decode().strip()
+
+
+def decode(credential: str) -> tuple[int, bytes]:
+    """Return who made it, and its payload. munged refuses one that has expired or been used."""
+    printed = _run(["unmunge", "--keys=UID"], credential.encode(errors="replace"))
+    if not (parts := re.fullmatch(rb"UID: [^\n]*\((\d+)\)\n\n(.*)", printed, re.DOTALL)):
+        raise MungeError("the credential was made for another request")
+    return int(parts[1]), parts[2].rstrip(b"\n")
+
+
+def _payload(method: str, name: str, query: str, body: bytes) -> bytes:
+    """Tie a credential to its request, and keep one that was made for Slurm from passing."""
+    request = hashlib.sha256(f"{method} {name} {query} ".encode() + body)
+    return f"cputally {request.hexdigest()}".encode()
+
+
 def sign(method: str, name: str, query: str, body: bytes) -> str:
-    payload = _payload(method, name, query, body)
-    return _run(["munge", f"--ttl={TIME_TO_LIVE}"], payload).decode().strip()
+    """Return a credential for one request to the cluster service."""
+    return encode(_payload(method, name, query, body))
 
 
 def uid_that_signed(credential: str, method: str, name: str, query: str, body: bytes) -> int:
-    """Raises MungeError. munged itself refuses a credential that has expired or has been used."""
-    head, _, payload = _run(["unmunge", "--numeric"], credential.encode()).partition(b"\n\n")
-    uid = re.search(rb"^UID: +(\d+)$", head, re.MULTILINE)
-    if not uid or payload.rstrip(b"\n") != _payload(method, name, query, body):
+    uid, payload = decode(credential)
+    if payload != _payload(method, name, query, body):
         raise MungeError("the credential was made for another request")
-    return int(uid[1])
+    return uid

@@ -21,7 +21,7 @@ class GpuSample(NamedTuple):
     position: int | None = None  # in PCI order. None for a MIG instance
     minor: int | None = None  # of its device file
     model: str | None = None
-    is_partitioned: bool = False  # by MIG, so jobs hold its instances and never itself
+    is_partitioned: bool = False  # as by MIG, so jobs hold its instances and never itself
     utilization: float | None = None  # in the latest interval, from 0 to 1
     memory: int | None = None
     joules: float | None = None  # a counter, which starts again when the driver does

@@ -1,6 +1,7 @@
 """Asks an agent's HTTP API, over its local socket or at a URL."""
 
 import json
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,8 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from cputally.host.local_socket import SOCKET_NAME
+from cputally.host.socket_owner import uid_behind
+from cputally.http import proof
 from cputally.http.client import HttpClient, SecretInUrl, Url
 from cputally.http.credentials import Credentials
+from cputally.http.munge import MungeError
 from cputally.model.profile import Trace
 from cputally.model.records import MAX_PAGE, RecordFilter, RecordPage
 from cputally.model.run import RUN_LIST, Run
@@ -24,6 +28,17 @@ NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # OpenSSL's words fo
 Answer = TypeVar("Answer")
 
 
+def _prove(connection: socket.socket, target: str) -> dict[str, str]:
+    """Tell an agent on another host who is asking, if this host has MUNGE."""
+    if "/api/" not in target or uid_behind(connection) is not None:
+        return {}
+    try:
+        key, credential = proof.offer_key(connection)
+    except MungeError:  # running jobs need no proof, and the agent says what else would do
+        return {}
+    return {proof.CREDENTIAL: credential, proof.SIGNATURE: key.sign_request(target)}
+
+
 class AgentClient:
     """A RecordSource, which also knows the jobs that are running now."""
 
@@ -36,7 +51,7 @@ class AgentClient:
     ) -> None:
         self.name = name
         self._http = HttpClient(
-            name, server, self._explain, TIMEOUT, MAX_ANSWER_BYTES, tls, headers or {}
+            name, server, self._explain, TIMEOUT, MAX_ANSWER_BYTES, tls, headers or {}, _prove
         )
 
     @classmethod

@@ -259,6 +259,10 @@ class LedgerReader:
             reached = reached._replace(**{counter: getattr(end, counter)})
         return records, end
 
+    def owner_of(self, key: str) -> str | None:
+        found = self._rows("SELECT user FROM runs WHERE key = ?", (key,))
+        return next((user for (user,) in list(found)), None)
+
     def trace(self, key: str) -> Trace | None:
         rows = list(
             self._rows(

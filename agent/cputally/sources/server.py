@@ -1,6 +1,8 @@
 """Asks the cluster service over HTTP, with a proof of who is asking. It needs no extra."""
 
 import json
+import os
+import re
 import socket
 import ssl
 from collections.abc import Mapping
@@ -10,7 +12,8 @@ from typing import Any, Literal, Protocol
 from urllib.parse import urlencode
 
 from cputally.config.cluster import Client
-from cputally.host.local_socket import service_socket
+from cputally.host.local_socket import peer_of, service_socket
+from cputally.host.socket_owner import Endpoint, uid_listening_on
 from cputally.http import munge
 from cputally.http.client import HttpClient, Url
 from cputally.http.credentials import MAX_PASSWORD_BYTES, Credentials
@@ -101,13 +104,17 @@ class ServerClient:
 
 
 def _local_socket(server: Url) -> str | None:
-    """The service's socket, if the URL leads to this host. There the kernel says who is asking."""
-    if not (server.host in ("localhost", "::1") or server.host.startswith("127.")):
+    """Return the service's socket, if the URL leads to this host. There the kernel names users."""
+    if not re.fullmatch(r"localhost|::1|127(\.\d+){3}", server.host):
         return None
+    port = server.port or (443 if server.secure else 80)
     for host in server.host, "0.0.0.0", "::", "":
-        name = service_socket(host, server.port or (443 if server.secure else 80))
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        name = service_socket(host, port)
+        with suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)
             probe.connect(name)
-            return name
+            # Anybody can take such a name, so it must be of whoever has the port.
+            address = Endpoint.of((server.host.replace("localhost", "127.0.0.1"), port))
+            if peer_of(probe).uid in (0, os.geteuid(), uid_listening_on(address)):
+                return name
     return None

@@ -1,9 +1,8 @@
 """What an ordinary user can take through the socket in state_dir, and what they can read."""
 
-import os
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
@@ -13,6 +12,8 @@ from cputally.sources.agent import AgentClient
 from cputally.util.errors import CputallyError
 from tests.support.agent import AgentProcess
 from tests.support.cgroups import NOBODY
+from tests.support.connections import ask, connect
+from tests.support.users import as_user
 from tests.support.wait import PATIENCE, wait_for
 
 
@@ -22,15 +23,6 @@ def agent(sandbox, public_dir):
     yield made.start()
     made.close()
     assert "Traceback" not in made.log
-
-
-def as_user(uid, call):
-    """The kernel takes a socket's credentials from the effective uid at its connect."""
-    os.seteuid(uid)
-    try:
-        return call()
-    finally:
-        os.seteuid(0)
 
 
 def served(agent, stack, uid, connections):
@@ -80,3 +72,46 @@ def test_registrations_are_as_private_as_the_socket(agent):
     assert is_readable()
     agent.reload('[exporter]\nsocket_access = "owner"')
     assert not is_readable()
+
+
+def test_how_a_job_ended_is_never_public(agent):
+    agent.stop()
+    agent.cli("finish", 1, "--outcome=failed")
+    (file,) = (agent.run_dir / "inbox").iterdir()
+    assert subprocess.run(["cat", file], user=NOBODY, group=NOBODY, capture_output=True).returncode
+
+
+def test_a_finished_job_goes_only_to_its_owner_by_the_socket_and_the_port(agent, sandbox):
+    owner, other = NOBODY, 4242
+    for jobid in "ended", "runs":
+        (job := sandbox.pbs_job(jobid)).sleep(uid=owner)
+        agent.register(jobid, f"--name=hush-{jobid}", "--ncpus=1")
+        job.burn(0.05)
+        agent.job(jobid, user="nobody", name=f"hush-{jobid}")
+        if jobid == "ended":
+            job.empty()
+            job.remove()
+    key = agent.record("ended")["key"]
+    paths = [f"/api/v1/{name}?jobid=ended" for name in ("runs", "summary")]
+    paths += ["/api/v1/jobs", "/api/v1/finished", "/api/v1/records?user=nobody"]
+    every_route = {*paths, *(line for line in agent.get("/").split() if "/api/" in line)}
+
+    def asked(uid, path, by_socket):
+        with closing(connect(agent.url)) as connection:
+            if by_socket:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                as_user(uid, lambda: connection.sock.connect(str(agent.state_dir / "agent.sock")))
+            else:
+                as_user(uid, connection.connect)
+            return ask(connection, path)
+
+    for by_socket in True, False:
+        for uid in 0, owner:
+            assert all("hush-ended" in asked(uid, path, by_socket).text for path in paths)
+            assert asked(uid, f"/api/v1/profile?key={key}", by_socket).status == 200
+        assert not any("hush-ended" in asked(other, path, by_socket).text for path in every_route)
+        assert asked(other, f"/api/v1/profile?key={key}", by_socket).status == 404
+        assert "hush-runs" in asked(other, "/api/v1/jobs", by_socket).text
+        assert asked(owner, "/api/v1/records", by_socket).status == 403
+    agent.reload(f'[exporter]\ncollectors = ["{other}"]')
+    assert "hush-ended" in asked(other, "/api/v1/records", by_socket=False).text

@@ -11,11 +11,13 @@ from cputally.daemon.runtime.loop import STALLED_AFTER
 from cputally.daemon.tracking.live import FoundJob, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.daemon.tracking.unattributed_meter import UnattributedMeter
+from cputally.host.user_names import Names
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.unattributed import UnattributedCpu
 from tests.simulation.kernel import SimulatedCgroup, SimulatedProbe, SimulatedSampler
 from tests.simulation.node import PBS, HeldCommands
 from tests.simulation.seeded.host import BOOT_ID, Watches
+from tests.simulation.seeded.jobs import EXEMPT
 
 PARENT = 1  # its inode
 
@@ -197,8 +199,15 @@ class Agent:
 
     def _appeared(self, cgroup, just_made):
         live = self._open[cgroup] = self.tracker.open(_found(cgroup), just_made)
+        # Only where a slow name service must not matter: a guilty job would seem to get away.
+        slowest = 40 if cgroup.owner == EXEMPT else 2
+        self.loop.after(self.host.chance.uniform(0, slowest), self._look_up_owner, cgroup, live)
         if live.awaiting:
             self.loop.after(self.host.chance.uniform(0, 2), self._look_up_start, cgroup, live)
+
+    def _look_up_owner(self, cgroup, live):
+        if self.tracker.is_open(live):
+            self.tracker.set_owner(live, 1000, Names(cgroup.owner, None))
 
     def _look_up_start(self, cgroup, live):
         if self.tracker.is_open(live):

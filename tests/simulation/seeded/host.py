@@ -58,6 +58,7 @@ class Cgroup(SimulatedCgroup):
         self._host = host
         self._counter, self._counted_at = 0.0, None
         super().__init__(host.loop, f"/jobs/{jobid}", inode)
+        self.owner, self.admins_quota = "somebody", None
         self.jobid, self.made_at, self.removed_at = jobid, host.loop.now(), math.inf
 
     @property
@@ -77,7 +78,7 @@ class Cgroup(SimulatedCgroup):
 
     def write_quota(self, quota):
         self._host.write()
-        if quota:
+        if quota and quota != self.admins_quota:
             self._host.before_action(self, "cap")
         super().write_quota(quota)
 

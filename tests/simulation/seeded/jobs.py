@@ -2,6 +2,7 @@
 
 import math
 
+from cputally.daemon.enforce.decisions import quota_for
 from cputally.model.registration import Registration
 from tests.simulation.seeded.host import CORES, Cgroup
 
@@ -9,6 +10,7 @@ from tests.simulation.seeded.host import CORES, Cgroup
 # so, and nothing that it has to poll for is undone sooner than this.
 SHORTEST_CHANGE = 4.0
 WALLTIME_MARGIN = 3.0
+EXEMPT = "exempt"  # a user
 
 
 class Run:
@@ -23,6 +25,7 @@ class Run:
         self.mem = self.chance.choice([None, 100])
         self.walltime = None
         self.is_registered = False
+        self.is_exempt = guilty and scenario.has_exempt_user and self.chance.random() < 0.4
         self.has_verdict = False
         self.cgroup = None
         self.steady_since = 0.0
@@ -104,6 +107,12 @@ class Run:
         cgroup = self.cgroup = Cgroup(self.host, self.jobid, next(scenario.inodes))
         if not self.guilty and self.chance.random() < 0.3:
             cgroup.cpuset = self._some_cpus(self.ncpus)
+        if self.is_exempt:
+            scenario.count["exempt jobs"] += 1
+            cgroup.owner = EXEMPT
+        elif not (self.guilty or self.is_idle) and self.chance.random() < 0.1:
+            scenario.count["admins' own quotas"] += 1
+            cgroup.quota = cgroup.admins_quota = quota_for(0.5)
         cgroup.ignores = self.chance.choice([set(), {"SIGTERM"}])
         cgroup.populated, self.steady_since = True, self.host.loop.now()
         self.use_entitlement()
@@ -141,6 +150,11 @@ class Run:
         self.steady_since = loop.now()
         if not scenario.is_stalled:  # a stopped agent cannot see a short suspension
             self.resumed_at = loop.now()
+
+    def suspended_during_its_kill(self):
+        if self.cgroup.populated and not self.cgroup.frozen:
+            self.scenario.count["suspensions during a kill"] += 1
+            yield from self._suspend(SHORTEST_CHANGE)
 
     def _change(self):
         chance, cgroup, scenario = self.chance, self.cgroup, self.scenario

@@ -1,4 +1,4 @@
-"""One seed: jobs and faults in a random mix, and the five things that must hold throughout.
+"""One seed: jobs and faults in a random mix, and the seven things that must hold throughout.
 
 1. No innocent job gets a verdict or a signal.
 2. A guilty job gets a verdict, once the agent has had time to see it.
@@ -6,6 +6,8 @@
 4. The records' cput and the unattributed time add up to the kernel's counter.
 5. A guilty job is judged afresh after a suspension. It gets the whole notice after a warning,
    and one SIGTERM for a kill that a restart of the agent interrupts.
+6. An exempt user's job is left alone, also while its owner is unknown.
+7. A suspended job gets no SIGTERM, and an admin's own cpu.max is never loosened.
 """
 
 import functools
@@ -24,7 +26,7 @@ from tests.simulation.loop import SimulatedLoop
 from tests.simulation.seeded import gpus
 from tests.simulation.seeded.agent import Agent
 from tests.simulation.seeded.host import CORES, Crash, Host
-from tests.simulation.seeded.jobs import SHORTEST_CHANGE, Run
+from tests.simulation.seeded.jobs import EXEMPT, SHORTEST_CHANGE, Run
 
 DURATION = 200
 JOBS = 60
@@ -35,7 +37,7 @@ TIME_TO_LIFT = 3.5  # a look-up, or a second's check of the CPUs, and an event's
 
 
 @functools.cache
-def config_of(mode, action, factor, confine, with_command, ncpus_are_cores):
+def config_of(mode, action, factor, confine, with_command, exempts, ncpus_are_cores):
     """The limits have no margin at all."""
     enforce = {"mode": mode, "action": action, "confine": confine, "kill_delay": 3}
     enforce |= dict.fromkeys(("cpuburst", "cpuaverage", "mem", "walltime"), True)
@@ -45,6 +47,7 @@ def config_of(mode, action, factor, confine, with_command, ncpus_are_cores):
     enforce |= {"min_check_poll": 2, "max_check_poll": 4, "verdict_command": ["x"] * with_command}
     enforce |= {"gpuidle": True, "gpuidle_warn_after": gpus.WARN_AFTER}
     enforce |= {"gpuidle_kill_after": gpus.KILL_AFTER * (action == "kill")}
+    enforce |= {"exempt": {"users": [EXEMPT] * exempts}}
     node, devices = {"ncpus_are_cores": ncpus_are_cores}, {"interval": gpus.INTERVAL}
     return Config(enforce=enforce, node=node, devices=devices)
 
@@ -68,6 +71,7 @@ class Scenario:
         self.host.before_action = self._check_action
         self.tell = (lambda text: tell(f"{self.loop.now():10.3f} {text}")) if tell else len
         self.ncpus_are_cores = self.chance.random() < 0.5
+        self.has_exempt_user = self.chance.random() < 0.3
         self.config = self._some_config()
         self.devices = gpus.host_gpus(self.chance) if self.chance.random() < 0.3 else None
         self.agent = None
@@ -94,8 +98,8 @@ class Scenario:
             self.devices.before_poll = self._repeat_a_registration
             self._spawn(self._gpu_driver())
         while self._events:
-            due, _, life = heapq.heappop(self._events)
-            self._let_agent_run(due)
+            self._let_agent_run(self._events[0][0])
+            _, _, life = heapq.heappop(self._events)
             self._check_verdicts_and_caps()
             if (pause := next(life, None)) is not None:
                 self._spawn(life, after=pause)
@@ -145,6 +149,7 @@ class Scenario:
             chance.choice([1, 1, 1, LENIENT]),
             chance.random() < 0.15,
             chance.random() < 0.3,
+            self.has_exempt_user,
             self.ncpus_are_cores,
         )
 
@@ -319,6 +324,9 @@ class Scenario:
         run = self.runs[live.cgroup]
         is_guilty = run.is_idle if violation.rule == "gpuidle" else run.guilty
         assert is_guilty, f"innocent job {run.jobid} got a verdict: {violation.arithmetic}"
+        assert not run.is_exempt, f"exempt job {run.jobid} got a verdict"
+        if violation.action == "kill" and run.guilty and self.chance.random() < 0.3:
+            self._spawn(run.suspended_during_its_kill())
         if violation.rule == "gpuidle":
             self._check_notice(run, violation)
         else:
@@ -346,11 +354,13 @@ class Scenario:
     def _check_action(self, cgroup, action):
         run = self.runs[cgroup]
         self.tell(f"job {run.jobid}: {action}")
+        assert action != "cap" or not cgroup.admins_quota, f"job {run.jobid}'s cpu.max was loosened"
         self.count[f"{action}s"] += 1
         assert self._is_due(run, "throttle" if action == "cap" else "kill"), (
             f"job {run.jobid} got a {action} that the config does not call for"
         )
         if action == "SIGTERM":
+            assert not cgroup.frozen, f"suspended job {run.jobid} got a SIGTERM"
             run.sigterm_sent_under = self._terms_of_a_kill()
             is_repeated = run.sigterm_sent_under == run.sigterm_saved_under
             assert not is_repeated, f"the kill of job {run.jobid} was begun again"
@@ -361,7 +371,7 @@ class Scenario:
 
     def _is_due(self, run, action):
         enforce = self.config.enforce
-        if enforce.mode != "on":
+        if enforce.mode != "on" or run.is_exempt:
             return False
         is_over = run.guilty and enforce.delta_cpufactor != LENIENT
         is_over = is_over or (run.is_idle and run.has_verdict and action == "kill")
@@ -374,6 +384,9 @@ class Scenario:
         if now - self._disturbed_at < TIME_TO_LIFT:
             return
         for cgroup, run in self.runs.items():
+            if cgroup.admins_quota or run.is_exempt:
+                assert cgroup.quota == cgroup.admins_quota, f"job {run.jobid}'s cpu.max was changed"
+                continue
             if cgroup.quota:
                 assert self._is_due(run, "throttle"), f"job {run.jobid}'s cap outlived its reason"
             if run.is_idle and cgroup.populated and enforce.mode != "off":
@@ -397,7 +410,8 @@ class Scenario:
             assert run.has_verdict, f"job {run.jobid} got away with an idle GPU"
 
     def _check_no_cap_is_left(self):
-        assert not any(cgroup.quota for cgroup in self.host.cgroups), "a cap outlived the agent"
+        left = [each for each in self.host.cgroups if each.quota != each.admins_quota]
+        assert not left, "a cap outlived the agent"
 
     def _records(self):
         return list(map(Record.model_validate_json, self.host.ledger.records.values()))

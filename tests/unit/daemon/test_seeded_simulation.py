@@ -7,6 +7,7 @@ from tests.simulation.seeded.scenario import Scenario, run_seeds
 FAULTS = ("stalls", "crashes", "stops", "losses of state", "reloads", "requeues", "suspensions")
 FAULTS += ("registrations", "hotplugs", "SMT changes", "cpuset changes", "date steps")
 FAULTS += ("registrations during a poll", "interrupted kills")
+FAULTS += ("exempt jobs", "admins' own quotas", "suspensions during a kill")
 
 
 @pytest.mark.slow

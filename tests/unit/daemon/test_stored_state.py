@@ -66,9 +66,11 @@ def test_unknown_fields_of_a_spool_survive_being_spooled_again(tmp_path):
     entry = json.loads(path.read_text())["entries"]["key-1"]
     written = edit(path, later=1, entries={"key-1": entry | {"later": 2}})
     spool = Spool(tmp_path, tmp_path)
-    spool.save(spool.load())
-    assert path.read_text() != written  # it was saved again
-    assert json.loads(path.read_text()) == json.loads(written)
+    waiting = spool.load()
+    waiting.extend(batch_of([record(2)]))
+    spool.save(waiting)
+    assert path.read_text() == written
+    assert [entry.jobid for entry in Spool(tmp_path, tmp_path).load().finals] == ["1", "2"]
 
 
 @pytest.mark.parametrize("kind", [Checkpoint, UnattributedCpu])

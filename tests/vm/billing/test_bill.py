@@ -6,7 +6,6 @@ import re
 import subprocess
 import time
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import pytest
 
@@ -152,4 +151,3 @@ def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
         ["sh", "-ec", commands], cwd=tmp_path, env=environment, text=True
     )
     assert all(f"Account {account}" in printed for account in ACCOUNTS)
-    Path("/var/lib/cputally/cluster.sqlite").unlink()

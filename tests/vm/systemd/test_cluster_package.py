@@ -57,18 +57,22 @@ def record(cluster):
     ended = agent.record(jobid)
     (CONFIG_DIR / "nodes").write_text("127.0.0.1\n")
     CONFIG_FILE.write_text(CONFIG)
-    dpkg_install("plot.deb", "cluster.deb")
+    if STATE.exists():  # an earlier test has installed it, and that is slow
+        output_of("systemctl", "start", UNIT)
+    else:
+        dpkg_install("plot.deb", "cluster.deb")
     yield ended
-    output_of("dpkg", "--remove", "--no-triggers", "cputally-cluster", "cputally-plot")
+    said = output_of("dpkg", "--purge", "--no-triggers", "cputally-cluster", "cputally-plot")
     CONFIG_FILE.unlink()
     log = output_of("journalctl", "--unit", UNIT, "--output", "cat")
     print(log)
     assert "Traceback" not in log
     assert show("ActiveState") == "inactive"
     assert (STATE / "cluster.sqlite").exists()
+    assert f"are kept in {STATE}" in said
 
 
-def test_the_service_starts_as_its_user_reads_the_agent_and_answers(record):
+def test_the_service_starts_as_its_user_reads_the_agent_and_answers(record, cluster):
     assert (show("ActiveState"), show("UnitFileState")) == ("active", "enabled")
     uid = pwd.getpwnam("cputally").pw_uid
     assert Path(f"/proc/{show('MainPID')}").stat().st_uid == uid != 0
@@ -78,7 +82,8 @@ def test_the_service_starts_as_its_user_reads_the_agent_and_answers(record):
 
     wait_for(lambda: metrics().value("collect_node_up"))
     usage = json.loads(as_alice("usage", "--by", "user", "--format", "json"))
-    assert [(row["user"], row["cput"]) for row in usage["rows"]] == [("alice", record["cput"])]
+    cput = round(sum(each["cput"] for each in cluster[1].records()), 6)
+    assert [(row["user"], row["cput"]) for row in usage["rows"]] == [("alice", cput)]
     assert {path.stat().st_uid for path in (STATE, *STATE.iterdir())} == {uid}
     assert int(show("WatchdogTimestampMonotonic")) > 0
 
@@ -97,11 +102,11 @@ def test_the_manuals_postgresql_with_munge_charts_and_a_reload_in_the_sandbox(re
         "JobID|User|Account|State|Start|End|Elapsed|TotalCPU|AllocCPUS\n"
         "9000|bob|bio|COMPLETED|2026-01-01T10:00:00|2026-01-01T11:00:00|01:00:00|30:00|1\n"
     )
-    assert output_of(CPUTALLY, "import", saved) == "Runs: 1 new."
+    assert output_of(CPUTALLY, "import", saved).endswith("1 new.")
     output_of("bash", "-ec", restart)
     wait_for(lambda: metrics().value("collect_node_up"))
     usage = json.loads(output_of(CPUTALLY, "usage", "--by", "user", "--format", "json"))
-    assert record["cput"] in [row["cput"] for row in usage["rows"]]
+    assert {row["user"]: row["cput"] for row in usage["rows"]}["alice"] >= record["cput"]
     findings = json.loads(output_of(CPUTALLY, "doctor", "--format", "json"))
     # Slurm may remove a cgroup before its last read. Doctor must then note that gap, and no other.
     notes = [each for each in findings if (each["check"], each["status"]) == ("nodes", "note")]

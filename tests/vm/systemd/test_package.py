@@ -198,10 +198,11 @@ def test_an_upgrade_keeps_config_and_ledger_and_a_removal_the_ledger(service, sl
 
 
 def test_a_login_node_gets_the_commands_and_no_agent(service):
-    output_of("dpkg", "--purge", "--no-triggers", "cputally")
+    assert "kept in /var/lib/cputally" in output_of("dpkg", "--purge", "--no-triggers", "cputally")
     began = service.show("InactiveExitTimestampMonotonic")
     dpkg_install("first.deb", "login.deb")
     assert (service.show("ActiveState"), service.show("UnitFileState")) == ("inactive", "disabled")
     assert service.show("InactiveExitTimestampMonotonic") in (began, "0")
-    assert not Path("/var/lib/cputally").exists()
+    assert (Path("/var/lib/cputally") / FILE_NAME).exists()
+    assert not Path("/var/lib/cputally/agent.sock").exists()
     assert os.access(CPUTALLY, os.X_OK)

@@ -18,7 +18,7 @@ class Node(NamedTuple):
     is_optional: bool = False  # only the scheduler named it, so it may have no agent
     is_twin: bool = False  # another URL leads to the same agent
     interval: int = 0  # at which it is polled
-    version: str | None = None
+    version: str | None = None  # None while nothing has answered at its URL
     contacted: int | None = None
     read_until: int | None = None  # everything up to here is stored
     problem: str | None = None  # why the last poll failed
@@ -36,7 +36,7 @@ class Node(NamedTuple):
 
     @property
     def has_no_agent(self) -> bool:
-        return self.is_optional and self.contacted is None
+        return self.is_optional and self.version is None
 
 
 Reason = Literal[

@@ -22,7 +22,11 @@ from cputally.model.run import COUNTERS, Run
 
 LONGEST = 20 * 365 * DAY
 EARLIEST, LATEST = -60 * 365 * DAY, 220 * 365 * DAY
-MAX_AMOUNT = 1 << 60
+# What one record may add to a total, in the steps in which it is stored. Totals have 63 bits.
+MOST_OF_A_RUN, MOST_OF_AN_ATTEMPT = 1 << 55, 1 << 58
+MOST_CPUS_OF_A_HOST = 8192  # the kernel's own limit
+# How far a walltime may be from what the dates allow. A scheduler's dates are often local time.
+SLACK_OF_A_RUN, SLACK_OF_AN_ATTEMPT = 60, 2 * 3600
 MAX_TEXT_BYTES = 700
 MAX_LABEL_BYTES = 250
 # A record closed from a checkpoint is seconds behind. One that is further behind than this comes
@@ -45,6 +49,7 @@ class Record:
     waypoints: Sequence[Waypoint] = ()
     job_id: int = 0
     trace: Trace | None = None  # a profile that came with it
+    is_for_its_trace: bool = False  # it comes again, since its profile could not be read at first
     span: tuple[int, int] = field(init=False)  # its start, and how far it has come
 
     def __post_init__(self) -> None:
@@ -60,7 +65,9 @@ class Record:
             key if scheduler in HOST_LOCAL else job_key(cluster, scheduler, storable(run.jobid))
         )
         record = cls(key, of_job, cluster, run.compact(), run, node_id)
-        return _checked(record, run.memory_asked_for, _counters_of(run), run.host)
+        _check(record, run.memory_asked_for, _counters_of(run), run.host, len(run.gpus))
+        _check_run(run, (record.span[1] - record.span[0]) / SECOND + SLACK_OF_A_RUN)
+        return record
 
     @classmethod
     def of_attempt(cls, attempt: Attempt, cluster: str) -> "Record":
@@ -78,7 +85,8 @@ class Record:
         if attempt.breaches:
             given["breaches"] = [each._asdict() for each in attempt.breaches]
         record = cls(storable(key), of_job, cluster, to_json(given), attempt)
-        return _checked(record, attempt.memory_limit, [attempt.gpu_count, attempt.billing], jobid)
+        _check(record, attempt.memory_limit, [], jobid, attempt.gpu_count, attempt.billing)
+        return record
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> "Record":
@@ -158,7 +166,8 @@ class Record:
         arrival = replace(
             arrival.shifted_by(self.shift), job_key=self.job_key, cluster=self.cluster
         )
-        if arrival.data == self.data and not (self.is_lost or (self.is_open and arrival.trace)):
+        has_new_trace = arrival.trace and (self.is_open or arrival.is_for_its_trace)
+        if arrival.data == self.data and not (self.is_lost or has_new_trace):
             return (
                 None if arrival.node_id == self.node_id else replace(self, node_id=arrival.node_id)
             )
@@ -200,19 +209,40 @@ def _merged(old: Attempt, new: Attempt) -> Attempt:
     return replace(weak, **{n: own[n] for n, unset in RECORD_DEFAULTS.items() if own[n] != unset})
 
 
-def _checked(record: Record, memory: int | None, counters: Sequence[Any], name: str) -> Record:
+def _check(
+    record: Record, memory: int | None, counters: Sequence[Any], name: str, *held: float | None
+) -> None:
+    """Raise ValueError if no run or attempt can have these dates or figures."""
     part, (start, end) = record.content, record.span
+    is_run = isinstance(part, Run)
     if not EARLIEST < start < end < LATEST or end - start > LONGEST:
         raise ValueError("its dates are out of range")
+    slack = SLACK_OF_A_RUN if is_run else SLACK_OF_AN_ATTEMPT
+    if part.start and part.end and part.end < part.start - slack:
+        raise ValueError("it ends before it starts")
     for text in name, part.user, part.account, part.queue:
         storable(text or "")
     walltime = part.walltime or (end - start) / SECOND
-    largest = max(part.ncpus or 0, (memory or 0) >> 40, 1) * walltime * SECOND
-    amounts = [largest, (part.cput or 0) * SECOND, part.ncpus or 0, memory or 0]
+    sizes = [each or 0 for each in (part.ncpus, (memory or 0) / (1 << 40), *held)]
+    amounts = [max(*sizes, 1) * walltime * SECOND, (part.cput or 0) * SECOND, memory or 0, *sizes]
     amounts += filter(None, counters)
-    if min(amounts) < 0 or not sum(amounts) <= MAX_AMOUNT:  # which NaN is not either
+    most = MOST_OF_A_RUN if is_run else MOST_OF_AN_ATTEMPT
+    if min(amounts) < 0 or not sum(amounts) <= most:  # which NaN is not either
         raise ValueError("one of its figures is negative, or too large to be real")
-    return record
+
+
+def _check_run(run: Run, seconds: float) -> None:
+    """Raise ValueError if one host cannot have done that much in so many seconds."""
+    if not 0 <= (run.suspended or 0) <= seconds - (run.walltime or 0):
+        raise ValueError("its walltime is longer than the time from its start to its end")
+    # A cgroup that was there before the agent may be much older than its estimated start.
+    most = MOST_CPUS_OF_A_HOST * (LONGEST / SECOND if run.start_estimated else seconds)
+    used = run.cput, run.gpu_measured_seconds, run.gpu_busy_seconds, run.gpu_idle_seconds
+    if any((each or 0) > most for each in used):
+        raise ValueError("it used more than any host can in that time")
+    peaks = run.memory_peak_bytes, run.memory_sampled_peak_bytes, run.memory_needed_bytes
+    if any((each or 0) < 0 for each in peaks):
+        raise ValueError("its memory is negative")
 
 
 def digest_of(data: bytes) -> int:

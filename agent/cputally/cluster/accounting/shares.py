@@ -122,7 +122,7 @@ def held_by(run: Run, attempt: Attempt) -> Allocation:
 
 
 def _peak_of(run: Run) -> int:
-    return run.memory_peak_bytes or run.memory_sampled_peak_bytes or 0
+    return run.memory_needed_bytes or run.memory_peak_bytes or run.memory_sampled_peak_bytes or 0
 
 
 def _by_its_node(attempt: Attempt, run: Run, runs: Mapping[str, Record]) -> Stay:

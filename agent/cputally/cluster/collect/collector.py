@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
@@ -10,10 +9,12 @@ from dataclasses import dataclass, field
 
 from cputally.cluster.accounting.calendar import microseconds
 from cputally.cluster.accounting.coverage import Node
-from cputally.cluster.collect.agent_reader import AgentReader, NodeFault
+from cputally.cluster.accounting.record import Record
+from cputally.cluster.collect.agent_reader import AgentReader, NoAnswer
 from cputally.cluster.collect.node_list import Target
 from cputally.cluster.collect.observations import Observer, offset_of
 from cputally.cluster.collect.poll import Overtaken, Poll
+from cputally.cluster.collect.proven_connection import NodeFault, Trust
 from cputally.cluster.collect.writer import Writer
 from cputally.cluster.store import clusters
 from cputally.cluster.store import database as db
@@ -29,6 +30,14 @@ LONGEST_BACKOFF = 5  # intervals
 READY_WITHIN = 20  # seconds, for an agent that is still finding its jobs
 
 
+def _in_public_words(error: Exception, url: str) -> str:
+    """Return a poll's problem as every user may read it in a gap. The rest is for the log."""
+    if isinstance(error, NodeFault):
+        return printable(str(error))[:300]
+    log.error("cannot store what %s sent", url, exc_info=error)
+    return "what it sent could not be stored; the service's log says why"
+
+
 @dataclass
 class NodeState:
     """What this collector remembers of a node. All that matters is in the database."""
@@ -41,18 +50,17 @@ class NodeState:
     has_wrong_date: bool | None = None  # None if it has not answered
     was_asked: asyncio.Event = field(default_factory=asyncio.Event)
     profiled_at: dict[str, int] = field(default_factory=dict)
+    owed_profiles: dict[str, Record] = field(default_factory=dict)
     task: "asyncio.Task[None] | None" = None
 
 
 class Collector:
-    def __init__(self, database: db.Database, interval: float) -> None:
-        self.interval = interval
+    def __init__(self, database: db.Database, interval: float, trust: Trust) -> None:
+        self.interval, self.trust = interval, trust
         self.writer = Writer(database)
         self.states: dict[str, NodeState] = {}
         self.polls = {"ok": 0, "failed": 0}
         self.database_problem: str | None = None
-        self.tls = ssl.create_default_context()
-        self.headers: Mapping[str, str] = {}
         self._database = database
         self._turns = asyncio.Semaphore(NODES_AT_ONCE)
 
@@ -101,12 +109,12 @@ class Collector:
             except (Overtaken, db.DatabaseDown):
                 raise
             except Exception as error:
-                if not isinstance(error, CputallyError):
-                    log.exception("internal error with %s; please report it", state.url)
-                problem = printable(str(error))[:300]
+                problem = _in_public_words(error, state.url)
                 node = await self._load(state.url)
-                if node.problem != problem:
-                    await self.writer.store(Page(node._replace(problem=problem)))
+                version = node.version or (None if isinstance(error, NoAnswer) else "unknown")
+                state.has_no_agent &= not version
+                if (noted := node._replace(problem=problem, version=version)) != node:
+                    await self.writer.store(Page(noted))
         except Overtaken:
             problem = None
         except CputallyError as error:
@@ -143,7 +151,7 @@ class Collector:
         for _ in range(READY_WITHIN):
             async with (
                 self._turns,
-                aclosing(AgentReader(state.url, self.tls, self.headers)) as reader,
+                aclosing(AgentReader(state.url, self.trust)) as reader,
             ):
                 node = await self._load(state.url)
                 now, was_right = db.now(), not state.has_wrong_date
@@ -159,7 +167,8 @@ class Collector:
                     if state.has_wrong_date:
                         self._check_own_date()
                     observer = Observer(node, status, now, self._database.calendar)
-                    await Poll(reader, observer, self.writer.store, state.profiled_at).run()
+                    remembered = state.profiled_at, state.owed_profiles
+                    await Poll(reader, observer, self.writer.store, *remembered).run()
                     return observer.node.problem
             if is_in_doubt:
                 await self._hear_the_others()

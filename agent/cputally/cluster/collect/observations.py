@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from cputally.cluster.accounting.calendar import DAY, MINUTE, SECOND, Calendar, microseconds
 from cputally.cluster.accounting.coverage import Gap, Node, Reason
 from cputally.cluster.accounting.record import Record, digest_of, storable
-from cputally.cluster.collect.agent_reader import NodeFault, RawPage
+from cputally.cluster.collect.agent_reader import RawPage
 from cputally.model.agent_status import AgentStatus
 from cputally.model.run import Run
 from cputally.util.units import format_span
@@ -29,7 +30,7 @@ def offset_of(status: AgentStatus, now: int) -> int:
     return offset if abs(offset) > CLOCK_TOLERANCE else 0
 
 
-def _mark(record: Any) -> str:
+def mark_of(record: Any) -> str:
     known = record if isinstance(record, dict) else {}
     return ascii((known.get("key"), known.get("end")))[:1000]
 
@@ -122,7 +123,7 @@ class Observer:
         if overlap and sequence < node.sequence:
             is_restored = not page.more  # or else amended records have filled the page
         elif overlap:
-            others = [record for record in records if _mark(record) != node.last_record]
+            others = [record for record in records if mark_of(record) != node.last_record]
             if len(others) == len(records):
                 is_restored, pruned = not pruned, pruned - 1
             if amendment == node.amendment:  # or else that very record may have been amended
@@ -135,15 +136,13 @@ class Observer:
             if not page.reset:
                 page.more = True
                 return []
-        elif page.more and not overlap and page.next == self.cursor():
-            raise NodeFault("its cursor does not move")
         if pruned > 0 and not self._is_rereading:
             until = min(self._first_end(records), self.now)
             since = node.read_until and min(node.read_until, until - 1)
             self.gaps.append(Gap(node.id, "pruned", self.now + sequence, since, until, pruned))
         node = self.node._replace(ledger=ledger, amendment=amendment)
         if sequence > node.sequence:
-            last = _mark(page.records[-1]) if page.records else None
+            last = mark_of(page.records[-1]) if page.records else None
             node = node._replace(sequence=sequence, last_record=last)
         self.node = node
         return records
@@ -161,13 +160,14 @@ class Observer:
             record = Record.of_run(Run.model_validate(raw), self.node.cluster, self.node.id)
             if len(record.data) > MAX_RECORD_BYTES:
                 raise ValueError(f"it is larger than {MAX_RECORD_BYTES} bytes")
-        except (ValueError, OverflowError) as error:
+            Run.model_validate_json(record.data)  # NaN, for one, would not read back
+        except (ValueError, OverflowError, PydanticSerializationError) as error:
             if isinstance(error, ValidationError):
                 problem = error.errors()[0]
                 why = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             else:
                 why = str(error)
-            kept, key = json.dumps(raw).encode()[:MAX_RECORD_BYTES], _mark(raw)
+            kept, key = json.dumps(raw).encode()[:MAX_RECORD_BYTES], mark_of(raw)
             since, detail = self.node.read_until, f"{key[:200]}: {why[:200]!a}"
             log.warning("%s: a record is not valid: %s", self.node.url, detail)
             bucket = digest_of(key.encode())

@@ -33,7 +33,11 @@ LOCK_TIMEOUT = 600  # seconds
 CONNECTIONS = 12
 
 
-class DatabaseDown(CputallyError):
+class DatabaseFault(CputallyError):
+    """Its message names the database, and so is not for ordinary users."""
+
+
+class DatabaseDown(DatabaseFault):
     """Trying again later may help."""
 
 
@@ -83,6 +87,7 @@ class Database:
         arguments: dict[str, object] = {"timeout": LOCK_TIMEOUT}
         if not self.is_sqlite:
             arguments = {"connect_timeout": 10, "keepalives_idle": 30, "client_encoding": "utf8"}
+            arguments["prepare_threshold"] = None  # an older pgbouncer loses prepared statements
         self._engine = sql.create_engine(
             parsed,
             connect_args=arguments,
@@ -176,7 +181,7 @@ class Database:
             if isinstance(cause, psycopg.errors.QueryCanceled) or str(cause) == "interrupted":
                 raise TookTooLong("that took too long; ask for a shorter period") from error
             is_passing = psycopg.OperationalError, sqlite3.OperationalError, sql.exc.TimeoutError
-            kind = DatabaseDown if isinstance(cause, is_passing) else CputallyError
+            kind = DatabaseDown if isinstance(cause, is_passing) else DatabaseFault
             reason = str(cause).strip().partition("\n")[0]
             raise kind(f"the database {self.name}: {reason}") from error
 

@@ -161,6 +161,6 @@ _index(bill_lines, "of_month")
 sign_ins = _table(
     "sign_ins",
     {"digest": str, "is_link": bool, "user": str, "has_token": bool, "is_operator": bool}
-    | {"expires": int},
+    | {"expires": int, "local_uid": int | None},
     "digest",
 )

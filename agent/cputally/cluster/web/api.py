@@ -43,8 +43,6 @@ def routes(state: ServerState) -> list[Route]:
             work = partial(_answer, state, identity, request, body)
             return Response(await state.turns.run(identity.user, work), media_type=JSON)
         except CputallyError as error:
-            if isinstance(error, DatabaseDown):
-                log.error("%s", error)
             return Response(json.dumps({"error": message_of(error)}), status_of(error), None, JSON)
 
     return [
@@ -69,6 +67,7 @@ def _answer(state: ServerState, identity: Identity, request: Request, body: byte
     elif name == "link" or (name in REPORTS and REPORTS[name].writes):
         raise UsageError(f"{name} needs a POST")
     if name == "link":
+        state.gate.need_privacy(request, "a sign-in link")
         link = sign_in.new_link(state, identity, "")
         return json.dumps({"link": link, "user": identity.user})
     answer = reports.ask(name, parameters)

@@ -1,7 +1,6 @@
 """Who is asking. Nobody is believed without proof, and then the config says what they may see."""
 
 import hashlib
-import ipaddress
 import os
 import secrets
 from dataclasses import dataclass
@@ -12,15 +11,18 @@ from starlette.requests import Request
 
 from cputally.cluster.reports.context import Forbidden, Viewer
 from cputally.config.cluster import Cluster
+from cputally.host.socket_owner import Endpoint
 from cputally.host.user_names import user_name
 from cputally.http import munge
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.files import read_text
 
-# The listener gives this as the client's address on the local socket, and the uid as its port.
-LOCAL_USER = "local user"
 PROXY_SECRET_HEADER = "X-Cputally-Proxy-Secret"
 SHORTEST_SECRET = 20
+GET_TLS = (
+    "The service's admin gets TLS by setting cluster.tls_cert and cluster.tls_key. Until then, "
+    "reach the service on 127.0.0.1, as through `ssh -L`"
+)
 
 
 class Unidentified(CputallyError):
@@ -36,6 +38,11 @@ class Identity(NamedTuple):
 def digest(secret: str) -> str:
     """Secrets are looked up by this, so that the time of a look-up tells nothing of them."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _arrived_privately(request: Request) -> bool:
+    client = request.client
+    return not client or request.url.scheme == "https" or Endpoint.of(client).address.is_loopback
 
 
 def _read_secrets(path: Path) -> str:
@@ -76,12 +83,13 @@ class Gate:
     def identify(self, request: Request, body: bytes = b"") -> Identity | None:
         """None if no proof is offered. Raises Unidentified for one that does not hold."""
         scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
-        if request.client and request.client.host == LOCAL_USER:
-            uid = request.client.port
+        if not request.client:  # it is on the local socket
+            uid = request.state.local_uid
             return Identity(user_name(uid), is_operator=uid in (0, os.geteuid()))
         if user := self._user_from_proxy(request):
             return Identity(user)
         if scheme.lower() == "bearer":
+            self.need_privacy(request, "a token")
             if not (user := self.tokens.get(digest(credential.strip()))):
                 raise Unidentified("that token is not known")
             return Identity(user, has_token=True)
@@ -102,12 +110,24 @@ class Gate:
         names = request.headers.getlist(config.proxy_header) if config.proxy_header else []
         if len(names) != 1 or not request.client:
             return None
-        address = ipaddress.ip_address(request.client.host)
-        address = getattr(address, "ipv4_mapped", None) or address
+        address = Endpoint.of(request.client).address
         given = digest(request.headers.get(PROXY_SECRET_HEADER, ""))
         is_proxy = any(address in network for network in config.proxy_addresses)
         is_proxy &= not self.proxy_secret or secrets.compare_digest(given, self.proxy_secret)
+        if is_proxy and self.proxy_secret and not _arrived_privately(request):
+            raise Forbidden(f"the proxy's secret has crossed the network in the clear. {GET_TLS}")
         return names[0].encode("latin-1").decode(errors="replace")[:256] if is_proxy else None
+
+    def browser_has_tls(self, request: Request) -> bool:
+        """Return whether the client speaks TLS, to this service or to a proxy before it."""
+        said = request.url.scheme, self.config.url or "", request.headers.get("X-Forwarded-Proto")
+        return any((each or "").startswith("https") for each in said)
+
+    def need_privacy(self, request: Request, secret: str) -> None:
+        """Refuse a secret that would cross a network in the clear, before a proxy or after it."""
+        is_direct = not {"x-forwarded-for", "forwarded"}.intersection(request.headers)
+        if not (_arrived_privately(request) and (is_direct or self.browser_has_tls(request))):
+            raise Forbidden(f"{secret} is not taken over a network in the clear. {GET_TLS}")
 
     @property
     def is_for_operator_only(self) -> bool:

@@ -9,10 +9,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from cputally.cluster.web.identity import LOCAL_USER
 from cputally.config.cluster import Cluster
 from cputally.config.fields import Address
-from cputally.host.local_socket import peer_of, service_socket
+from cputally.host.local_socket import service_socket
+from cputally.host.socket_owner import uid_behind
 from cputally.util.errors import CputallyError, UsageError
 
 MAX_CONNECTIONS = 1000
@@ -24,8 +24,9 @@ class _Protocol(H11Protocol):
         super().connection_made(transport)
         self._deadline = self.loop.call_later(LONGEST_CONNECTION, self.shutdown)
         connection = transport.get_extra_info("socket")
+        self.app_state = {"local_uid": uid_behind(connection)}  # each request's `state`
         if connection.family == socket.AF_UNIX:
-            self.client = LOCAL_USER, peer_of(connection).uid
+            self.client = None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
@@ -57,6 +58,8 @@ class Listener:
         self._servers: list[_Server] = []
         shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
         self.url = f"http{'s' * bool(config.tls_cert)}://{Address(shown, port)}"
+        on_this_host = f"http://{Address(host, port).from_this_host()}"
+        self.url_for_browsers = self.url if config.tls_cert else on_this_host
 
     def start(self, application: ASGIApp) -> "asyncio.Future[list[None]]":
         for cert, key in (self._config.tls_cert, self._config.tls_key), (None, None):

@@ -1,19 +1,25 @@
-"""Links that sign a browser in, and the sessions that they start."""
+"""Links that sign a browser in, and the sessions that they start.
+
+A browser sends its cookie to every port of a host, where another user may be listening. So a
+session also belongs to the local user whose connection began it, or to connections from elsewhere.
+"""
 
 import secrets
+
+from starlette.requests import Request
 
 from cputally.cluster.accounting.calendar import MINUTE, microseconds
 from cputally.cluster.store import database as db
 from cputally.cluster.store.tables import sign_ins
-from cputally.cluster.web.identity import Identity, digest
+from cputally.cluster.web.identity import Identity, Unidentified, digest
 from cputally.cluster.web.state import ServerState
 
 LINK_LIFE = 10 * MINUTE
 
 
-def _issue(state: ServerState, identity: Identity, is_link: bool, life: int) -> str:
+def _issue(state: ServerState, identity: Identity, life: int, **fields: object) -> str:
     secret = secrets.token_urlsafe(32)
-    row = {"digest": digest(secret), "is_link": is_link, "expires": db.now() + life}
+    row = {"digest": digest(secret), "expires": db.now() + life, **fields}
     with state.database.writing(locks=False) as connection:
         connection.execute(sign_ins.insert().values(row | identity._asdict()))
     return secret
@@ -21,11 +27,13 @@ def _issue(state: ServerState, identity: Identity, is_link: bool, life: int) -> 
 
 def new_link(state: ServerState, identity: Identity, base: str, life: int = LINK_LIFE) -> str:
     base = (state.config.cluster.url or base).rstrip("/")
-    return f"{base}/sign-in?link={_issue(state, identity, True, life)}"
+    return f"{base}/sign-in?link={_issue(state, identity, life, is_link=True)}"
 
 
-def start_session(state: ServerState, link: str) -> str | None:
-    """A link works once. None if it is unknown, used or too old."""
+def start_session(state: ServerState, link: str, request: Request) -> str | None:
+    """Use up a link, and return a session. It is None if the link is unknown, used or too old."""
+    if request.state.local_uid is None and not state.gate.browser_has_tls(request):
+        raise Unidentified("the kernel does not say who is on this connection; load tcp_diag")
     is_it = (sign_ins.c.digest == digest(link)) & sign_ins.c.is_link
     with state.database.writing(locks=False) as connection:
         row = connection.execute(sign_ins.select().where(is_it)).first()
@@ -34,11 +42,13 @@ def start_session(state: ServerState, link: str) -> str | None:
     if not row or row.expires < db.now():
         return None
     identity = Identity(row.user, row.is_operator, row.has_token)
-    return _issue(state, identity, False, microseconds(state.config.cluster.session_length))
+    life = microseconds(state.config.cluster.session_length)
+    return _issue(state, identity, life, is_link=False, local_uid=request.state.local_uid)
 
 
-def identity_of_session(state: ServerState, session: str) -> Identity | None:
+def identity_of_session(state: ServerState, session: str, request: Request) -> Identity | None:
     is_it = (sign_ins.c.digest == digest(session)) & ~sign_ins.c.is_link
+    is_it &= sign_ins.c.local_uid == request.state.local_uid
     with state.database.reading() as connection:
         query = sign_ins.select().where(is_it, sign_ins.c.expires > db.now())
         row = connection.execute(query).first()

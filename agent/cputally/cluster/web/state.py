@@ -1,6 +1,7 @@
 """What every route needs of the running service."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -11,10 +12,12 @@ from starlette.requests import Request
 
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Forbidden
-from cputally.cluster.store.database import Database, DatabaseDown, TookTooLong
+from cputally.cluster.store.database import Database, DatabaseDown, DatabaseFault, TookTooLong
 from cputally.cluster.web.identity import Gate, Identity, Unidentified
 from cputally.config.schema import Config
 from cputally.util.errors import CputallyError, NotFound, UsageError
+
+log = logging.getLogger(__name__)
 
 QUERY_TIME_LIMIT = 120.0
 AT_ONCE, AT_ONCE_FOR_A_USER = 8, 2
@@ -34,6 +37,7 @@ STATUSES: dict[type[Exception], int] = {
     NotFound: 404,
     TookTooLong: 504,
     DatabaseDown: 503,
+    DatabaseFault: 500,
     CputallyError: 409,
 }
 
@@ -43,12 +47,13 @@ def status_of(error: CputallyError) -> int:
 
 
 def message_of(error: CputallyError) -> str:
-    """Where the database is, and why it is down, is for the log."""
-    return (
-        "the service's database is down; try again soon"
-        if isinstance(error, DatabaseDown)
-        else str(error)
-    )
+    """Return what a user is told. Where the database is, and what ails it, goes to the log."""
+    if not isinstance(error, DatabaseFault):
+        return str(error)
+    log.error("%s", error)
+    if isinstance(error, DatabaseDown):
+        return "the service's database is down; try again soon"
+    return "the service's database could not answer; its log says why"
 
 
 class Turns:

@@ -54,11 +54,15 @@ def _sample(
     memory = read_number(card / "mem_info_vram_used")
     files = (file for name in POWER_FILES for file in card.glob(f"hwmon/*/{name}"))
     meters = (read_number(file, MICRO) for file in files)
+    # A divided MI300 shows as several devices, which the scheduler numbers and hands out one by
+    # one. The package's own figures say nothing of any one of them.
+    is_partitioned = read_word(card / "current_compute_partition") not in (None, "SPX")
     return GpuSample(
         uuid=f"GPU-{read_word(card / 'unique_id') or card.name}",  # as ROCm spells it
         position=index,
         minor=minor,
-        utilization=read_number(card / "gpu_busy_percent", 100),
+        is_partitioned=is_partitioned,
+        utilization=None if is_partitioned else read_number(card / "gpu_busy_percent", 100),
         memory=None if memory is None else int(memory),
         watts=next((watts for watts in meters if watts is not None), None),
         processes=processes,

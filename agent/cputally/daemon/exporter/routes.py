@@ -1,4 +1,8 @@
-"""What each path answers."""
+"""What each path answers.
+
+Everybody sees the metrics, and the running jobs as `squeue` shows them. All else about a job goes
+only to its owner, and to those who see all: root, the agent's user and the cluster service.
+"""
 
 import gzip
 import json
@@ -17,10 +21,10 @@ from cputally import __version__
 from cputally.daemon.exporter.collector import GZIP_LEVEL, Scraper
 from cputally.daemon.exporter.source import Source
 from cputally.host import heap
-from cputally.http.messages import JSON, TEXT, Request, Response, error_response
+from cputally.http.messages import JSON, TEXT, Caller, Request, Response, error_response
 from cputally.model.agent_status import AgentStatus
 from cputally.model.records import FinishedQuery, RecordQuery
-from cputally.model.run import RUN_LIST
+from cputally.model.run import RUN_LIST, Run
 from cputally.sources.ledger import LedgerReader
 from cputally.util.errors import CputallyError, UsageError
 
@@ -41,6 +45,24 @@ def _health(problem: str | None, otherwise: str) -> Response:
 def is_costly(request: Request) -> bool:
     """Scrapes are not: those that wait together share one rendering."""
     return request.path.startswith("/api/")
+
+
+class Refused(CputallyError):
+    pass
+
+
+def _may_see(caller: Caller, run: Run) -> bool:
+    is_owner = caller.user is not None and (caller.user == run.user or caller.uid == run.uid)
+    return caller.sees_all or is_owner
+
+
+def _need_proof(caller: Caller) -> None:
+    if not (caller.sees_all or caller.user):
+        raise Refused(
+            "finished jobs and profiles are private, and nothing proves who you are. Ask on the "
+            "node itself, or with cputally on a host that has MUNGE, or over TLS with a "
+            "certificate or a password"
+        )
 
 
 def _parse_query(kind: type[Query], request: Request) -> Query:
@@ -67,6 +89,8 @@ class Routes:
             "/metrics": self._metrics,
             "/-/healthy": self._healthy,
             "/-/ready": self._ready,
+        }
+        self._api: dict[str, Callable[[Request, Caller], Response]] = {
             "/api/v1/status": self._status,
             "/api/v1/jobs": self._jobs,
             "/api/v1/node": self._node,
@@ -78,12 +102,16 @@ class Routes:
         }
 
     def answer(self, request: Request) -> Response:
-        if not (route := self._routes.get(request.path)):
-            return error_response(
-                HTTPStatus.NOT_FOUND, f"no such path; try {', '.join(self._routes)}"
-            )
         try:
-            response = route(request)
+            if route := self._routes.get(request.path):
+                response = route(request)
+            elif api_route := self._api.get(request.path):
+                response = api_route(request, request.identify())
+            else:
+                paths = ", ".join([*self._routes, *self._api])
+                return error_response(HTTPStatus.NOT_FOUND, f"no such path; try {paths}")
+        except Refused as error:
+            return error_response(HTTPStatus.FORBIDDEN, str(error))
         except UsageError as error:
             return error_response(HTTPStatus.BAD_REQUEST, str(error))
         except CputallyError as error:
@@ -97,7 +125,8 @@ class Routes:
         return response
 
     def _index(self, request: Request) -> Response:
-        return Response(HTTPStatus.OK, TEXT, "\n".join(["cputally", *self._routes, ""]).encode())
+        lines = "cputally", *self._routes, *self._api, ""
+        return Response(HTTPStatus.OK, TEXT, "\n".join(lines).encode())
 
     def _metrics(self, request: Request) -> Response:
         content_type, body = self._scraper.scrape(request.accept, request.takes_gzip)
@@ -110,7 +139,7 @@ class Routes:
         status = self._source.status()
         return _health(status.stalled if status.ready else "still finding jobs", "ready")
 
-    def _status(self, request: Request) -> Response:
+    def _status(self, request: Request, caller: Caller) -> Response:
         status, now = self._source.status(), time.time()
         booted = now - time.clock_gettime(time.CLOCK_BOOTTIME)
         answer = AgentStatus(
@@ -129,36 +158,55 @@ class Routes:
         )
         return _json(answer.model_dump_json())
 
-    def _jobs(self, request: Request) -> Response:
-        body = RUN_LIST.dump_json(self._source.jobs(), ensure_ascii=True)
+    def _listed_runs(self, caller: Caller) -> list[Run]:
+        runs = self._source.jobs()
+        return [run for run in runs if run.state != "finished" or _may_see(caller, run)]
+
+    def _jobs(self, request: Request, caller: Caller) -> Response:
+        body = RUN_LIST.dump_json(self._listed_runs(caller), ensure_ascii=True)
         heap.trim_after(body)
         return _json(body)
 
-    def _node(self, request: Request) -> Response:
-        node = self._source.node(self._source.jobs())
+    def _node(self, request: Request, caller: Caller) -> Response:
+        node = self._source.node(self._listed_runs(caller))
         return _json(json.dumps(asdict(node), separators=(",", ":")))
 
-    def _records(self, request: Request) -> Response:
+    def _records(self, request: Request, caller: Caller) -> Response:
+        _need_proof(caller)
         query = _parse_query(RecordQuery, request)
+        # Not narrowed silently: a reader's cursor would move past records that it never got.
+        if not (caller.sees_all or query.user == caller.user):
+            raise Refused(
+                f"{caller.user} may read only their own records, with user={caller.user}. For a "
+                "collector, add that name to the agent's exporter.collectors"
+            )
         page = self._source.read_ledger(lambda ledger: ledger.page(query))
         return _json(page.model_dump_json(ensure_ascii=True))
 
-    def _finished(self, request: Request) -> Response:
+    def _finished(self, request: Request, caller: Caller) -> Response:
+        _need_proof(caller)
         query = _parse_query(FinishedQuery, request)
+        if not caller.sees_all:
+            if query.user not in (None, caller.user):
+                raise Refused(f"{caller.user} may see only their own finished jobs")
+            query.user = caller.user
         page = self._source.read_ledger(lambda ledger: ledger.finished_page(query))
         return _json(page.model_dump_json(ensure_ascii=True))
 
-    def _runs(self, request: Request) -> Response:
-        jobid = _jobid(request)
+    def _stored_runs(self, jobid: str, caller: Caller) -> list[Run]:
+        _need_proof(caller)
         runs = self._source.read_ledger(lambda ledger: ledger.runs_of(jobid))
+        return [run for run in runs if _may_see(caller, run)]
+
+    def _runs(self, request: Request, caller: Caller) -> Response:
+        runs = self._stored_runs(_jobid(request), caller)
         return _json(RUN_LIST.dump_json(runs, ensure_ascii=True))
 
-    def _summary(self, request: Request) -> Response:
+    def _summary(self, request: Request, caller: Caller) -> Response:
         jobid = _jobid(request)
-        runs = self._source.jobs(jobid) or self._source.read_ledger(
-            lambda ledger: ledger.runs_of(jobid)
-        )
-        runs, limits = [run for run in runs if run.jobid == jobid], self._source.config.advice
+        runs = [run for run in self._source.jobs(jobid) if _may_see(caller, run)]
+        runs = [run for run in runs or self._stored_runs(jobid, caller) if run.jobid == jobid]
+        limits = self._source.config.advice
         like_jobs = {}
         with suppress(CputallyError):  # with no ledger, the advice rests on the job alone
             for run in sorted(runs, key=lambda run: run.start or 0)[-1:]:
@@ -173,9 +221,12 @@ class Routes:
         }
         return _json(json.dumps(answer))
 
-    def _profile(self, request: Request) -> Response:
+    def _profile(self, request: Request, caller: Caller) -> Response:
+        _need_proof(caller)
         if not (key := dict(parse_qsl(request.query)).get("key")):
             raise UsageError("key: give the key of a job or a record")
-        if not (trace := self._source.read_ledger(lambda ledger: ledger.trace(key))):
-            return error_response(HTTPStatus.NOT_FOUND, "the ledger has no profile with that key")
+        read = self._source.read_ledger
+        is_allowed = caller.sees_all or read(lambda ledger: ledger.owner_of(key)) == caller.user
+        if not (trace := is_allowed and read(lambda ledger: ledger.trace(key))):
+            return error_response(HTTPStatus.NOT_FOUND, "no profile that you may see has that key")
         return _json(trace.model_dump_json())

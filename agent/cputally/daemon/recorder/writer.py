@@ -59,7 +59,7 @@ class LedgerWriter:
         self._changed = threading.Condition()
         self._incoming: list[Batch] = []
         self._incoming_entries = 0
-        self._backlog = Batch()  # what is yet to be committed; only the thread touches it
+        self._backlog = Batch()  # what is yet to be committed; only the thread changes it
         self._waiting_records = 0
         self._stopping = False
         self._suspect = False
@@ -97,6 +97,8 @@ class LedgerWriter:
                 self._incoming.append(batch)
             self._incoming_entries += finals
             self._submitted += 1
+            if finals and (not self.healthy or len(self._incoming) > 2):
+                self._spool_what_waits()
             self._changed.notify()
 
     def check_again(self) -> None:
@@ -111,10 +113,19 @@ class LedgerWriter:
             self._changed.notify()
         self._thread.join(timeout)
         if self.waiting:
+            self._spool_what_waits()
+            log.warning("%d records did not reach the ledger, and wait in run_dir", self.waiting)
+
+    def _spool_what_waits(self) -> None:
+        """Save the final records outside the ledger, so that they outlive a crash."""
+        with self._changed:
             unsaved = Batch()
             for batch in (self._backlog, *self._incoming):
                 unsaved.extend(batch)
-            self._spool.save(unsaved)
+            try:
+                self._spool.save(unsaved)
+            except OSError as error:
+                self._errors.report("ledger", f"nor can records wait in run_dir: {error.strerror}")
 
     def _work(self) -> None:
         stopping = False
@@ -141,6 +152,8 @@ class LedgerWriter:
         try:
             self._commit()
         finally:
+            if unlogged and self._waiting_records:
+                self._spool_what_waits()
             # After the commit, so that a logged record is one that a crash cannot change.
             for entry in unlogged if self.settings.log_records else ():
                 log_record(entry.record)
@@ -153,8 +166,8 @@ class LedgerWriter:
             batches, self._incoming, self._taken = self._incoming, [], self._submitted
             self._waiting_records += self._incoming_entries
             self._incoming_entries = 0
-        for batch in batches:
-            self._waiting_records -= self._merge(self._backlog, batch, log_dropped=False)
+            for batch in batches:
+                self._waiting_records -= self._merge(self._backlog, batch, log_dropped=False)
         return [entry for batch in batches for entry in batch.finals]
 
     def _merge(self, backlog: Batch, batch: Batch, log_dropped: bool) -> int:
@@ -192,7 +205,7 @@ class LedgerWriter:
             self.healthy = False
             self._close_store()
             self._errors.report(
-                "ledger", f"cannot write the ledger {self._path}: {error}; records wait in memory"
+                "ledger", f"cannot write the ledger {self._path}: {error}; records wait in run_dir"
             )
         else:
             if not self.healthy:
@@ -222,8 +235,10 @@ class LedgerWriter:
                 self._on_new_file()
         if self._backlog != Batch() or not self.healthy:
             self._store.write(self._backlog)
-            self._backlog, self._waiting_records = Batch(), 0
-            self._spool.clear()
+            with self._changed:
+                self._backlog, self._waiting_records = Batch(), 0
+                if not self._incoming_entries:  # or else some of those may be in the spool
+                    self._spool.clear()
         self._committed = self._taken
         self._prune_a_little(self._store)
         self.size = self._store.size()

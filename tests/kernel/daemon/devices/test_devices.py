@@ -92,7 +92,7 @@ def test_mig_has_memory_and_nothing_is_taken_for_zero(sandbox, start, nvidia):
     assert seen["gpu_utilization"] is seen["gpu_energy_joules"] is seen["gpu_idle_seconds"] is None
     assert [gpu["uuid"] for gpu in seen["gpu_devices"]] == ["MIG-ee"]
     done = agent.cli("doctor", env=nvidia.environment, status=None)
-    assert "MIG is on for GPU-cc" in done.stdout
+    assert "GPU-cc: divided, as by MIG" in done.stdout
     assert 'gpu_order = ["GPU-aa", "GPU-bb", "MIG-dd", "MIG-ee"]' in done.stdout
 
 

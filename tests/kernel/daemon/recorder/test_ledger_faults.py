@@ -44,6 +44,19 @@ def test_on_a_full_disk_records_wait_and_then_arrive(sandbox, on_small_disk):
     assert [record["jobid"] for record in agent.records()] == ["before", "during"]
 
 
+def test_records_that_wait_for_a_full_disk_survive_a_crash(sandbox, on_small_disk):
+    agent, state = on_small_disk
+    with pytest.raises(OSError, match="No space"):
+        (state / "filler").write_bytes(bytes(4 << 20))
+    for jobid in "123":
+        finish_job(sandbox, agent, jobid)
+    assert agent.metrics().value("ledger_waiting_records") == 3
+    agent.kill()
+    agent.start()  # on a new, empty disk
+    assert [agent.record(jobid)["cput"] > 0 for jobid in "123"] == [True] * 3
+    wait_for(lambda: not list(agent.run_dir.glob("unsaved-*")))
+
+
 def test_on_a_read_only_disk_the_agent_goes_on_and_the_ledger_still_reads(sandbox, serve):
     agent = serve()
     finish_job(sandbox, agent, "before")

@@ -7,7 +7,7 @@ from cputally.daemon.devices.power import find_meter
 from cputally.host.block_devices import devices_above
 from cputally.host.devices import may_have_energy_meter
 from cputally.model.energy import joules_between
-from cputally.model.gpu_sample import GpuProcess, GpuSample
+from cputally.model.gpu_sample import GpuProcess, GpuSample, find_gpus
 from cputally.util.errors import CputallyError
 from tests.support.devices import rapl_zone, write
 
@@ -87,6 +87,12 @@ def test_amds_gpus_are_in_pci_order_with_rocms_processes(tmp_path):
         ),
         GpuSample("GPU-0000:c1:00.0", 1, 128, memory=11, watts=90),
     ]
+    write(tmp_path / "devices/0000:43:00.0/current_compute_partition", "SPX")
+    assert find_gpus(["0"], AmdGpus(tmp_path).read(), "index") == ["GPU-5a0f3c"]
+    # Divided, the scheduler's GPU 1 is a part of the first package, and not the idle second.
+    write(tmp_path / "devices/0000:43:00.0/current_compute_partition", "CPX")
+    divided = AmdGpus(tmp_path).read()
+    assert (find_gpus(["1"], divided, "index"), divided[0].utilization) == ([], None)
 
 
 def test_each_disk_knows_the_nearest_listed_devices_above_it(tmp_path):

@@ -12,7 +12,6 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from cputally.cluster.reports.context import Forbidden
-from cputally.cluster.store.database import DatabaseDown
 from cputally.cluster.web import sign_in
 from cputally.cluster.web.identity import Identity, Unidentified
 from cputally.cluster.web.pages import accounts, admin, explain, jobs
@@ -55,8 +54,6 @@ def routes(state: ServerState) -> list[BaseRoute]:
         try:
             return await _answer(visit, request)
         except CputallyError as error:
-            if isinstance(error, DatabaseDown):
-                log.error("%s", error)
             status, message = status_of(error), message_of(error)
         except Exception as error:
             # Without the error's own words, which might quote what was pasted.
@@ -87,7 +84,8 @@ async def _answer(visit: Visit, request: Request) -> Response:
 def _identify(visit: Visit, request: Request) -> Identity:
     identity = visit.state.gate.identify(request)
     if not identity and (session := request.cookies.get(COOKIE)):
-        if not (identity := sign_in.identity_of_session(visit.state, session)):
+        visit.state.gate.need_privacy(request, "a sign-in")
+        if not (identity := sign_in.identity_of_session(visit.state, session, request)):
             raise Unidentified("your sign-in has expired")
         visit.has_session = True
     if not identity:
@@ -96,22 +94,23 @@ def _identify(visit: Visit, request: Request) -> Identity:
 
 
 def _set_cookie(visit: Visit, request: Request, response: Response, session: str) -> Response:
-    config = visit.state.config.cluster
-    schemes = request.url.scheme, config.url or "", request.headers.get("X-Forwarded-Proto", "")
     # With no path, the browser sends it only to the folder that the pages are in.
     response.set_cookie(
         COOKIE,
         session,
-        max_age=round(config.session_length) if session else 0,
+        max_age=round(visit.state.config.cluster.session_length) if session else 0,
         path=None,
-        secure=any(scheme.startswith("https") for scheme in schemes),
+        secure=visit.state.gate.browser_has_tls(request),
         httponly=True,
     )
     return response
 
 
 def _sign_in(visit: Visit, request: Request) -> Response:
-    if not (session := sign_in.start_session(visit.state, visit.query.get("link", ""))):
+    visit.state.gate.need_privacy(request, "a sign-in")
+    if request.method == "HEAD":  # as from a preview of the link, which must not use it up
+        return Response()
+    if not (session := sign_in.start_session(visit.state, visit.query.get("link", ""), request)):
         raise Unidentified("that link has been used, or is more than 10 minutes old")
     sign_in.end_session(visit.state, request.cookies.get(COOKIE, ""))
     target = link("job", **jobid) if (jobid := visit.given("jobid")) else link("")

@@ -55,6 +55,7 @@ def upgrade() -> None:
     _convert_totals(_day_of(kept_since, zone) if "kept_since" in settings else None)
     _convert_runs()
     _add_coverage()
+    op.add_column("sign_ins", Column("local_uid", BigInteger))
 
 
 def _add_coverage() -> None:
