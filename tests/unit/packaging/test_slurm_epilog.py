@@ -19,7 +19,7 @@ def program(path, body):
     return str(path)
 
 
-def run_epilog(directory, listing, **variables):
+def run_epilog(directory, listing, cgroup=None, **variables):
     """Returns at once. Its detached process goes on."""
     (directory / "inbox").mkdir()
     program(directory / "squeue", f"cat <<'END'\n{listing}\nEND")
@@ -36,7 +36,8 @@ def run_epilog(directory, listing, **variables):
         "SLURMD_NODENAME": "n08",
     }
     command = sys.executable, "-I", "-S", SCRIPTS / "epilog"
-    subprocess.run(command, env=environment | variables, check=True, capture_output=True)
+    start = cgroup.spawn if cgroup else lambda *words, env: subprocess.Popen(words, env=env)
+    assert start(*command, env=environment | variables).wait() == 0
 
 
 def flags(directory):
@@ -72,6 +73,16 @@ def test_the_summary_goes_to_the_end_of_the_jobs_output(tmp_path):
     run_epilog(tmp_path, listing, SLURM_JOB_STDOUT="%x-%4A_%a.%N.%2r.%S.log", **run)
     wait_for(lambda: output.read_text().endswith("-\nsummary\n"))
     assert output.read_text().startswith("results\n\n---")
+
+
+def test_nothing_stays_in_the_cgroup_of_a_job_in_which_it_was_run(tmp_path, sandbox):
+    """As with PrologFlags=RunInJob."""
+    scope = "system.slice/slurmstepd.scope"
+    sandbox.make(f"{scope}/system")
+    step = sandbox.make(f"{scope}/job_17/step_extern/slurm")
+    run_epilog(tmp_path, "17|17|COMPLETED|0|UNLIMITED|5|0|0|x|", cgroup=step)
+    assert not step.populated
+    assert flags(tmp_path) == ["--outcome=completed", "--exit-status=0"]
 
 
 def test_a_fault_is_left_for_the_agent_to_count(tmp_path):
