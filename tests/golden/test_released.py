@@ -12,6 +12,13 @@ RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 CORRECTED = (
     # The job used its CPU time before the agent came, and its peak was 0: below its average.
     "/cputally_job_cpu_peak_cpus/series/",
+    # A Slurm job's answer spoke of PBS.
+    *(f"/job {job} --state-dir {{work}}/state --format json/findings" for job in (1, 4)),
+    # The advice from one run was too tight to be safe, and was no line that qsub takes.
+    *(
+        f"/job 2.head --scheduler pbs --run 1 --state-dir {{work}}/state --format json/{name}"
+        for name in ("findings", "suggestion/mem_bytes", "request_lines")
+    ),
 )
 
 
