@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 import pbs
@@ -33,6 +34,7 @@ WEIGHT_PER_CPU, MAX_WEIGHT = 10, 10000
 ORPHAN_AGE = 600
 SUMMARY_PLACES = ("output", "error", "off")
 SUMMARY_WAIT = 2  # seconds that the owner's file system may keep MoM waiting
+EPILOGUE_TIME = 30  # seconds, as MoM gives the site's script by default
 DELETED = "trusted.cputally.deleted"  # an extended attribute of the job's cgroup
 
 Figures = Dict[str, Any]
@@ -195,11 +197,14 @@ class Share:
         return pbs.get_local_nodename().lower() in map(str.lower, names)
 
 
+def mom_home() -> Path:
+    return Path(pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf.get("PBS_HOME") or "/nonexistent")
+
+
 def gpus_of(jobid: str) -> Optional[str]:
     """The UUIDs that PBS's own cgroup hook has chosen, from the file that it writes as root."""
-    home = pbs.pbs_conf.get("PBS_MOM_HOME") or pbs.pbs_conf.get("PBS_HOME") or ""
     with suppress(OSError):
-        text = Path(home, "aux", jobid + ".env").read_text("ascii", "replace")
+        text = Path(mom_home(), "aux", jobid + ".env").read_text("ascii", "replace")
         found = re.search(r"^CUDA_VISIBLE_DEVICES=((?:GPU|MIG)-\S+)$", text, re.MULTILINE)
         return found.group(1) if found else None
     return None
@@ -261,7 +266,7 @@ def as_owner(job: Any, what: str, action: Callable[[], int], deadline: float) ->
 
 def append(path: str, text: str) -> int:
     file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
-    os.write(file, text.encode("utf-8") + b"\n")
+    os.write(file, text.encode("utf-8", "surrogateescape") + b"\n")
     return 0
 
 
@@ -275,6 +280,53 @@ def qmsg(arguments: List[str], timeout: float) -> int:
         env={name: os.environ[name] for name in ("PBS_CONF_FILE",) if name in os.environ},
         timeout=timeout,
     )
+
+
+def displaced_epilogue() -> Optional[Path]:
+    """Return the site's epilogue script, if MoM would run it but for this hook."""
+    script = mom_home() / "mom_priv/epilogue"
+    if not script.exists():
+        return None
+    hooks = [path.read_text("utf-8", "replace") for path in script.parent.glob("hooks/*.HK")]
+    if sum("execjob_epilogue" in hook and "enabled=false" not in hook for hook in hooks) > 1:
+        return None
+    if script.stat().st_uid != 0 or script.stat().st_mode & 0o022:
+        raise Fault(f"{script} must be root's, and nobody else may write it")
+    return script
+
+
+def run_site_epilogue(job: Any) -> None:
+    """Run it as MoM does when no hook is on its event, with the same ten arguments."""
+    script = displaced_epilogue()
+    if not script:
+        return
+    arguments = [script, job.id, job.euser, job.egroup, job.Job_Name, job.session_id or 0]
+    arguments += [job.Resource_List, job.resources_used, job.queue, job.Account_Name or "null"]
+    arguments.append(job.Exit_status or 0)
+    home = job.jobdir or pwd.getpwnam(str(job.euser)).pw_dir
+    environment = {name: value for name, value in os.environ.items() if "PYTHON" not in name}
+    with TemporaryFile() as output, TemporaryFile() as errors:
+        streams = {"oe": (output, output), "eo": (errors, errors)}.get(str(job.Join_Path))
+        process = subprocess.Popen(
+            [str(word).encode("utf-8", "surrogateescape") for word in arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=streams[0] if streams else output,
+            stderr=streams[1] if streams else errors,
+            cwd=str(home) if os.path.isdir(str(home)) else "/",
+            env={**environment, "PBS_JOBDIR": str(home)},
+            start_new_session=True,
+        )
+        wait_until(lambda: process.poll() is not None, time.monotonic() + EPILOGUE_TIME)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        for file, path in (output, job.stdout_file), (errors, job.stderr_file):
+            file.seek(0)
+            text = file.read().decode("utf-8", "surrogateescape").rstrip("\n")
+            if text and job.in_ms_mom() and not getattr(job, "interactive", None):
+                deadline = time.monotonic() + SUMMARY_WAIT
+                as_owner(job, f"append to {path()}", partial(append, path(), text), deadline)
+    if process.returncode != 0:
+        raise Fault(f"{script} failed, or took over {EPILOGUE_TIME} s")
 
 
 def kill_reason(figures: Figures) -> Optional[str]:
@@ -513,4 +565,6 @@ def handle(event: Any) -> None:
 
 
 attempt("handle the event", handle, pbs.event())
+if pbs.event().type == pbs.EXECJOB_EPILOGUE:
+    attempt("run the site's epilogue", run_site_epilogue, pbs.event().job)
 pbs.event().accept()

@@ -30,6 +30,9 @@ class Resources(dict):
     def __missing__(self, name):
         return None
 
+    def __str__(self):
+        return ",".join(f"{name}={value}" for name, value in self.items())
+
 
 class Duration(int):
     pass
@@ -65,7 +68,8 @@ class Job:
         self.Resource_List = Resources(given.get("Resource_List", {}))
         self.Exit_status = given.get("Exit_status")
         self.exec_host = Text(given.get("exec_host", "node1/0"))
-        self.interactive = None
+        self.interactive = self.jobdir = None
+        self.session_id = 4242
         self.resources_used = Resources()
 
     def in_ms_mom(self):

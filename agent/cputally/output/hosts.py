@@ -31,8 +31,13 @@ COLUMNS: list[Column] = [
 ]
 
 
+def _missing_hosts(job: Job) -> int:
+    said = max((run.host_count or 0 for run in job.runs), default=0)
+    return max(said - len({run.host for run in job.runs}), 0)
+
+
 def is_complete(job: Job) -> bool:
-    return not (job.warnings or any(map(job.doubt_about, job.runs)))
+    return not (job.warnings or _missing_hosts(job) or any(map(job.doubt_about, job.runs)))
 
 
 def _state(job: Job, run: Run) -> str:
@@ -100,6 +105,8 @@ def remarks(job: Job) -> Iterator[str]:
             f"Imbalance {uneven['imbalance']:.2f}: the CPUs on {uneven['busiest_host']} are that "
             "many times as busy as the job's average. 1 is even."
         )
+    if missing := _missing_hosts(job):
+        yield f"It had {count(missing, 'more host')}, of which this source has no record."
     if (times := len(job.attempts)) > 1:
         yield f"It started {times} times. cput covers all; ncpus and imbalance, the latest."
     for run in job.runs:

@@ -382,3 +382,22 @@ def test_a_job_may_use_every_thread_of_the_stock_hooks_cpuset(mom, agent, tmp_pa
     mounts = f"cgroup {tmp_path}/v1 cgroup {option},cpuset 0 0"
     mom.event("execjob_begin", pbs_job(exec_vnode="(node1:ncpus=2)"), mounts=mounts)
     assert agent.start().job("7.server", ncpus=2)["threads"] == 4
+
+
+def test_the_sites_epilogue_still_runs_unless_another_hook_has_displaced_it(mom, spool):
+    (hooks := spool / "mom_priv/hooks").mkdir(parents=True)
+    (hooks / "cputally.HK").write_text("hook_name=cputally\nevent=execjob_epilogue\n")
+    (hooks / "pbs_cgroups.HK").write_text("enabled=false\nevent=execjob_epilogue\n")
+    (script := spool / "mom_priv/epilogue").write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    script.chmod(0o700)
+    (output := spool / "out").touch()
+    os.chown(output, NOBODY, NOBODY)
+    job = pbs_job(stdout="out", Job_Name="a $(b)", Exit_status=3, Resource_List={"ncpus": 1})
+    mom.event("execjob_epilogue", job, pbs_home=str(spool))
+    said = "7.server|nobody|physics|a $(b)|4242|ncpus=1||workq|null|3|\n"
+    assert output.read_text() == said
+    script.chmod(0o777)
+    mom.event("execjob_epilogue", job, pbs_home=str(spool), faulty=True)
+    (hooks / "pbs_cgroups.HK").write_text("event=execjob_epilogue\n")
+    mom.event("execjob_epilogue", job, pbs_home=str(spool))
+    assert output.read_text() == said

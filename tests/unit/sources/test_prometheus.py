@@ -194,6 +194,15 @@ def test_a_short_lookback_is_named_as_a_time(ask):
     assert "no job 7 in the last 02:00:00;" in ask(lambda _: vector(), "--lookback", "2h")
 
 
+def test_a_host_that_was_never_scraped_makes_the_total_a_lower_bound(ask):
+    labels = {"instance": "a", "jobid": "7", "run": "1", "scheduler": "slurm"}
+
+    def answer(query):
+        return vector() if "end_time" in query else vector((labels, 3 if "_hosts" in query else 1))
+
+    assert not json.loads(ask(answer, "--format", "json", status=0))["complete"]
+
+
 def test_series_that_lost_a_label_are_refused(ask):
     assert "lack the label" in ask(lambda _: vector(({"instance": "a", "run": "1"}, 1)))
 
