@@ -7,14 +7,14 @@ import itertools
 
 import sqlalchemy as sql
 
-from benchmarks.cluster.made_up import FIRST, YEAR, made_up_run
+from benchmarks.cluster.made_up import ACCOUNTS, FIRST, HOSTS, QUEUES, YEAR, made_up_run
 from benchmarks.rig import report, timed
-from cputally.cluster.accounting.calendar import parse_month
-from cputally.cluster.accounting.measures import GROUPINGS, MEASURES
+from cputally.cluster.accounting.calendar import microseconds, parse_month
+from cputally.cluster.accounting.measures import GROUPINGS, MEASURES, STORED_DIMENSIONS
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Viewer
 from cputally.cluster.store import database as db
-from cputally.cluster.store import rows, tables
+from cputally.cluster.store import imports, machine, rows, tables
 from cputally.cluster.store.ingest import ingest
 from cputally.config.load import load
 from tests.support.cluster import Cluster, arrival
@@ -23,6 +23,13 @@ SEED, MONTH = 100_000, "2025-11"
 GROUP_BY = """
     SELECT {0}, count(*), sum(cput), sum(allocated_cpu_seconds) FROM slices
     WHERE day >= :first AND day < :last GROUP BY {0}
+"""
+WAITS = """
+    INSERT INTO waits SELECT month, queue, size, wait / step * step + step / 2 AS rounded, count(*)
+    FROM (
+        SELECT *, 1 << greatest(floor(log(2, greatest(wait, 1)))::int - 5, 0) AS step
+        FROM slices WHERE wait IS NOT NULL
+    ) AS starts GROUP BY month, queue, size, rounded
 """
 PERIODS = {
     "a month": {"month": MONTH},
@@ -44,6 +51,8 @@ def _multiply(database: db.Database, times: int) -> None:
     changed = {"jobid": jobid, "number": jobid, "job_key": "job_key || '-' || copy"}
     changed |= {"id": f"id + copy * {SEED}", "job_id": f"job_id + copy * {SEED}"}
     changed |= {"key": "key || '-' || copy"}
+    # The seed has no scheduler's records, so its waits are made up here: from 1 s to two days.
+    changed |= {"wait": "CASE WHEN wait IS NOT NULL THEN exp(random() * 12)::bigint END"}
     with database.writing() as connection:
         for table in tables.runs, tables.jobs, tables.slices:
             for index in table.indexes:
@@ -62,8 +71,28 @@ def _multiply(database: db.Database, times: int) -> None:
                 {n: tables.totals.c[n] * times for n in ("jobs", *MEASURES)}
             )
         )
+        connection.execute(tables.waits.delete())
+        connection.exec_driver_sql(WAITS)
         rows.set_setting(connection, "next_job_id", SEED * times + 1)
         connection.exec_driver_sql("ANALYZE")
+
+
+def _measure_the_centre(reports: Reports) -> None:
+    """Every account has a grant, and all months of the year but the last are closed."""
+    hosts = [machine.HostState(f"n{n:03}", 64, 1 << 38, 0, QUEUES, False) for n in range(HOSTS)]
+    with reports.database.writing() as connection:
+        imports.add(connection, "")
+        machine.store_hosts(connection, "", hosts, microseconds(FIRST), as_whole=True)
+    year = {"since": "2025-01-01", "until": "2026-01-01"}
+    for number in range(ACCOUNTS):
+        reports.ask("grant", year | {"account": f"a{number}", "amount": 10**6})
+    for month in range(1, 12):
+        reports.ask("close", {"month": f"2025-{month:02}", "force": True})
+    usage = timed(lambda _: reports.ask("usage", year), 5)
+    report("a year's usage", f"{usage:.2f} s")
+    for name, asked in ("capacity", year | {"by": "queue,month"}), ("balance", {}):
+        took = timed(lambda _, name=name, asked=asked: reports.ask(name, asked), 5)
+        report(f"{name}, and / usage", f"{took:.2f} s, {took / usage:.1f}", "3", took <= 3 * usage)
 
 
 def measure(cluster: Cluster, runs: int) -> None:
@@ -103,7 +132,8 @@ def measure(cluster: Cluster, runs: int) -> None:
         for name in "bill", "reconcile":
             took = timed(lambda _, name=name: reports.ask(name, {"month": MONTH}), 3)
             report(f"a month's {name}", f"{took:.2f} s")
-        floors = {pair: group_by(*pair) for pair in itertools.combinations(GROUPINGS, 2)}
+        stored = [name for name in GROUPINGS if name in STORED_DIMENSIONS]
+        floors = {pair: group_by(*pair) for pair in itertools.combinations(stored, 2)}
         for words, period in PERIODS.items():
             questions = {pair: period | {"by": ",".join(pair)} for pair in floors}
             times = {
@@ -119,3 +149,4 @@ def measure(cluster: Cluster, runs: int) -> None:
             took = timed(lambda _, s=sort: reports.ask("browse", {"month": MONTH, "sort": s}), 3)
             figures = f"{took:.2f} s, {took / floor:.2f}"
             report(f"a month's jobs by {sort}, and / GROUP BY", figures, "1", took <= floor)
+        _measure_the_centre(reports)

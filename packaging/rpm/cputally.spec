@@ -83,7 +83,8 @@ packaging/stage build/venv/bin/python wheels %{buildroot}
 packaging/stage-extra build/venv/bin/python wheels %{buildroot} plot %{buildroot}
 packaging/stage-extra build/venv/bin/python wheels %{buildroot} cluster %{buildroot} \
     %{buildroot}%{private_dir}/extras/plot
-install -m 644 packaging/systemd/cputally-collect.service -t %{buildroot}%{units}/system
+install -m 644 packaging/systemd/cputally-collect.service packaging/systemd/cputally-digest.* \
+    -t %{buildroot}%{units}/system
 install -Dm 644 packaging/systemd/10-cputally-login.preset -t %{buildroot}%{units}/system-preset
 
 %check
@@ -129,7 +130,7 @@ fi
 
 %preun cluster
 if [ "$1" -eq 0 ]; then
-    systemctl disable --now cputally-collect.service >/dev/null 2>&1 || :
+    systemctl disable --now cputally-collect.service cputally-digest.timer >/dev/null 2>&1 || :
 fi
 
 %postun cluster
@@ -172,6 +173,8 @@ fi
 %{private_dir}/extras/cluster
 %{private_dir}/lib/python*/site-packages/cputally-cluster.pth
 %{units}/system/cputally-collect.service
+%{units}/system/cputally-digest.service
+%{units}/system/cputally-digest.timer
 
 %files login
 %{units}/system-preset/10-cputally-login.preset

@@ -52,6 +52,10 @@ QUESTIONS = [
     "rerate?month=2025-11",
     "credit?job=4711",
     "reconcile",
+    "usage?by=department",
+    "balance",
+    "balance?account=hushlab",
+    *("grant", "capacity", "digest", "digest_sent"),
 ]
 PAGES = [
     "?whose=all&since=any",
@@ -87,6 +91,9 @@ def start(url, directory, with_ann):
         cluster.store(ANNS, running(4712, time.time() - HOUR, account="hushlab"), shares=(1, 1))
         cluster.tell(sacct(run(4713, account="hushlab")))
     cluster.cli("bill", "2025-11", "--close", "--force")
+    if with_ann:
+        dates = "--since=2025-01-01", "--until=2100-01-01"
+        cluster.cli("grant", "--account=hushlab", "--amount=9", *dates)
     if with_ann:
         cluster.store(run(4714, account="hushlab"))
     return ServerThread(cluster)
@@ -129,6 +136,9 @@ def test_an_owner_a_manager_and_an_admin_each_see_their_share(service):
         ["bill", "2025-11", "--rerate", "--reason=mine"],
         ["credit", "--job=4711", "--reason=mine"],
         ["reconcile"],
+        ["grant", "--account=hushlab", "--amount=9", "--since=2025-01-01", "--until=2026-01-01"],
+        ["capacity"],
+        ["digest"],
     ):
         assert "only the cluster's admins" in service.cli("meg", *command, status=1).stderr
 

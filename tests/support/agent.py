@@ -19,6 +19,7 @@ from tests.support.wait import PATIENCE, wait_for
 CPUTALLY = [sys.executable, "-m", "cputally"]
 REPORTS = {"jobs", "job", "profile", "policy", "node", "config", "doctor", "explain"}
 REPORTS |= {"register", "finish", "unthrottle", "import", "usage", "bill", "reconcile", "link"}
+REPORTS |= {"grant", "balance", "capacity", "digest", "credit"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

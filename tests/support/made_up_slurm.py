@@ -35,7 +35,7 @@ class MadeUpSlurm:
         self.rows, self.state = {}, {"is_down": False, "widest": 10**9}
         self._script("sacct", f"#!{sys.executable} -IS\n{SACCT}")
         self._script("scontrol", "#!/bin/sh\necho 'ClusterName = alpha'")
-        self._script("sacctmgr", "#!/bin/sh\necho 'PrivateData = none'")
+        self._script("sacctmgr", f'#!/bin/sh\ncat "{self.directory}/$3" 2>/dev/null; true')
         self.name_hosts()
         self.change()
         monkeypatch.setenv("PATH", f"{self.directory}:{os.environ['PATH']}")
@@ -45,7 +45,14 @@ class MadeUpSlurm:
         (self.directory / name).chmod(0o755)
 
     def name_hosts(self, *hosts):
-        self._script("sinfo", f"#!/bin/sh\necho {' '.join(hosts)}")
+        sizes = f'case "$*" in *%c*) exec cat {self.directory}/sizes; esac'
+        (self.directory / "sizes").touch()
+        self._script("sinfo", f"#!/bin/sh\n{sizes}\necho {' '.join(hosts)}")
+
+    def lists(self, what, *rows):
+        """Set what sacctmgr shows as `event` or `association`, or sinfo as `sizes`."""
+        lines = ("|".join(map(str, row)) for row in rows)
+        (self.directory / what).write_text("".join(f"{line}\n" for line in lines))
 
     def add(self, *runs, **changed):
         for run in runs:

@@ -27,12 +27,16 @@ GROUPS = {
     },
     "for those who manage an account": {
         "usage": "add up the cluster's use, by account, user, queue and more",
+        "balance": "show what is left of each account's grants",
         "bill": "give each account's statement for a month, or close that month",
     },
     "for the cluster's admins": {
         "collect": "run the cluster service, which gathers the scheduler's and nodes' records",
         "import": "add sacct's output or PBS's accounting logs to the cluster's records",
         "credit": "refund a job, or credit an account, on an open month's bill",
+        "grant": "give an account or a department an amount to spend",
+        "capacity": "show how full the machine was, and how long jobs waited",
+        "digest": "mail those who waste, and the accounts' managers, once a week",
         "reconcile": "compare the cluster's records with the scheduler's and the kernels'",
         "database": "back up, copy or rebuild the cluster's database, or forget a user",
     },

@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client.exposition import choose_encoder
 
@@ -18,11 +18,13 @@ from cputally.cluster.collect.collector import Collector
 from cputally.cluster.collect.metrics import CollectorMetrics
 from cputally.cluster.collect.node_list import NodeList, Target
 from cputally.cluster.collect.proven_connection import Trust
+from cputally.cluster.scheduler.commands import Stopped
 from cputally.cluster.scheduler.follower import Follower
 from cputally.cluster.scheduler.pbs import Pbs, default_folder
-from cputally.cluster.scheduler.slurm import Slurm, Stopped
+from cputally.cluster.scheduler.slurm import Slurm
 from cputally.cluster.store import database as db
 from cputally.cluster.store import imports, nodes
+from cputally.cluster.store.account_trees import AccountTrees
 from cputally.cluster.store.retention import prune_some
 from cputally.cluster.web.application import application
 from cputally.cluster.web.identity import Gate, Identity
@@ -39,6 +41,7 @@ from cputally.util.units import count
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 PRUNE_EVERY = 3600
 LIST_CHECK_EVERY = 2
 FIXED_UNTIL_RESTART = (
@@ -93,10 +96,15 @@ class Service:
         self._list_version: object = None
         self._stop = threading.Event()
         self._follower: Follower | None = None
+        self._failing: set[str] = set()
         self._found: list[str] = []  # the hosts that the scheduler names
         if kind := config.cluster.scheduler:
             folder = config.cluster.pbs_accounting
-            scheduler = Slurm(self._stop) if kind == "slurm" else Pbs(folder or default_folder())
+            scheduler = (
+                Slurm(self._stop)
+                if kind == "slurm"
+                else Pbs(folder or default_folder(), self._stop)
+            )
             self._follower = Follower(database, scheduler, cluster, self._stop)
 
     @property
@@ -108,11 +116,24 @@ class Service:
         if follower := self._follower:
             follower.catch_up(microseconds(self._config.cluster.history))
             follower.look_again(at_everything=once)
+            # The jobs are read whether or not these work.
+            self._try_to("read the hosts' sizes", follower.read_machine)
+            self._try_to("read the accounts", follower.read_accounts)
             if self._finds_nodes:
-                try:
-                    self._found = follower.hosts()
-                except CputallyError as error:
-                    log.warning("cannot find the nodes: %s", error)
+                self._found = self._try_to("find the nodes", follower.hosts) or self._found
+        with self._database.writing() as connection:
+            AccountTrees(connection, self._config.cluster).fix_for_closed_months()
+
+    def _try_to(self, what: str, action: Callable[[], Result]) -> Result | None:
+        try:
+            result = action()
+        except CputallyError as error:
+            if what not in self._failing:
+                log.warning("cannot %s: %s", what, error)
+            self._failing.add(what)
+            return None
+        self._failing.discard(what)
+        return result
 
     def _note_imports(self) -> None:
         with self._database.reading() as connection:

@@ -7,6 +7,22 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 
 from cputally.config.fields import Address, Duration, FilePath, Flag, Listen, Section, between
 
+Hours = Annotated[float, Field(strict=True, gt=0)]
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
+
+
+class Digest(Section):
+    smtp_server: Listen = Address("localhost", 25)
+    starttls: Flag = False
+    sender: Line | None = None
+    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]+$")] | None = None
+    addresses: dict[str, str] = Field(default_factory=dict)  # by user
+    min_idle_cpu_hours: Hours = 100
+    min_idle_gpu_hours: Hours = 10
+    exempt_users: tuple[str, ...] = ()
+    exempt_accounts: tuple[str, ...] = ()
+    exempt_queues: tuple[str, ...] = ()
+
 
 class Cluster(Section):
     database: str | None = None
@@ -17,6 +33,8 @@ class Cluster(Section):
     interval: Annotated[Duration, between(0.1, 3600)] = 60
     time_zone: Annotated[str, Field(max_length=64)] | None = None
     rates: FilePath | None = None
+    departments: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # with their accounts
+    digest: Digest = Digest()
     keep_runs: Duration = 0
     keep_profiles: Duration = 400 * 86400
 
@@ -59,6 +77,9 @@ class Cluster(Section):
             raise ValueError(
                 "any user of this host could pass for its proxy; add proxy_secret_file"
             )
+        accounts = [account for own in self.departments.values() for account in own]
+        if twice := {account for account in accounts if accounts.count(account) > 1}:
+            raise ValueError(f"departments: {min(twice)!r} is listed twice")
         if 0 < self.keep_runs < 62 * 86400:
             raise ValueError('keep_runs is too short to bill from; give 0, or at least "62d"')
         return self

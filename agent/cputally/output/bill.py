@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cputally.model.table import Json, Row, Table, shown_column
+from cputally.model.table import Column, Json, Row, Table, shown_column
 from cputally.model.units import ISO_DATE, MONEY
 from cputally.output import render
 from cputally.util.text import printable
@@ -54,6 +54,11 @@ def lines_table(
     return Table([*columns, shown_column("Note", _remark, is_optional=True)], lines)
 
 
+def departments_table(bill: Json) -> Table:
+    columns = Column("department", "Department"), Column("within", "Within", is_optional=True)
+    return Table([*columns, Column("total", "Total", MONEY)], bill["departments"])
+
+
 def write_bill(bill: Json, form: str) -> None:
     render.write(Table.from_json(bill), form, lambda: _write_statements(bill), bill)
 
@@ -87,8 +92,11 @@ def _write_statements(bill: Json) -> None:
         idle = "CPUs and GPUs" if account["idle_gpu_seconds"] else "CPUs"
         print(
             f"  Total: {money(account['total'])}. "
-            f"{idle} that stood idle cost {money(account['idle_cost'])} of that."
+            f"{idle} that stood idle cost {money(account['total_idle_cost'])} of that."
         )
+    if bill["departments"]:
+        print("\nDepartments")
+        write(departments_table(bill))
     if bill["not_charged"]:
         print("\nNot charged")
         write(lines_table(bill, bill["not_charged"], ["account", "user", "queue"]))

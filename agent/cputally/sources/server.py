@@ -22,7 +22,7 @@ from cputally.util.files import read_text
 
 TIMEOUT = 600.0
 MAX_ANSWER_BYTES = 512 << 20
-POSTED = ("bill", "close", "rerate", "credit", "link")
+POSTED = ("bill", "close", "rerate", "credit", "grant", "balance", "digest_sent", "link")
 
 
 class NotIdentified(CputallyError):

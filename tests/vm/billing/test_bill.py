@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import statistics
 import subprocess
 import time
 from collections import Counter, defaultdict
@@ -31,7 +32,7 @@ def ran(cluster):
     """Jobs of every kind whose allocation is not what their cgroup shows."""
     slurm, agent = cluster
     slurm.clear()
-    output_of("scontrol", "create", "PartitionName=cheap", "Nodes=ALL", "MaxTime=INFINITE")
+    output_of("scontrol", "create", "PartitionName=cheap", "Nodes=guest", "MaxTime=INFINITE")
 
     def submit(script, *options, account="physics"):
         return slurm.submit(script, f"--account={account}", *options)
@@ -120,12 +121,16 @@ def test_what_was_held_is_exactly_what_sacct_says_and_cput_is_the_kernels(ran, t
     assert any("memory" in job["differs_in"] or "ncpus" in job["differs_in"] for job in differing)
 
 
+def rolled_up(*offsets):
+    """Have slurmdbd add up the hours between two moments, which are seconds from now."""
+    hours = [time.strftime("%FT%H:00:00", time.localtime(time.time() + n)) for n in offsets]
+    output_of("sacctmgr", "-i", "rollup", *hours)
+    return hours
+
+
 def test_sreport_agrees_to_its_rounding(ran, tmp_path):
     collect(tmp_path, ran[1])
-    since, until = (
-        time.strftime("%FT%H:00:00", time.localtime(time.time() + n)) for n in (-7200, 3600)
-    )
-    output_of("sacctmgr", "-i", "rollup", since, until)
+    since, until = rolled_up(-7200, 3600)
     flags = (
         "-nP",
         "-t",
@@ -138,8 +143,7 @@ def test_sreport_agrees_to_its_rounding(ran, tmp_path):
     used = {account: int(n) for account, n in re.findall(r"^ *(\w+)\|\|(\d+)$", printed, re.M)}
     rows = {row["account"]: row for row in ours(tmp_path, "usage")["rows"]}
     for account in ACCOUNTS:
-        # Slurm takes a second for each of a suspension's two ends.
-        assert rows[account]["allocated_cpu_seconds"] == pytest.approx(used[account], abs=4)
+        assert rows[account]["allocated_cpu_seconds"] == used[account]
 
 
 def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
@@ -151,3 +155,33 @@ def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
         ["sh", "-ec", commands], cwd=tmp_path, env=environment, text=True
     )
     assert all(f"Account {account}" in printed for account in ACCOUNTS)
+
+
+def test_capacity_agrees_with_sreport_and_waits_with_sacct(ran, tmp_path):
+    output_of("date", "--set=+1 hour")  # sreport knows only whole hours, so this test comes last
+    collect(tmp_path, ran[1])
+    since, until = rolled_up(-3 * 3600, 0)
+    flags = "-nP", "-t", "seconds", "-T", "cpu,mem", "cluster", "utilization"
+    columns = "format=allocated,down,planneddown,reported"
+    printed = output_of("sreport", *flags, columns, f"start={since}", f"end={until}")
+    total = ours(tmp_path, "capacity", "--since", since, "--until", until)["total"]
+    names = ("allocated_cpu_seconds", "available_cpu_seconds", 1)
+    of_memory = ("memory_gib_seconds", "available_memory_gib_seconds", 1024)
+    for line, (held, there, scale) in zip(printed.split(), (names, of_memory), strict=True):
+        allocated, down, planned_down, reported = map(int, line.split("|"))
+        assert down > 0
+        assert total[held] * scale == allocated
+        assert total[there] * scale == pytest.approx(reported - down - planned_down, abs=0.01)
+    asked = "-aDXnP", "-S", since, "-o", "Eligible,Start,NodeList"
+    listed = (
+        row.split("|")
+        for row in output_of("env", "SLURM_TIME_FORMAT=%s", "sacct", *asked).splitlines()
+    )
+    waits = [int(start) - int(eligible) for eligible, start, hosts in listed if hosts == "guest"]
+    assert (total["jobs_started"], total["wait_median_seconds"]) == (
+        len(waits),
+        statistics.median(waits),
+    )
+    assert [row["department"] for row in ours(tmp_path, "usage", "--by=department")["rows"]] == [
+        "science"
+    ]

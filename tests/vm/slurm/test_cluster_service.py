@@ -180,6 +180,11 @@ def test_no_route_shows_another_users_job_but_to_its_accounts_manager(service, a
         "close": 400,
         "credit": 400,
         "rerate": 400,
+        "balance": 200,
+        "capacity": 403,
+        "digest": 403,
+        "grant": 400,
+        "digest_sent": 400,
     }
     for name, status in others.items():
         reply = ask(service, as_user, "bob", name)

@@ -186,6 +186,7 @@ class Dimension:
     kind: type = str
     show: Callable[[Any], Any] = lambda stored: stored or None
     is_internal: bool = False  # reports use it, and users cannot
+    follows_from: tuple[str, ...] = ()  # if it is not stored, but worked out from these
 
 
 DIMENSIONS = {
@@ -199,6 +200,7 @@ DIMENSIONS = {
         Dimension("outcome", lambda attempt: attempt.outcome),
         Dimension("host"),
         Dimension("gpu_type", title="GPU type"),
+        Dimension("department", follows_from=("account", "month")),
         Dimension("day", kind=int, show=lambda day: date.fromordinal(day).isoformat()),
         Dimension("month", kind=int, show=month_name),
         Dimension("measured", kind=bool, show=bool, is_internal=True),
@@ -208,12 +210,13 @@ DIMENSIONS = {
 }
 GROUPINGS = tuple(name for name, each in DIMENSIONS.items() if not each.is_internal)
 FILTERS = tuple(name for name in GROUPINGS if DIMENSIONS[name].kind is str)
+STORED_DIMENSIONS = tuple(name for name, each in DIMENSIONS.items() if not each.follows_from)
 OF_AN_ATTEMPT = {name: each.of for name, each in DIMENSIONS.items() if each.of}
 # The dimensions that each set of stored totals has, the smallest set first.
 ROLLUPS = {
     "by host": ("host", "day", "month", "measured", "lacks"),
-    "by owner": tuple(name for name in DIMENSIONS if name != "host"),
-    "by all": tuple(DIMENSIONS),
+    "by owner": tuple(name for name in STORED_DIMENSIONS if name != "host"),
+    "by all": STORED_DIMENSIONS,
 }
 
 _STORED = [(name, each.of, STEPS.get(each.unit, 1)) for name, each in MEASURES.items()]

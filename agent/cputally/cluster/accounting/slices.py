@@ -20,6 +20,7 @@ from cputally.model.join import HOST_LOCAL
 from cputally.model.profile import Trace
 
 Slice = dict[str, Any]  # a row of the table `slices`
+UNKNOWN_WAIT = -1
 _NOTHING = dict.fromkeys(MEASURES, 0)
 
 
@@ -29,6 +30,7 @@ def labels_of(attempt: Attempt) -> dict[str, str]:
 
 def slices_of(job: Job, records: Sequence[Record], calendar: Calendar) -> list[Slice]:
     slices = []
+    firsts: dict[int, Slice] = {}  # by attempt
     lacks = ",".join(_what_it_lacks(job))
     for number, stay in stays_of(job, records):
         days = range(
@@ -48,6 +50,8 @@ def slices_of(job: Job, records: Sequence[Record], calendar: Calendar) -> list[S
             "lacks": lacks,
             "run_key": stay.run and stay.run.key.replace("\0", "\\x00"),
             "run_start": stay.use.start,
+            "wait": None,  # only the slice with which an attempt starts has these two
+            "size": None,
         }
         for index, day in enumerate(days):
             before, after = reached[index : index + 2]
@@ -56,8 +60,22 @@ def slices_of(job: Job, records: Sequence[Record], calendar: Calendar) -> list[S
             start, end = moments[index : index + 2]
             when = {"day": day, "month": month_of(day), "start": start, "end": max(end, start + 1)}
             slices.append({**described, **after, **when, "cput_before": before["cput"]})
+            if number not in firsts or start < firsts[number]["start"]:
+                firsts[number] = slices[-1]
+    for number, first in firsts.items():
+        if not (number and job.attempts[number - 1].was_resized):
+            first |= _wait_and_size(job.attempts[number])
     _mark_for_counting(slices)
     return slices
+
+
+def _wait_and_size(attempt: Attempt) -> dict[str, int]:
+    """Return the seconds that it waited, and its CPUs rounded up to a power of four, or 0."""
+    start, eligible, size = attempt.start, attempt.eligible, 1 if attempt.ncpus else 0
+    while size < (attempt.ncpus or 0):
+        size *= 4
+    wait = max(round(start - eligible), 0) if start and eligible else UNKNOWN_WAIT
+    return {"wait": wait, "size": size}
 
 
 def _mark_for_counting(slices: Sequence[Slice]) -> None:

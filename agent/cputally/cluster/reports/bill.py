@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from pydantic import Field
 
 from cputally.cluster.accounting import rates as rates_file
-from cputally.cluster.accounting.calendar import month_name, parse_month
+from cputally.cluster.accounting.calendar import Period, month_name, month_of, parse_month
 from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, column_of
 from cputally.cluster.accounting.rates import Rates
 from cputally.cluster.reports import gaps
@@ -47,7 +47,7 @@ _OF_AN_ENTRY = ("job", "by", "at", "reason")
 COLUMNS = [
     _TITLED.get(name, Column(name))
     for name in dict.fromkeys(
-        [*_RELEASED_COLUMNS.split(), *LINE_BY, "rates", *_OF_AN_ENTRY, *BILLED]
+        [*_RELEASED_COLUMNS.split(), *LINE_BY, "rates", *_OF_AN_ENTRY, "department", *BILLED]
     )
 ]
 
@@ -79,6 +79,34 @@ def rates_text(context: Context, asked: WithRates) -> tuple[str, str]:
     return read_text(path, rates_file.MAX_BYTES), str(path)
 
 
+def costs_of_jobs(context: Context, books: Books, within: Period) -> tuple[dict[int, Charge], str]:
+    """Return what each job cost in the period, by each month's rates, and the latest currency."""
+    exact: dict[int, Counter[str]] = defaultdict(Counter)
+    first, last = (context.calendar.day_of(moment) for moment in within)
+    rates = None
+    for month in sorted(set(map(month_of, range(first - 1, last + 2)))):
+        if books.period(month).since >= within.until or books.period(month).until <= within.since:
+            continue
+        try:
+            closed, earlier = books.closed(month), rates
+            rates = (
+                rates_of(closed, True) if closed else Rates.parse(*rates_text(context, WithRates()))
+            )
+            priced = books.price_each_job(month, rates, within)
+        except UsageError:  # the bill says what is wrong with the rates, to those who can fix it
+            return {}, ""
+        if earlier and earlier.currency != rates.currency:
+            return {}, ""
+        for job_id, costs in priced.items():
+            exact[job_id].update(costs)
+    if not rates:
+        return {}, ""
+    return {
+        job_id: Charge(cost=rates.rounded(own["cost"]), idle_cost=rates.rounded(own["idle_cost"]))
+        for job_id, own in exact.items()
+    }, rates.currency
+
+
 def _priced(
     context: Context, books: Books, month: int, rates: Rates
 ) -> tuple[list[Line], list[Json]]:
@@ -102,23 +130,23 @@ def _late(books: Books, month: int, rates: Rates) -> list[Line]:
     for closed in books.changed_before(month):
         lines += (due := books.adjustments(closed))
         if due:
-            _check_currency(rates_of(closed).currency, rates, month_name(closed.month))
+            check_currency(rates_of(closed).currency, rates, month_name(closed.month))
     return lines
 
 
 def _entries(books: Books, month: int, rates: Rates) -> list[Line]:
     lines = books.stored_lines(bill_lines.c.month == month)
     for line in lines:
-        _check_currency(
+        check_currency(
             line.entry.currency if line.entry else None, rates, month_name(line.of_month)
         )
     return lines
 
 
-def _check_currency(currency: str | None, rates: Rates, month: str) -> None:
+def check_currency(currency: str | None, rates: Rates, month: str) -> None:
     if currency not in (None, rates.currency):
         raise CputallyError(
-            f"{month} has adjustments in {currency}, which cannot join a bill in {rates.currency}"
+            f"{month} has amounts in {currency}, which cannot join those in {rates.currency}"
         )
 
 
@@ -167,7 +195,7 @@ def bill(context: Context, asked: BillQuestion) -> Table:
         **context.described(books.period(month)),
         "currency": rates.currency,
         "free_outcomes": sorted(rates.free_outcomes),
-        **_statements(context, lines, rates),
+        **_statements(context, month, lines, rates),
     }
     return Table(COLUMNS, _every_line(about), gaps=_gaps(context, lines, of_sources), about=about)
 
@@ -208,8 +236,9 @@ def close(context: Context, asked: CloseQuestion) -> Table:
     context.connection.execute(settled.values(changed=False))
     row = {"month": month, **period._asdict(), "changed": False, "gaps": json.dumps(of_sources)}
     row |= {"closed_at": context.now, "closed_by": context.viewer.name, "was_forced": bool(found)}
-    row |= {"rates": text, "defaults": "{}", "later_rates": None}
+    row |= {"rates": text, "defaults": "{}", "later_rates": None, "account_parents": None}
     rows.insert(context.connection, closed_months, [row])
+    context.trees.fix_for_closed_months()
     books.add_lines(month, lines)
     return bill(context, asked)
 
@@ -218,7 +247,7 @@ def table_of_entries(context: Context, month: int, lines: list[Line], rates: Rat
     """Return the lines that were just entered on a month's bill."""
     entered = next((line.entry.currency for line in lines if line.entry), None)
     about = {"month": month_name(month), "currency": rates.currency if rates else entered}
-    about |= _statements(context, lines, rates)
+    about |= _statements(context, month, lines, rates)
     return Table(COLUMNS, _every_line(about), gaps=[], about=about)
 
 
@@ -229,7 +258,8 @@ def _every_line(bill: Json) -> list[Json]:
     return [line | {"bill": bill["month"]} for line in (*charged, *free)]
 
 
-def _statements(context: Context, lines: list[Line], rates: Rates | None) -> Json:
+def _statements(context: Context, month: int, lines: list[Line], rates: Rates | None) -> Json:
+    tree = context.trees.of_month(month)
     zero = rates.rounded(0) if rates else Decimal(0)
 
     def money(amount: Decimal) -> str:
@@ -241,6 +271,7 @@ def _statements(context: Context, lines: list[Line], rates: Rates | None) -> Jso
 
     def shown(line: Line) -> Json:
         names = {name: getattr(line, name) for name in (*LINE_BY, "not_charged", "rates")}
+        names["department"] = tree.department_of(line.account or "") or None
         if entry := line.entry:
             names |= entry.model_dump(include=set(_OF_AN_ENTRY))
             names["at"] = context.calendar.show(entry.at)
@@ -259,6 +290,7 @@ def _statements(context: Context, lines: list[Line], rates: Rates | None) -> Jso
         return {
             "account": account,
             **figures(total_of(line.charge for line in own)),
+            "total_idle_cost": money(total_of(line.charge for line in every_line).idle_cost),
             "adjusted_by": money(total_of(line.charge for line in late).cost),
             "total": money(total_of(line.charge for line in every_line).cost),
             "rates": sorted({rate for line in own for rate in line.rates}),
@@ -273,9 +305,21 @@ def _statements(context: Context, lines: list[Line], rates: Rates | None) -> Jso
 
     charged = [line for line in lines if not line.not_charged]
     by_account = defaultdict(list)
+    by_department = defaultdict(list)
     for line in charged:
         by_account[line.account].append(line)
+        for department in tree.departments.intersection(tree.path_of(line.account or "")):
+            by_department[tuple(reversed(tree.path_of(department)))].append(line)
     return {
+        "departments": [
+            {
+                "department": path[-1],
+                "within": path[-2] if path[1:] else None,
+                "accounts": sorted({line.account for line in own}),
+                "total": money(total_of(line.charge for line in own).cost),
+            }
+            for path, own in sorted(by_department.items())
+        ],
         "accounts": [statement(name, by_account[name]) for name in sorted(by_account, key=str)],
         "total": money(total_of(line.charge for line in charged).cost),
         "not_charged": [shown(line) for line in lines if line.not_charged],

@@ -43,7 +43,9 @@ class Reports:
         database = self.database
         with database.writing() if writes else database.reading(self.time_limit) as connection:
             calendar = database.calendar = calendar_of(connection)
-            yield Context(connection, calendar, self.config, self.viewer, db.now())
+            yield Context(connection, calendar, self.config, self.viewer, db.now()).seen_by(
+                self.viewer
+            )
 
     def ask(self, name: str, parameters: Mapping[str, object]) -> Json:
         if not (report := REPORTS.get(name)):

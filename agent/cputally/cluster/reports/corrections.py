@@ -1,7 +1,6 @@
 """Puts a bill right by entries in an open month: credits, refunds, and new rates."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Decimal
 from typing import Annotated
 
@@ -21,6 +20,7 @@ from cputally.model.job_id import owners_id
 from cputally.model.table import Table
 from cputally.util.errors import CputallyError, NotFound, UsageError
 
+Amount = Annotated[Decimal, Field(gt=-(10**12), lt=10**12, decimal_places=6), FEW_DIGITS]
 Reason = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -33,9 +33,7 @@ class CreditQuestion(bill.WithRates):
     reason: Reason
     month: Text | None = None
     account: Text | None = None
-    amount: (
-        Annotated[Decimal, Field(gt=-(10**12), lt=10**12, decimal_places=6), FEW_DIGITS] | None
-    ) = None
+    amount: Amount | None = None
     job: Text | None = None
     cluster: Text | None = None
     before: Text | None = None
@@ -139,7 +137,7 @@ def _refunds(
         raise CputallyError(f"job {asked.job} has been refunded already")
     has_cost = False
     for job in found:
-        own = replace(books, chosen=lambda table, job=job: table.c.job_id == job.id, by_job=True)  # type: ignore[misc]
+        own = books.of_jobs([job.id])
         first, last = (month_of(context.calendar.day_of(at)) for at in (job.start, job.end))
         months = {month_of(day) for day in range(first - 1, month_after(last) + 1)}
         for month in sorted(month for month in months if any(own.sums(month).amounts([]))):
@@ -153,7 +151,8 @@ def _refunds(
             )
             for line in own.price(month, then):
                 if line.charge.cost and not line.not_charged:
-                    has_cost, back = True, {"charge": Charge(cost=-line.charge.cost), "days": {}}
+                    days = {day: Charge(cost=-each.cost) for day, each in line.days.items()}
+                    has_cost, back = True, {"charge": Charge(cost=-line.charge.cost), "days": days}
                     yield line.model_copy(update=back | {"kind": "credit", "entry": entry})
     if not has_cost:
         raise CputallyError(f"job {asked.job} cost nothing, so there is nothing to refund")

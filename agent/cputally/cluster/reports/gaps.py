@@ -12,7 +12,7 @@ from cputally.cluster.accounting.coverage import SCHEDULER_ROUNDS, Node
 from cputally.cluster.accounting.measures import Amounts
 from cputally.cluster.store import imports, rows
 from cputally.cluster.store.nodes import load_nodes
-from cputally.cluster.store.tables import IS_UNFINISHED, gaps, jobs, nodes, totals
+from cputally.cluster.store.tables import IS_UNFINISHED, gaps, jobs, nodes
 from cputally.cluster.store.totals import Sums
 from cputally.model.table import Json
 from cputally.util.units import count, format_span
@@ -79,8 +79,7 @@ class Proof:
     @classmethod
     def of(cls, context: "Context", period: Period, rests_on_nodes: bool) -> "Proof":
         connection, calendar, now = context.connection, context.calendar, context.now
-        first_day = sql.select(sql.func.min(totals.c.day)).where(totals.c.rollup == "by host")
-        first_job = (day := connection.scalar(first_day)) and calendar.start_of(day)
+        first_job = context.first_day and calendar.start_of(context.first_day)
         since, until = period
         if since == calendar.all_time.since:
             since = first_job or now

@@ -3,12 +3,13 @@
 A command's flags follow from its question, so this needs none of the service's libraries.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from cputally.cluster.accounting.measures import FILTERS
+from cputally.util.errors import UsageError
 
 Text = Annotated[str, Field(max_length=700, pattern=r"^[^\x00]*$")]
 Answer = TypeVar("Answer", bound=Callable[..., Any])
@@ -17,6 +18,14 @@ Answer = TypeVar("Answer", bound=Callable[..., Any])
 def flag(metavar: str, help: str, default: Any = None, **limits: Any) -> Any:
     """Declare a field that is also a flag of the report's command."""
     return Field(default, title=metavar, description=help, **limits)
+
+
+def names_in(by: str, known: Collection[str]) -> list[str]:
+    """Return the names in a `--by`, each once."""
+    names = list(dict.fromkeys(name.strip() for name in by.split(",")))
+    if unknown := set(names) - set(known):
+        raise UsageError(f"--by: {min(unknown)!r} is not one of {', '.join(known)}")
+    return names
 
 
 class Question(BaseModel):

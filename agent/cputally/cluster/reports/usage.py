@@ -16,7 +16,7 @@ from cputally.cluster.accounting.measures import (
     column_of,
     figures_of,
 )
-from cputally.cluster.reports.question import Filtered, InPeriod, Text, flag, report
+from cputally.cluster.reports.question import Filtered, InPeriod, Text, flag, names_in, report
 from cputally.model.efficiency import ratio
 from cputally.model.table import Column, Json, Table
 from cputally.output.gaps import period_in_words
@@ -51,9 +51,7 @@ class UsageQuestion(Filtered, InPeriod):
 
 @report("usage")
 def usage(context: "Context", asked: UsageQuestion) -> Table:
-    by = list(dict.fromkeys(name.strip() for name in asked.by.split(",")))
-    if unknown := set(by) - set(GROUPINGS):
-        raise UsageError(f"--by: {min(unknown)!r} is not one of {', '.join(GROUPINGS)}")
+    by = names_in(asked.by, GROUPINGS)
     sort = asked.sort or next((name for name in by if name in ("day", "month")), "cput")
     if sort not in (*by, *FIGURES):
         raise UsageError(f"--sort: {sort!r} is not one of {', '.join((*by, *FIGURES))}")

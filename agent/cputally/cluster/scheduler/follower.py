@@ -9,6 +9,7 @@ from typing import Protocol
 
 import sqlalchemy as sql
 
+from cputally.cluster.accounting.availability import Stretch
 from cputally.cluster.accounting.calendar import (
     DAY,
     HOUR,
@@ -21,9 +22,9 @@ from cputally.cluster.accounting.calendar import (
 )
 from cputally.cluster.accounting.coverage import Gap
 from cputally.cluster.accounting.record import Record
+from cputally.cluster.scheduler.commands import Stopped, TooMuch
 from cputally.cluster.scheduler.importer import Importer
-from cputally.cluster.scheduler.slurm import Stopped, TooMuch
-from cputally.cluster.store import clusters, imports, rows
+from cputally.cluster.store import account_trees, clusters, imports, machine, rows
 from cputally.cluster.store import database as db
 from cputally.cluster.store.ingest import ingest
 from cputally.cluster.store.nodes import write_gaps
@@ -48,6 +49,11 @@ class Scheduler(Protocol):
     def check_access(self) -> None: ...
     def earliest(self) -> int: ...
     def hosts(self) -> list[str]: ...
+    def host_states(self) -> list[machine.HostState]: ...
+    def events(self, since: int) -> list[Stretch] | None: ...
+    def accounts(
+        self, cluster: str | None
+    ) -> tuple[dict[str, str], list[tuple[str, str]]] | None: ...
     def jobs(self, period: Period, complain: Callable[[str], None]) -> Iterator[Job]: ...
 
 
@@ -62,6 +68,7 @@ class Follower:
         self._cluster: str | None = None  # as it is stored
         self._window, self._longest = DAY, LONGEST
         self._since = self._fresh_since = 0  # where the history, and its latest new part, begin
+        self._events_since = 0
         self._checked_until = 0  # how far back the current round of second looks has come
 
     def catch_up(self, history: int) -> None:
@@ -93,6 +100,23 @@ class Follower:
 
     def hosts(self) -> list[str]:
         return self._scheduler.hosts()
+
+    def read_machine(self) -> None:
+        """Store the hosts' sizes and outages."""
+        assert self._cluster is not None
+        now, since = db.now(), self._events_since or max(self._since, DAY)
+        events, hosts = self._scheduler.events(since), self._scheduler.host_states()
+        with self._database.writing() as connection:
+            if events:
+                machine.store_events(connection, self._cluster, events, since)
+            if hosts:
+                machine.store_hosts(connection, self._cluster, hosts, now, as_whole=events is None)
+        self._events_since = now - DAY
+
+    def read_accounts(self) -> None:
+        if found := self._scheduler.accounts(self._name):
+            with self._database.writing() as connection:
+                account_trees.store_schedulers(connection, *found)
 
     def look_again(self, at_everything: bool = False) -> None:
         """Read one more window of this month and the two before, to see later corrections."""

@@ -1,8 +1,9 @@
-"""Reads the accounting logs of PBS or Torque, which have a file for each day."""
+"""Reads the accounting logs of PBS or Torque, which have a file for each day, and its hosts."""
 
 import io
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from datetime import datetime
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import TextIO, cast
 
 from cputally.cluster.accounting.calendar import SECOND, Period, microseconds
+from cputally.cluster.scheduler.commands import Commands
+from cputally.cluster.store.machine import HostState
+from cputally.formats.node_lists import read_nodes
 from cputally.formats.saved.reader import SavedText
 from cputally.model.job import Job
 from cputally.util.errors import CputallyError
@@ -33,7 +37,8 @@ class _WholeLines(io.TextIOWrapper):
 
 
 class Pbs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stop: threading.Event) -> None:
+        self._commands = Commands(stop)
         self._folder = folder
         self._hosts: set[str] = set()
 
@@ -59,6 +64,33 @@ class Pbs:
     def hosts(self) -> list[str]:
         """Return the hosts that the logs have named since the service started."""
         return sorted(self._hosts)
+
+    def host_states(self) -> list[HostState]:
+        try:
+            listed = read_nodes(self._commands.text("pbsnodes", "-a"), {})
+        except ValueError as error:
+            raise CputallyError(f"pbsnodes: {error}") from error
+        found = []
+        for host in listed.hosts:
+            pools = {pool for place in host.places for pool in place.pools.values()}
+            cpus, memory, gpus = (
+                round(sum(listed.capacity.get(pool, 0) for pool in pools if pool[1] == name))
+                for name in ("ncpus", "mem", "ngpus")
+            )
+            queues = sorted({queue for place in host.places for queue in place.queues})
+            is_down = all(
+                re.search("down|offline|unknown|stale", each.state, re.I) for each in host.places
+            )
+            found.append(
+                HostState(host.name, cpus, memory, gpus, queues, is_down and not host.tenants)
+            )
+        return found
+
+    def events(self, since: int) -> None:
+        """PBS keeps no history of its hosts."""
+
+    def accounts(self, cluster: str | None) -> None:
+        """Nor has it a tree of accounts."""
 
     def jobs(self, period: Period, complain: Callable[[str], None]) -> Iterator[Job]:
         """Yield each job that the logs of the period's days tell of."""

@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache, reduce
 from typing import Any, Literal
@@ -23,7 +23,7 @@ from cputally.cluster.accounting.calendar import (
 from cputally.cluster.accounting.measures import FIGURES, MEASURES
 from cputally.cluster.accounting.rates import Rate, Rates
 from cputally.cluster.store import rows
-from cputally.cluster.store.tables import bill_lines, closed_months
+from cputally.cluster.store.tables import bill_lines, billed_days, closed_months
 from cputally.cluster.store.totals import Filter, Sums
 from cputally.util.errors import CputallyError, UsageError
 
@@ -78,7 +78,7 @@ class Line(BaseModel):
     entry: Entry | None = None
     not_charged: NotCharged | None = None
     charge: Charge
-    days: dict[int, Charge] = {}  # they add up to `charge`. An adjustment has none
+    days: dict[int, Charge] = {}  # of a charge, they add up to it. Of others, only its cost is kept
     lacking: dict[str, int] = {}  # how many of its jobs, by the gap's reason
 
     @property
@@ -98,9 +98,14 @@ def differences(priced: Iterable[Line], billed: Iterable[Line]) -> list[Line]:
     for sign, lines in (1, priced), (-1, billed):
         for line in lines:
             if not line.not_charged:
-                first = owed.get(line.key) or line.model_copy(update={"charge": Charge()})
+                first = owed.get(line.key) or line.model_copy(
+                    update={"charge": Charge(), "days": {}}
+                )
                 change = {"kind": "adjustment", "charge": first.charge.plus(line.charge, sign)}
-                owed[line.key] = first.model_copy(update=change | _NO_DETAIL)
+                days = dict(first.days)
+                for day, charge in line.days.items():
+                    days[day] = days.get(day, Charge()).plus(Charge(cost=charge.cost), sign)
+                owed[line.key] = first.model_copy(update=change | _NO_DETAIL | {"days": days})
     due = (
         line
         for line in owed.values()
@@ -110,6 +115,22 @@ def differences(priced: Iterable[Line], billed: Iterable[Line]) -> list[Line]:
 
 
 _NO_DETAIL: dict[str, Any] = {"days": {}, "lacking": {}, "entry": None}
+
+
+def costs_by_day(lines: Iterable[Line], calendar: Calendar) -> dict[tuple[str, int], Decimal]:
+    """Return what each account pays for each day. A plain credit is of its own day."""
+    costs: dict[tuple[str, int], Decimal] = defaultdict(Decimal)
+    for line in lines:
+        if line.account and not line.not_charged and line.kind != "baseline":
+            rest, otherwise = line.charge.cost, month_after(line.of_month) - 1
+            for day, charge in line.days.items():
+                costs[line.account, day] += charge.cost
+                rest -= charge.cost
+            if line.kind == "credit" and line.entry and not line.entry.job:
+                otherwise = calendar.day_of(line.entry.at)
+            if rest:
+                costs[line.account, otherwise] += rest
+    return costs
 
 
 @dataclass(frozen=True)
@@ -155,6 +176,23 @@ class Books:
             for position, line in enumerate(lines, 0 if first is None else first + 1)
         ]
         rows.insert(self.connection, bill_lines, stored)
+        self._add_up_days(lines)
+
+    def _add_up_days(self, lines: Iterable[Line]) -> None:
+        costs = costs_by_day(lines, self.calendar).items()
+        days = [{"account": name, "day": day, "cost": f"{cost:f}"} for (name, day), cost in costs]
+        rows.insert(self.connection, billed_days, days)
+
+    def add_up_days_again(self) -> None:
+        self.connection.execute(billed_days.delete())
+        for month in list(self.connection.scalars(sql.select(bill_lines.c.month).distinct())):
+            self._add_up_days(self.stored_lines(bill_lines.c.month == month))
+
+    def of_jobs(self, ids: Collection[int]) -> "Books":
+        def chosen(table: Any) -> sql.ColumnElement[bool]:
+            return self.chosen(table) & rows.among(self.connection, table.c.job_id, ids)
+
+        return replace(self, chosen=chosen, by_job=True)
 
     def can_price(self, month: int, rates: Rates) -> bool:
         return not self.sums(month).is_cut_short(_pieces_for(rates))
@@ -165,28 +203,11 @@ class Books:
             raise CputallyError(
                 'that month\'s jobs are no longer kept, so only combine = "sum" works'
             )
-        by = _pieces_for(rates)
-
-        @cache
-        def line_and_rate(*group: Any) -> tuple[Any, int, Rate | None]:
-            piece = dict(zip(by, group, strict=False))
-            # After a change of time zone, a bill can have a few hours of the day beside it.
-            day = min(max(piece["day"], month), month_after(month) - 1)
-            rate, why = rates.rate(piece, day), None
-            if not piece["account"]:
-                why = "no_account"
-            elif not (piece["measured"] or rates.charge_unmeasured):
-                why = "unmeasured"
-            elif piece["outcome"] in rates.free_outcomes:
-                why = "free"
-            elif not rate:
-                why = "no_rate"
-            return (key_by(rates, piece), why), day, rate
-
         exact: dict[Any, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         used: dict[Any, dict[str, None]] = defaultdict(dict)
         unpriced_shares = set()
-        for group, held in self.sums(month).amounts(by):
+        line_and_rate = _chooser(month, rates)
+        for group, held in self.sums(month).amounts(_pieces_for(rates)):
             line, day, rate = line_and_rate(*group[: len(_PRICED_BY)])
             exact[line][day].update(held)
             if rate:
@@ -207,6 +228,18 @@ class Books:
             for (key, why), days in exact.items()
         ]
         return sorted(lines, key=lambda line: (line.key, line.not_charged or ""))
+
+    def price_each_job(self, month: int, rates: Rates, within: Period) -> dict[int, Counter[str]]:
+        """Return each job's exact costs, in rates.PARTS, for that part of the month."""
+        (since, until), line_and_rate = self.period(month), _chooser(month, rates)
+        part = Period(max(since, within.since), min(until, within.until))
+        costs: dict[int, Counter[str]] = defaultdict(Counter)
+        pieces = replace(self.sums(month), period=part).amounts([*_PRICED_BY, "job_id", "attempt"])
+        for (*group, job_id, _), held in pieces if part.since < part.until else ():
+            (_, why_not), _, rate = line_and_rate(*group)
+            if rate and not why_not:
+                costs[job_id].update(rate.cost(held))
+        return costs
 
     def changed_before(self, month: int) -> Iterator[sql.Row[Any]]:
         """Yield the closed months that have changed, and for which this is the next open one."""
@@ -247,6 +280,28 @@ def rates_of(closed: sql.Row[Any], current: bool = False) -> Rates:
     if current and closed.later_rates:
         return Rates.parse(closed.later_rates, name)
     return Rates.parse(closed.rates, name, json.loads(closed.defaults))
+
+
+def _chooser(month: int, rates: Rates) -> Callable[..., tuple[Any, int, Rate | None]]:
+    """Return what gives a piece's line, with any reason not to charge it, its day and its rate."""
+
+    @cache
+    def line_and_rate(*group: Any) -> tuple[Any, int, Rate | None]:
+        piece = dict(zip(_PRICED_BY, group, strict=True))
+        # After a change of time zone, a bill can have a few hours of the day beside it.
+        day = min(max(piece["day"], month), month_after(month) - 1)
+        rate, why = rates.rate(piece, day), None
+        if not piece["account"]:
+            why = "no_account"
+        elif not (piece["measured"] or rates.charge_unmeasured):
+            why = "unmeasured"
+        elif piece["outcome"] in rates.free_outcomes:
+            why = "free"
+        elif not rate:
+            why = "no_rate"
+        return (key_by(rates, piece), why), day, rate
+
+    return line_and_rate
 
 
 def _pieces_for(rates: Rates) -> tuple[str, ...]:

@@ -74,9 +74,11 @@ def forget(connection: Connection, user: str, now: int) -> tuple[int, str]:
         save_records(connection, theirs, records)
         renamed = jobs.update().where(rows.among(connection, jobs.c.id, ids))
         connection.execute(renamed.values(user=alias, name=None))
-    for column in tables.slices.c.user, tables.totals.c.user, tables.closed_months.c.closed_by:
+    authors = tables.closed_months.c.closed_by, tables.grants.c.by
+    for column in tables.slices.c.user, tables.totals.c.user, *authors:
         connection.execute(column.table.update().where(column == user).values({column: alias}))
-    connection.execute(tables.sign_ins.delete().where(tables.sign_ins.c.user == user))
+    for table in tables.sign_ins, tables.members, tables.digests:
+        connection.execute(table.delete().where(table.c.user == user))
     _forget_in_bills(connection, user, alias)
     gaps = tables.gaps
     for gap in connection.execute(gaps.select().where(gaps.c.record.is_not(None))).all():

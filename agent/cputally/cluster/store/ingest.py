@@ -21,6 +21,7 @@ from cputally.cluster.store.forgetting import without_the_forgotten
 from cputally.cluster.store.records import load_records, save_records
 from cputally.cluster.store.tables import closed_months, jobs, profiles, slices
 from cputally.cluster.store.totals import add_slices
+from cputally.cluster.store.waits import note_starts
 from cputally.model.attempt import Attempt
 from cputally.model.job import Job
 from cputally.model.job_id import number_of
@@ -196,6 +197,7 @@ def _replace_slices(
     if added := new.keys() - same:
         rows.insert(connection, slices, [each for day in new if day in added for each in new[day]])
         add_slices(connection, calendar, chosen(added))
+    note_starts(connection, calendar, itertools.chain(*old.values()), parts)
     days = {each % _DAYS for each in removed | added}
     months = [
         closed.month

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from cputally.cluster.accounting.calendar import Calendar
 from cputally.cluster.accounting.record import Record
 from cputally.cluster.store import rows
+from cputally.cluster.store.billing import Books
 from cputally.cluster.store.ingest import derive
 from cputally.cluster.store.records import load_records
 from cputally.cluster.store.tables import (
@@ -23,6 +24,7 @@ from cputally.cluster.store.tables import (
     runs,
     slices,
     totals,
+    waits,
 )
 from cputally.model.profile import Trace
 
@@ -39,6 +41,8 @@ def rebuild(connection: Connection, progress: Progress) -> int:
     connection.execute(jobs.delete())
     connection.execute(slices.delete())
     connection.execute(totals.delete().where(totals.c.day >= calendar.first_kept_day))
+    connection.execute(waits.delete().where(waits.c.month >= calendar.first_kept_day))
+    Books(connection, calendar).add_up_days_again()
     count = sql.select(sql.func.count())
     whole = sum(connection.scalar(count.select_from(table)) or 0 for table in (runs, attempts))
     done, last = 0, ""

@@ -1,6 +1,6 @@
 """The tables as they are today. A change also needs a new file in migrations/versions.
 
-Moments are whole microseconds. `jobs`, `slices` and `totals` are derived from the others.
+Moments are whole microseconds. `jobs`, `slices`, `totals`, `waits` and `billed_days` are derived.
 """
 
 import typing
@@ -19,9 +19,15 @@ from sqlalchemy import (
     Text,
 )
 
+from cputally.cluster.accounting.availability import Stretch
 from cputally.cluster.accounting.coverage import Gap, Node
 from cputally.cluster.accounting.job_row import LISTED, SIDES
-from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, OF_AN_ATTEMPT
+from cputally.cluster.accounting.measures import (
+    DIMENSIONS,
+    MEASURES,
+    OF_AN_ATTEMPT,
+    STORED_DIMENSIONS,
+)
 
 metadata = MetaData()
 _TYPES = {bool: Boolean, int: BigInteger, float: Double, bytes: LargeBinary}
@@ -92,7 +98,8 @@ _index(profiles, "end")
 jobs = _table(
     "jobs",
     dict.fromkeys(["id", "start", "end", *LISTED, "record_count"], int)
-    | dict.fromkeys(["has_run", "measured", "in_scheduler"], bool)
+    | dict.fromkeys(["has_run", "is_mixed", "measured", "in_scheduler"], bool)
+    | {"wait": int | None}
     | dict.fromkeys(["array_number", *OF_AN_ATTEMPT], str | None)
     | dict.fromkeys(["state", "cluster", "job_key", "scheduler", "jobid"], str)
     | {"number": str}  # what every spelling of its id starts with
@@ -112,7 +119,7 @@ _index(jobs, "user", "end")
 _index(jobs, "account", "end")
 
 # See accounting.slices.
-_GROUP = {name: each.kind for name, each in DIMENSIONS.items()}
+_GROUP = {name: DIMENSIONS[name].kind for name in STORED_DIMENSIONS}
 _AMOUNTS = dict.fromkeys(MEASURES, int)
 slices = _table(
     "slices",
@@ -120,13 +127,13 @@ slices = _table(
     | dict.fromkeys(["previous_day", "previous_day_on_host", "listed_job"], int)
     | _AMOUNTS
     | _GROUP
-    | {"spans_days": bool, "run_key": str | None},
+    | {"spans_days": bool, "run_key": str | None, "wait": int | None, "size": int | None},
 )
 _index(slices, "job_id")
 _index(slices, "day")
 
 # The slices added up, once for each of measures.ROLLUPS. They outlive cluster.keep_runs.
-TOTALS_KEY = tuple(dict.fromkeys(["rollup", "day", *DIMENSIONS, "previous_day", "listed_job"]))
+TOTALS_KEY = tuple(dict.fromkeys(["rollup", "day", *_GROUP, "previous_day", "listed_job"]))
 totals = _table(
     "totals",
     dict.fromkeys(["previous_day", "listed_job", "jobs"], int)
@@ -143,7 +150,8 @@ closed_months = _table(
     "closed_months",
     dict.fromkeys(["month", "since", "until", "closed_at"], int)
     | dict.fromkeys(["closed_by", "rates", "defaults", "gaps"], str)
-    | {"changed": bool, "was_forced": bool, "later_rates": str | None},
+    | {"changed": bool, "was_forced": bool, "later_rates": str | None}
+    | {"account_parents": str | None},
     "month",
 )
 
@@ -156,6 +164,28 @@ bill_lines = _table(
     "position",
 )
 _index(bill_lines, "of_month")
+
+# The lines' costs, added up for balances. Money is text, here and below.
+billed_days = _table("billed_days", {"account": str, "day": int, "cost": str})
+grants = _table(
+    "grants",
+    {
+        "account": str,
+        "amount": str,
+        "since": int,
+        "until": int,
+        "by": str,
+        "at": int,
+        "reason": str,
+    },
+)
+
+# See store.account_trees, store.machine, store.waits and reports.digest.
+members = _table("members", {"user": str, "account": str}, "user", "account")
+machine = _table("machine", typing.get_type_hints(Stretch) | {"cluster": str, "is_event": bool})
+_WAIT = {"month": int, "queue": str, "size": int, "wait": int}
+waits = _table("waits", _WAIT | {"attempts": int}, *_WAIT)
+digests = _table("digests", {"user": str, "sent_at": int}, "user")
 
 # Sign-in links and browsers' sessions. Only a secret's SHA-256 is kept.
 sign_ins = _table(

@@ -12,7 +12,13 @@ import sqlalchemy as sql
 from sqlalchemy import ColumnElement, Connection
 
 from cputally.cluster.accounting.calendar import Calendar, Period
-from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, ROLLUPS, Amounts
+from cputally.cluster.accounting.measures import (
+    DIMENSIONS,
+    MEASURES,
+    ROLLUPS,
+    STORED_DIMENSIONS,
+    Amounts,
+)
 from cputally.cluster.accounting.slices import part_of
 from cputally.cluster.store import rows
 from cputally.cluster.store.tables import TOTALS_KEY, profiles, slices, totals
@@ -33,13 +39,18 @@ def add_slices(
         keys["previous_day"] = previous
         sums = {name: sql.func.sum(slices.c[name] * sign) for name in MEASURES}
         sums["jobs"] = sql.func.count(slices.c.job_id.distinct()) * sign  # type: ignore[assignment]
-        blank = {name: sql.literal("") for name in DIMENSIONS if name not in dimensions}
+        blank = {name: sql.literal("") for name in STORED_DIMENSIONS if name not in dimensions}
         values = {"rollup": sql.literal(rollup), **blank, **keys, **sums}
         query = sql.select(*values.values()).group_by(*keys.values())
         query = query.where(chosen, slices.c.day >= calendar.first_kept_day)
         statement = rows.insert_into(connection, totals).from_select(list(values), query)
         added = {name: totals.c[name] + statement.excluded[name] for name in sums}
         connection.execute(statement.on_conflict_do_update(index_elements=TOTALS_KEY, set_=added))
+
+
+def _stored_names(names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        yield from (name in DIMENSIONS and DIMENSIONS[name].follows_from) or [name]
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,7 @@ class Sums:
     period: Period
     chosen: Filter = lambda table: sql.true()
     filtered_by: Sequence[str] = ()  # the dimensions that the filter looks at
+    column: Callable[[Any, str], Any] = lambda table, name: table.c[name]  # of a dimension
 
     def with_total(self, names: Sequence[str]) -> tuple[dict[Group, Counter[str]], Counter[str]]:
         """Return each group's measures and counts of jobs, and then those of all groups."""
@@ -68,7 +80,7 @@ class Sums:
 
     def rollup_for(self, names: Sequence[str]) -> str | None:
         """Return the smallest set of totals that can answer."""
-        wanted = {*names, *self.filtered_by}
+        wanted = set(_stored_names([*names, *self.filtered_by]))
         return next(
             (
                 rollup
@@ -121,6 +133,9 @@ class Sums:
             return None
         return days & (slices.c.end > since) & (slices.c.start < until) & self.chosen(slices)
 
+    def _keys(self, table: sql.Table, names: Sequence[str]) -> list[Any]:
+        return [self.column(table, name) for name in names]
+
     def _grouped(
         self, keys: Sequence[Any], sums: dict[str, Any], chosen: ColumnElement[bool]
     ) -> Iterator[tuple[Group, Amounts]]:
@@ -137,7 +152,7 @@ class Sums:
 
         def sums(table: sql.Table, chosen: ColumnElement[bool]) -> Iterator[tuple[Group, Amounts]]:
             measures = {name: sql.func.sum(table.c[name]) for name in MEASURES}
-            return self._grouped([table.c[name] for name in names], measures, chosen)
+            return self._grouped(self._keys(table, names), measures, chosen)
 
         if self.rollup_for(names):
             yield from sums(totals, self._in_totals(names))
@@ -147,7 +162,7 @@ class Sums:
         yield from sums(slices, chosen & is_inside)
         needed = dict.fromkeys([*names, "start", "end", "run_start", "cput_before", *MEASURES])
         query = (
-            sql.select(*(slices.c[name] for name in needed), profiles.c.started, profiles.c.points)
+            sql.select(*self._keys(slices, list(needed)), profiles.c.started, profiles.c.points)
             .select_from(slices.outerjoin(profiles, profiles.c.key == slices.c.run_key))
             .where(chosen, ~is_inside)
         )
@@ -162,7 +177,7 @@ class Sums:
             yield tuple(group), dict.fromkeys(kinds, counted["jobs"])
 
     def _counts(self, names: Sequence[str]) -> Iterator[tuple[Group, Amounts]]:
-        days, keys = self._whole_days, [totals.c[name] for name in names]
+        days, keys = self._whole_days, self._keys(totals, names)
         is_first = totals.c.previous_day < days.start
         for name in {"day", "month"}.intersection(names):
             is_first |= totals.c.previous_day < totals.c[name]
@@ -177,8 +192,8 @@ class Sums:
             other.c.job_id == slices.c.job_id,
             (other.c.day + 0).between(days.start, days.stop - 1),  # so the job's index is used
             self.chosen(other),
-            *(other.c[name] == slices.c[name] for name in names),
+            *(self.column(other, name) == self.column(slices, name) for name in names),
         )
         is_new = sql.case((slices.c.spans_days, ~is_counted), else_=sql.true())
         jobs = {"jobs": sql.func.count(slices.c.job_id.distinct())}
-        yield from self._grouped([slices.c[name] for name in names], jobs, at_edges & is_new)
+        yield from self._grouped(self._keys(slices, names), jobs, at_edges & is_new)

@@ -72,5 +72,5 @@ def _answer(state: ServerState, identity: Identity, request: Request, body: byte
         return json.dumps({"link": link, "user": identity.user})
     answer = reports.ask(name, parameters)
     if REPORTS[name].writes:
-        log.info("%s: %s, on the bill for %s", identity.user, name, answer["month"])
+        log.info("%s: %s", identity.user, " ".join([name, answer.get("month", "")]).strip())
     return json.dumps(answer)

@@ -136,9 +136,9 @@ class Gate:
 
     def admit(self, identity: Identity) -> Viewer:
         config, user = self.config, identity.user
-        accounts = tuple(account for account, names in config.managers.items() if user in names)
-        viewer = Viewer(user, identity.is_operator or user in config.admins, accounts)
-        if not (viewer.is_admin or accounts or identity.has_token or config.allow_users):
+        viewer = Viewer.of(user, config)
+        viewer = viewer._replace(is_admin=viewer.is_admin or identity.is_operator)
+        if not (viewer.is_admin or viewer.accounts or identity.has_token or config.allow_users):
             raise Forbidden(
                 f"this service is not open to {user}. Its admins can set cluster.allow_users = true"
             )
