@@ -25,9 +25,11 @@ from parse cimport ABSENT, NAME_SIZE, name_t, parse_key, parse_quota, quota_t
 from slots cimport free_slabs, free_slot, take_slot
 from slow_files cimport add_point, plan_slow_read, read_events, read_slow_files, refresh, turn_of
 from state cimport (
-    BACKDATED, FROZEN, KEPT_FILES, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, WATCH_BUCKETS,
-    check_sizes, events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t, sampler_t, stats_t,
+    BACKDATED, FROZEN, KEPT_FILES, LIMITS_CHANGED, NEW_DISKS, POPULATED, TRACE_READY, USAGE_CHANGED,
+    WATCH_BUCKETS, check_sizes, events_watch_t, figures_t, notice_t, pace_t, point_t, probe_t,
+    sampler_t, stats_t,
 )
+from steps cimport read_step
 from system cimport (
     AT_FDCWD, IN_CLOEXEC, IN_MODIFY, IN_NONBLOCK, O_CLOEXEC, O_DIRECTORY, O_NONBLOCK, O_PATH,
     O_RDONLY, SECOND, inotify_add_watch, inotify_event, inotify_init1, inotify_rm_watch,
@@ -262,6 +264,8 @@ cdef dict describe(notice_t *notice):
         return {"token": notice.token, "subject": "limits"}
     if notice.subject == NEW_DISKS:
         return {"token": notice.token, "subject": "disks"}
+    if notice.subject == USAGE_CHANGED:
+        return {"token": notice.token, "subject": "usage"}
     if notice.subject == TRACE_READY:
         return {"token": notice.token, "subject": "trace"}
     return {"token": notice.token, "subject": "events", "at": notice.at / 1e9,
@@ -332,7 +336,7 @@ cdef class Probe:
         if pace.trace_interval:
             capacity = max(16, min(2048, <int64_t>20 * SECOND // pace.trace_interval))
             # Python is told when half is used, so that mark must still be ahead.
-            capacity = max(capacity, 2 * probe.trace_length + 2)
+            capacity = max(capacity, min(2 * probe.trace_length + 2, 65535))
             grown = <point_t *>realloc(probe.trace, capacity * sizeof(point_t))
         if grown != NULL:
             probe.trace = grown
@@ -371,6 +375,7 @@ cdef class Probe:
             in_bucket[0] = watch.next_in_bucket
             inotify_rm_watch(sampler.inotify_fd, watch.wd)
         free(watch.path)
+        free(watch.step)
         free(watch)
 
     cdef void detach(self) noexcept:
@@ -461,6 +466,37 @@ cdef class Probe:
         pthread_mutex_lock(&self.state.lock)
         cdef figures_t latest = self.state.figures
         pthread_mutex_unlock(&self.state.lock)
+        return self.describe(&latest)
+
+    def cput(self):
+        pthread_mutex_lock(&self.state.lock)
+        cdef int64_t usage = self.state.figures.values[self.sampler.state.table.cput]
+        pthread_mutex_unlock(&self.state.lock)
+        return max(usage, 0) / 1e6
+
+    def expect_usage(self, float least, float most):
+        pthread_mutex_lock(&self.state.lock)
+        self.state.least_usage, self.state.most_usage = least, most
+        pthread_mutex_unlock(&self.state.lock)
+
+    def read_step(self, int number):
+        cdef probe_t *probe = self.state
+        cdef figures_t latest
+        pthread_mutex_lock(&probe.lock)
+        cdef events_watch_t *watch = probe.watches
+        while watch != NULL and watch.number != number:
+            watch = watch.next_in_probe
+        cdef int directory = open_cgroup(probe) if watch != NULL else -1
+        if directory >= 0:
+            read_step(&self.sampler.state.table, watch, directory)
+            close(directory)
+        cdef bint is_known = watch != NULL and watch.step != NULL
+        if is_known:
+            latest = watch.step[0]
+        pthread_mutex_unlock(&probe.lock)
+        return self.describe(&latest) if is_known else {}
+
+    cdef dict describe(self, figures_t *latest):
         cdef dict figures = self.sampler.figures.by_name(
             latest.values, self.sampler.state.table.figure_count)
         if latest.usage_cpus >= 0:

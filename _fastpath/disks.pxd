@@ -65,6 +65,10 @@ cdef inline void read_disk_line(disks_t *disks, const char *text, const char *en
     cdef int64_t value, number = parse_device(text, space)
     cdef disk_t *disk
     cdef int index
+    # Linux 5.14 to 5.16 end no line after a device that has no figures, as in `253:0 8:0 rbytes=`.
+    while space < end and parse_device(space + 1, find(space + 1, end, c' ')) >= 0:
+        text, space = space + 1, find(space + 1, end, c' ')
+        number = parse_device(text, space)
     for index in range(count if number >= 0 else 0):
         value = parse_pair(space, end, &keys[index])
         disk = disk_of(disks, number) if value > 0 else NULL

@@ -2,6 +2,7 @@
 # freed while the sampler lives, so a sweep needs only each probe's own lock.
 # Only Python, with the GIL, takes and frees slots.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, UINT64_MAX, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -46,6 +47,7 @@ cdef inline void wipe(probe_t *probe) noexcept:
     cdef int index
     memset(first, 0, <char *>&probe.slab - first)
     probe.fd, probe.gone = -1, True
+    probe.least_usage, probe.most_usage = -INFINITY, INFINITY
     probe.memory_due = INT64_MAX
     probe.memory = memory_t(lowest=ABSENT, kernel_peak=ABSENT, most=ABSENT, most_resident=ABSENT)
     for index in range(KEPT_FILES):

@@ -3,7 +3,7 @@
 # `sampler_t.lock` guards the slabs of probes and the buckets of watches. `probe_t.lock` guards one
 # probe. They are taken in that order, and the first is never held across a read of a file.
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from posix.unistd cimport write
 
 from disks cimport disks_t
@@ -35,6 +35,7 @@ cdef enum:  # a notice's subject is one of these, or the number of an events wat
     LIMITS_CHANGED = -1
     TRACE_READY = -2
     NEW_DISKS = -3
+    USAGE_CHANGED = -4
 
 cdef struct sample_t:
     int64_t at
@@ -75,14 +76,17 @@ cdef struct events_watch_t:
     int number
     int state
     int reported
+    figures_t *step  # of the step that a payload is in; NULL until that is read
 
 cdef struct probe_t:
     # Most samples touch only the first three cache lines, which end with cpu.stat's figures.
     pthread_mutex_t lock
     int fd  # from here to `slab`, wiped between probes
-    bint gone
-    bint empty
-    int trace_capacity
+    char gone
+    char empty
+    uint16_t trace_capacity
+    float least_usage  # Python is told once when the usage leaves this range
+    float most_usage
     int64_t slow_due
     int64_t trace_due
     int64_t memory_due  # INT64_MAX if the last slow read left memory.current closed

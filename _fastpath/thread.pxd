@@ -1,5 +1,6 @@
 # The sampling thread. Nothing here takes the GIL.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from posix.time cimport CLOCK_THREAD_CPUTIME_ID, timespec
 from posix.unistd cimport close, read
@@ -12,9 +13,10 @@ from slow_files cimport (
     trace,
 )
 from state cimport (
-    CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, WATCH_BUCKETS,
-    events_watch_t, pace_t, probe_t, sampler_t, settle_t, slab_t,
+    CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, USAGE_CHANGED,
+    WATCH_BUCKETS, events_watch_t, notify, pace_t, probe_t, sampler_t, settle_t, slab_t,
 )
+from steps cimport read_step
 from system cimport (
     IN_MODIFY, IN_Q_OVERFLOW, MILLISECOND, POLLIN, SECOND, __builtin_ctzll, __builtin_prefetch,
     clock_ns, inotify_event, monotonic_ns, pollfd, ppoll, pthread_mutex_lock, pthread_mutex_unlock,
@@ -52,6 +54,7 @@ cdef inline void events_changed(sampler_t *sampler, events_watch_t *watch,
     read_counters(&sampler.table, probe, pace.window, &clock)
     if directory < 0:
         return
+    read_step(&sampler.table, watch, directory)
     read_slow_files(sampler, probe, &directory)
     close(directory)
     if probe.empty != was_empty:
@@ -133,6 +136,11 @@ cdef inline void prefetch(probe_t *probe) noexcept nogil:
     __builtin_prefetch(<char *>probe + 2 * CACHE_LINE, 1)
 
 
+cdef inline void report_usage(sampler_t *sampler, probe_t *probe) noexcept nogil:
+    if probe.figures.usage_cpus >= 0 and notify(sampler, probe, USAGE_CHANGED, 0, 0):
+        probe.least_usage, probe.most_usage = -INFINITY, INFINITY
+
+
 cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
                        int64_t *clock) noexcept nogil:
     """1 for a read that worked, and -1 for one that failed. The probe is locked."""
@@ -144,6 +152,8 @@ cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
     cdef bint fresh = read_counters(&sampler.table, probe, pace.window, clock)
     if probe.gone:
         return 0
+    if not probe.least_usage <= probe.figures.usage_cpus <= probe.most_usage:
+        report_usage(sampler, probe)
     if clock[0] + pace.interval // 2 >= probe.memory_due:
         probe.memory_due = clock[0] + pace.memory_interval
         read_memory(&sampler.table, probe)

@@ -66,12 +66,18 @@ def parse(name, content):
     return _found({"memory_bytes": number(first)})
 
 
+def _disk(word):
+    disk = tuple(map(number, word.split(b":", 1)))
+    return disk if len(disk) == 2 and None not in disk and max(disk) < 1 << 20 else None
+
+
 def _parse_io_stat(content):
     totals, latest = {"io_read_bytes": 0, "io_write_bytes": 0}, {}
     for line in content.split(b"\n")[:-1]:
         device, *words = line.split(b" ")
-        disk = tuple(map(number, device.split(b":", 1)))
-        if len(disk) != 2 or None in disk or max(disk) >= 1 << 20:
+        while words and _disk(words[0]):
+            device, *words = words
+        if not (disk := _disk(device)):
             continue
         for figure, key in zip(totals, (b"rbytes=", b"wbytes="), strict=True):
             word = next((word for word in words if word.startswith(key)), b"")

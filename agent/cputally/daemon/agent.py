@@ -17,6 +17,7 @@ from cputally.daemon.devices.node_meter import NodeMeter
 from cputally.daemon.devices.service import DeviceService
 from cputally.daemon.discovery.job_discovery import JobDiscovery
 from cputally.daemon.discovery.owner_resolver import OwnerResolver
+from cputally.daemon.discovery.program_watcher import ProgramWatcher
 from cputally.daemon.enforce.journal import ActionJournal
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.enforce.unthrottle import INTENTS
@@ -118,6 +119,7 @@ class Agent:
             # A closed run's cput is settled before the recorder stores it with that total.
             discovery.unattributed_meter,
             node_meter,
+            ProgramWatcher(tracker, errors),
             ledger.observer(tracker, saved.unattributed),
             # Last, so that nothing is shown before the others have heard of it.
             self._visible_jobs,
@@ -275,7 +277,7 @@ class Agent:
 
 def _log_violation(live: LiveRun, violation: Violation) -> None:
     log.warning(
-        "%s of user %s broke %s: %s: %s. Action: %s (%s)",
+        "%s of user %s broke %s: %s: %s. Action: %s (%s)%s",
         live.label,
         live.run.owner or "unknown",
         violation.rule,
@@ -283,6 +285,7 @@ def _log_violation(live: LiveRun, violation: Violation) -> None:
         violation.arithmetic,
         violation.action,
         violation.detail,
+        f". Program: {violation.program}" if violation.program else "",
     )
 
 

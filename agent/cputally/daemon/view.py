@@ -69,8 +69,8 @@ class AgentView:
             machine=self.tracker.machine,
         )
 
-    def jobs(self, jobid: str | None = None) -> list[Run]:
-        return self.visible_jobs.jobs(jobid)
+    def jobs(self, jobid: str | None = None, with_parts: bool = True) -> list[Run]:
+        return self.visible_jobs.jobs(jobid, with_parts)
 
     def node(self, runs: Sequence[Run]) -> NodeView:
         if node := self.node_meter.view(runs):

@@ -7,6 +7,7 @@ enforce in simulated time.
 
 import json
 import os
+import re
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,7 @@ STARTTIME_FIELD = 18  # of those in /proc/PID/stat that follow the state
 MAX_CGROUPS = 1024
 MAX_PROCESSES = 8192
 PIDFDS_AT_ONCE = 32
+_TASK = re.compile(r"task_([0-9]{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,17 @@ class Cgroup:
             return None
         usage = parse_keyed_value(content, "usage_usec")
         return None if usage is None else usage / 1e6
+
+    def task_cputs(self, payload: str, limit: int) -> dict[int, float]:
+        """Return the CPU time in each task_N of a payload, by N. What is gone is left out."""
+        cputs = {}
+        with suppress(OSError), self._opened() as directory:
+            for name in cgroupfs.subdirectories(directory, payload, limit + 1):
+                if task := _TASK.fullmatch(name):
+                    content = cgroupfs.read_small(f"{payload}/{name}/{files.CPU_STAT}", directory)
+                    if (usage := parse_keyed_value(content, "usage_usec")) is not None:
+                        cputs[int(task[1])] = usage / 1e6
+        return cputs
 
     def only_root_can_freeze(self, inner: str) -> bool:
         """Whether the cgroup at the relative path `inner` is root's. False if that is unknown."""

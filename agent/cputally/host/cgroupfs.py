@@ -62,6 +62,18 @@ def read_at(directory: int, name: str, limit: int = 1 << 20) -> bytes:
         return file.read(limit)
 
 
+def read_small(name: str, directory: int | None = None) -> bytes:
+    """Return a file's first page, with the fewest system calls. It is empty after any error."""
+    try:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=directory)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+
+
 def write_at(directory: int, name: str, value: str) -> None:
     descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW, dir_fd=directory)
     try:
@@ -98,6 +110,8 @@ def subtree(directory: int, top: str, limit: int) -> Iterator[str]:
 
 def subdirectories(directory: int, path: str, limit: int) -> list[str]:
     names: list[str] = []
+    if os.stat(path, dir_fd=directory).st_nlink == 2:  # each subdirectory adds a link
+        return names
     descriptor = open_directory(path, directory)
     try:
         with os.scandir(descriptor) as entries:

@@ -10,6 +10,7 @@ from cputally.model.efficiency import CpuUse, ratio
 from cputally.model.job_id import task_of
 from cputally.model.outcome import MOST_TELLING_FIRST
 from cputally.model.run import COUNTERS, FIGURES, Run
+from cputally.model.steps import Program, Step, add_up_programs, add_up_steps
 
 Fields = Mapping[str, Any]  # by the names of a Run's
 
@@ -141,6 +142,10 @@ def add_up(attempts: Sequence[Sequence[Fields]]) -> dict[str, Any]:
         total[name] = max(_known(last, name), default=None)
     for name, parts in ("gpus", on_each_host), ("gpu_devices", on_each_host), ("violations", runs):
         total[name] = [item for run in parts for item in run[name]]
+    steps = add_up_steps(Step.of(step) for run in last for step in run["steps"])
+    programs = (Program.of(program) for run in runs for program in run["programs"])
+    total["steps"] = [step.as_json() for step in steps]
+    total["programs"] = [each.as_json() for each in add_up_programs(programs, total["cput"] or 0)]
     states, outcomes = _known(last, "state"), _known(last, "outcome")
     state = next((each for each in ("running", "suspended") if each in states), total["state"])
     is_finished = state == "finished"

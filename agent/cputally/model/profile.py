@@ -3,6 +3,7 @@
 import bisect
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -18,6 +19,10 @@ POINT = struct.Struct("<qqqq")
 # Monotonic nanoseconds, minus the number of a figure that is InProfile, and its new value. The
 # ledger keeps these among the points above, from which the sign tells them apart.
 FIGURE_POINT = struct.Struct("<qqd8x")
+# Monotonic nanoseconds, a task's id or -1 for a whole step, PART_MARK, the cput of that in
+# microseconds, and the beginning of the step's id. They are kept among the figures' points.
+PART_POINT = struct.Struct("<qiiq8s")
+PART_MARK = -(1 << 30)
 PROFILE_FIGURES = {each.in_profile.number: each for each in FIGURES if each.in_profile}
 PROFILE_NAMES = frozenset(each.name for each in PROFILE_FIGURES.values())
 SHORTEST_WINDOW = 0.25
@@ -38,6 +43,21 @@ class Row(NamedTuple):
 
 
 COLUMNS = [*Row._fields[:-1], *(PROFILE_FIGURES[number].name for number in sorted(PROFILE_FIGURES))]
+
+
+class PartRow(NamedTuple):
+    """A step's, or one task's, CPU time at one moment."""
+
+    elapsed_seconds: float
+    step: str
+    task: int | None
+    cput_seconds: float
+    cpu_utilization: float | None  # since its previous row, in percent of one CPU
+
+
+def part_point(at: float, step: str, task: int | None, cput: float) -> bytes:
+    number = -1 if task is None else task
+    return PART_POINT.pack(round(at * 1e9), number, PART_MARK, round(cput * 1e6), step.encode())
 
 
 class FigureChanges:
@@ -86,6 +106,42 @@ class Trace(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         latest = {each.name: getattr(run, each.name) for each in PROFILE_FIGURES.values()}
         yield figures | {name: value for name, value in latest.items() if value is not None}
 
+    def part_rows(self, run: Run, by_task: bool) -> list[PartRow]:
+        """Return the rows of each step, or of each task. A step of one task stands for that."""
+        ids = {step.id.encode()[:8]: step.id for step in run.steps}
+        series: dict[tuple[str, int | None], dict[int, int]] = defaultdict(dict)
+        for at, task, mark, usage, step in PART_POINT.iter_unpack(self.figure_points):
+            if mark == PART_MARK:
+                name = ids.get(step := step.rstrip(b"\0")) or step.decode(errors="replace")
+                series[name, None if task < 0 else task][at] = usage
+        if by_task:
+            only = {step.id: step.tasks[0].id for step in run.steps if len(step.tasks) == 1}
+            for (name, task), points in list(series.items()):
+                whole = series[name, None]
+                if task is None and name in only:
+                    series[name, only[name]] = points
+                elif task is not None and whole and not whole[began := min(whole)]:
+                    points.setdefault(began, 0)
+        rows = [
+            row
+            for (name, task), points in series.items()
+            if (task is not None) == by_task
+            for row in self._rows_of_part(name, task, sorted(points.items()))
+        ]
+        return sorted(rows, key=lambda row: (row.elapsed_seconds, row.step, row.task))
+
+    def _rows_of_part(
+        self, step: str, task: int | None, points: list[tuple[int, int]]
+    ) -> Iterator[PartRow]:
+        times, cputs = [at / 1e9 for at, _ in points], [usage / 1e6 for _, usage in points]
+        for index, (moment, cput) in enumerate(zip(times, cputs, strict=True)):
+            elapsed = round(max(moment - self.started, 0.0), 6)
+            yield PartRow(elapsed, step, task, cput, _utilization(times, cputs, index, self.window))
+
+    @property
+    def window(self) -> float:
+        return max(SHORTEST_WINDOW, TICKS_PER_WINDOW * self.tick)
+
     def rows(self, run: Run) -> list[Row]:
         """The last row has the job's latest figures."""
         points = sorted({point[0]: point for point in POINT.iter_unpack(self.points)}.values())
@@ -98,13 +154,12 @@ class Trace(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
             points.append((at, usage, *memory))
         times = [point[0] / 1e9 for point in points]
         cputs = [point[1] / 1e6 for point in points]
-        window = max(SHORTEST_WINDOW, TICKS_PER_WINDOW * self.tick)
         figures = self.figures_at([point[0] for point in points], run)
         return [
             Row(
                 round(max(times[index] - self.started, 0.0), 6),
                 cputs[index],
-                _utilization(times, cputs, index, window),
+                _utilization(times, cputs, index, self.window),
                 None if memory < 0 else memory,
                 None if resident < 0 else resident,
                 next(figures),

@@ -14,6 +14,7 @@ from cputally.model.resources.energy import Energy
 from cputally.model.resources.gpu import Gpu
 from cputally.model.resources.io import Io
 from cputally.model.resources.memory import Memory
+from cputally.model.steps import Program, Step
 
 Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"]
 Action = Literal["warn", "throttle", "kill", "impossible"]
@@ -44,6 +45,7 @@ class Violation(Verdict):
     action: Action
     elapsed_seconds: float
     detail: str | None = None
+    program: str | None = None  # the busiest at the time, or the largest
 
 
 class _Description(BaseModel):
@@ -109,6 +111,8 @@ class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
     exit_status: int | None = None
     outcome: Outcome | None = None
     reported_outcome: Outcome | None = None
+    steps: tuple[Step, ...] = ()
+    programs: tuple[Program, ...] = ()
 
     def model_post_init(self, context: object) -> None:
         """Work out a finished run's outcome, which a record of format 1 does not have."""
@@ -135,6 +139,13 @@ class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
     @property
     def cpu_use(self) -> CpuUse:
         return CpuUse.of(self.cput, self.ncpus, self.walltime)
+
+    def as_listed(self) -> "Run":
+        """Return it as other users may see it: with no program's name."""
+        if not self.programs and not any(each.program for each in self.violations):
+            return self
+        violations = tuple(each.model_copy(update={"program": None}) for each in self.violations)
+        return self.model_copy(update={"programs": (), "violations": violations})
 
     def ended_unseen(self, end: float) -> dict[str, Any]:
         """Return the fields that close it as it was last seen."""

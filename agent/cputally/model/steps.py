@@ -6,6 +6,7 @@ Records store these fields by name. `cputally finish` uses them, so they avoid p
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from typing import Any, Self
 
 from cputally.model.outcome import MOST_TELLING_FIRST, Outcome
@@ -40,9 +41,8 @@ class _Part:
 class Task(_Part):
     """One of the processes that a step started, with all that it ran."""
 
-    id: int
+    id: int  # its rank, which no other host has
     cput: float
-    host: str | None = None  # only where several hosts were added up
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,14 +112,11 @@ def _in_slurms_order(step: Step) -> tuple[bool, int, str]:
     return is_numbered, len(step.id) if is_numbered else 0, step.id
 
 
-def add_up_steps(by_host: Sequence[tuple[str, Iterable[Step]]]) -> tuple[Step, ...]:
-    """Return the steps of an attempt, from those of each of its runs."""
-    has_several_hosts = len({host for host, _ in by_host}) > 1
+def add_up_steps(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Return the steps of an attempt, from those of all its runs."""
     shares: dict[str, list[Step]] = defaultdict(list)
-    for host, steps in by_host:
-        for step in steps:
-            tasks = tuple(replace(task, host=task.host or host) for task in step.tasks)
-            shares[step.id].append(replace(step, tasks=tasks) if has_several_hosts else step)
+    for step in steps:
+        shares[step.id].append(step)
     return fewest_steps(map(_one_step, shares.values()))
 
 
@@ -132,7 +129,7 @@ def _one_step(shares: Sequence[Step]) -> Step:
         memory_needed_bytes=_sum(share.memory_needed_bytes for share in shares),
         outcome=next((each for each in MOST_TELLING_FIRST if each in outcomes), None),
         task_count=_sum(share.task_count for share in shares),
-        tasks=tuple(task for share in shares for task in share.tasks),
+        tasks=tuple(sorted((task for each in shares for task in each.tasks), key=attrgetter("id"))),
         exact=None if None in exact else all(exact),
         count=max(share.count for share in shares),
     )

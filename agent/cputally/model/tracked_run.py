@@ -10,11 +10,13 @@ from cputally.model.cpupercent import MovingAverage
 from cputally.model.device_use import DeviceUse
 from cputally.model.efficiency import CpuUse
 from cputally.model.outcome import Ending
+from cputally.model.program_tally import ProgramUse
 from cputally.model.reading import Reading
 from cputally.model.registration import Registration
 from cputally.model.resources.declaration import FromFile, PeakOf, figures_of
 from cputally.model.resources.page_cache import PageCache, memory_needed
 from cputally.model.run import FIGURES, Action, Closure, LabelSource, Rule, Run, State, Violation
+from cputally.model.steps import OTHER, Step, fewest_steps
 from cputally.model.wallclock import WallClock
 
 UNREGISTERED = Registration(jobid="")
@@ -27,6 +29,29 @@ PEAKS = tuple(
     if isinstance(each.source, PeakOf)
     or (isinstance(each.source, FromFile) and each.source.by_disk)
 )
+
+
+@dataclass(frozen=True, slots=True)
+class StepUse:
+    """A run's steps, each as it was last read. Checkpoints store these fields by name."""
+
+    ended: tuple[Step, ...] = ()
+    open: dict[str, Step] = field(default_factory=dict)  # these two are by id
+    began: dict[str, float] = field(default_factory=dict)  # less the run's suspensions until then
+
+    def listed(self, cput: float, memory_needed: int | None, is_over: bool) -> tuple[Step, ...]:
+        """Return the steps of a run with these figures."""
+        steps: list[Step] = []
+        for step in fewest_steps([*self.ended, *self.open.values()]):
+            if step.id == OTHER:  # which is last
+                step = replace(step, cput=round(max(cput - sum(s.cput or 0 for s in steps), 0), 6))
+            elif is_over and step.exact is None:
+                step = replace(step, exact=False)
+            # The run's memory is read far more often, which tells more of it to be cache.
+            if memory_needed and (step.memory_needed_bytes or 0) > memory_needed:
+                step = replace(step, memory_needed_bytes=memory_needed)
+            steps.append(step)
+        return tuple(steps)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +88,8 @@ class TrackedRun:
     # The peaks from before the agent's restart, by figure.
     earlier_peaks: dict[str, int | float] = field(default_factory=dict)
     devices: DeviceUse | None = None
+    steps: StepUse | None = None
+    programs: ProgramUse | None = None
 
     def copy_with(self, **changes: Any) -> "TrackedRun":
         """A copy with other values. Every poll makes one, and `replace` is slower."""
@@ -109,8 +136,14 @@ class TrackedRun:
         return subjob[0] if subjob else None
 
     def job(
-        self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
+        self,
+        reading: Reading,
+        now: float,
+        empty_after: float,
+        closed_by: Closure | None = None,
+        with_parts: bool = True,
     ) -> Run:
+        """Return it as a Run. A scrape needs no steps or programs, and saves their cost."""
         if closed_by and reading.cput is None:  # gone before its first read: a lower bound
             zero = reading.figures | {"cput": 0.0}
             reading = replace(reading, figures=zero, read_while_empty=False)
@@ -123,6 +156,12 @@ class TrackedRun:
         average = reading.cput / walltime if walltime and reading.cput is not None else None
         account, account_source = _label(registered.account, self.variables.get("account"))
         queue, queue_source = _label(registered.queue, self.variables.get("queue"))
+        cput, needed = reading.cput or 0.0, memory_needed(figures, walltime)
+        parts: dict[str, Any] = self.programs.figures() if self.programs else {}
+        if self.steps and with_parts:
+            parts["steps"] = self.steps.listed(cput, needed, finished)
+        if self.programs and with_parts:
+            parts["programs"] = self.programs.programs_at(walltime, cput)
         return Run.from_fields(
             {
                 "key": self.key,
@@ -162,7 +201,8 @@ class TrackedRun:
                 "walltime": walltime,
                 "suspended": suspended,
                 **{name: each for name, each in figures.items() if name not in _NOT_IN_A_RUN},
-                "memory_needed_bytes": memory_needed(figures, walltime),
+                "memory_needed_bytes": needed,
+                **parts,
                 **_raised_peaks(figures, average),
                 **(self.devices.figures(finished) if self.devices else {}),
                 "cpupercent": self.average.percent,
@@ -178,9 +218,11 @@ class TrackedRun:
         )
 
     def measured_figures(self, reading: Reading) -> dict[str, Any]:
-        """The sampler's and the devices', without the cost of a whole Run."""
-        figures = self._sampled_figures(reading)
-        return figures | self.devices.figures() if self.devices else figures
+        """Return the figures that a profile may keep, without the cost of a whole Run."""
+        figures: dict[str, Any] = self._sampled_figures(reading)
+        for source in self.devices, self.programs:
+            figures = figures | source.figures() if source else figures
+        return figures
 
     def _sampled_figures(self, reading: Reading) -> dict[str, int | float]:
         return reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures

@@ -23,6 +23,8 @@ _RELEASED_COLUMNS = """
     gpu_utilization gpu_usage gpu_measured_seconds gpu_busy_seconds gpu_idle_seconds
     gpu_shared_seconds gpus_used gpu_memory_bytes gpu_memory_peak_bytes gpu_energy_joules
     energy_joules io_read_bytes io_write_bytes gpu_devices
+    cpus_per_task request_flags memory_stalled memory_needed_bytes
+    syscall_read_bytes syscall_write_bytes io_waiting steps programs
 """
 CSV_COLUMNS = list(dict.fromkeys([*_RELEASED_COLUMNS.split(), *Run.model_fields]))
 

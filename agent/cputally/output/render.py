@@ -116,8 +116,10 @@ def _csv_cell(column: Column, value: object) -> object:
 
 
 def _list_item(item: str | dict[str, str]) -> str:
-    """Return a verdict's message, a GPU's UUID, or the text itself."""
-    return item if isinstance(item, str) else item.get("message", item.get("uuid", ""))
+    """Return a verdict's message, a GPU's UUID, a step's or program's name, or the text."""
+    if isinstance(item, str):
+        return item
+    return item.get("message") or item.get("uuid") or item.get("name", "")
 
 
 def _write_json(table: Table, nested: object) -> None:

@@ -8,6 +8,7 @@ from cputally.model.totals import TOTALLED, Grouping, Total
 from cputally.model.units import SECONDS, SHARE, WHOLE
 
 _RELEASED = "gpu_measured_seconds gpu_idle_seconds energy_joules io_read_bytes io_write_bytes"
+_RELEASED += " syscall_read_bytes syscall_write_bytes"
 COLUMNS = (
     Column("runs", "Runs", WHOLE),
     Column("cput", "cput", SECONDS),

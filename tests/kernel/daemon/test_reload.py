@@ -18,6 +18,7 @@ BEFORE = """
 interval = "10s"
 slow_interval = "1h"
 memory_interval = "10s"
+program_interval = 0
 [discovery]
 schedulers = ["slurm"]
 empty_after = "1h"
@@ -36,6 +37,7 @@ AFTER = """
 interval = "20ms"
 slow_interval = "100ms"
 memory_interval = "40ms"
+program_interval = "1s"
 [discovery]
 schedulers = ["slurm", "torque"]
 presets = ["services"]

@@ -78,9 +78,11 @@ def test_filters_totals_and_end_records(tmp_path):
             "energy_joules",
             "io_read_bytes",
             "io_write_bytes",
+            "syscall_read_bytes",
+            "syscall_write_bytes",
         ],
-        ["alice", "2", "57", "107", "200", "0.25", "1", "0", "0", *[""] * 5],
-        ["bob", "1", "1", "1", "0", "", "0", "1", "1", *[""] * 5],
+        ["alice", "2", "57", "107", "200", "0.25", "1", "0", "0", *[""] * 7],
+        ["bob", "1", "1", "1", "0", "", "0", "1", "1", *[""] * 7],
     ]
 
 

@@ -136,7 +136,7 @@ class JobDiscovery:
             return True
         live = self._runs[directory.job]
         if directory.is_payload:
-            self._tracker.add_payload(live, _within(live, directory))
+            self._tracker.add_payload(live, _within(live, directory), just_made)
             self._note_missing_watches(live)
         if directory.depth == 1:
             self._follow_step(live, directory)

@@ -283,6 +283,9 @@ class EnforcementService(Observer):
             action=action,
             detail=detail,
             elapsed_seconds=round(self._loop.now() - live.run.clock.started, 3),
+            program=live.run.programs.to_blame(decision.verdict.rule)
+            if live.run.programs
+            else None,
         )
 
     def _announce(self, live: LiveRun, violation: Violation) -> None:

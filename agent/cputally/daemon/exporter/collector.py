@@ -64,7 +64,7 @@ class Renderer:
 
     def _sources(self) -> dict[str, Series]:
         agent, config = self._source, self._source.config
-        jobs, devices = functools.cache(agent.jobs), agent.devices()
+        jobs, devices = functools.cache(lambda: agent.jobs(with_parts=False)), agent.devices()
         sources: dict[str, Series] = {
             "agent": lambda: agent_metrics(agent.status(), config),
             "process": self._process.collect,

@@ -51,7 +51,7 @@ class Source(Protocol):
 
     def status(self) -> Status: ...
 
-    def jobs(self, jobid: str | None = None) -> list[Run]:
+    def jobs(self, jobid: str | None = None, with_parts: bool = True) -> list[Run]:
         """Live runs, and finished ones that still linger."""
 
     def node(self, runs: Sequence[Run]) -> NodeView:

@@ -123,4 +123,7 @@ class Recorder(Observer):
             if not PROFILE_NAMES.isdisjoint(figures):
                 changes = self._figure_changes.setdefault(live.token, FigureChanges())
                 points = changes.add_to(points, figures)
+        if (of_steps := live.steps.take_points()) and self._tracker.profile_interval:
+            points += of_steps
+        if points:
             self._batch.profiles.append((live.run.key, points))

@@ -30,10 +30,10 @@ class Pace(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A job's cgroup.events, limits or disks have changed, or its profile should be taken."""
+    """A job's cgroup.events, limits, disks or usage have changed, or its profile is ready."""
 
     token: int
-    subject: Literal["events", "limits", "disks", "trace"]
+    subject: Literal["events", "limits", "disks", "trace", "usage"]
     # The rest is only for "events".
     at: float = 0.0
     watch: int = OWN_EVENTS
@@ -98,6 +98,18 @@ class Probe:
 
     def reading(self) -> Reading:
         return Reading(**self._native.reading())
+
+    def cput(self) -> float:
+        """Return the cput of the latest reading, or 0."""
+        return self._native.cput()
+
+    def expect_usage(self, least: float, most: float) -> None:
+        """Ask for one notice, when the usage leaves this range of CPUs."""
+        self._native.expect_usage(least, most)
+
+    def read_step(self, number: int) -> Reading:
+        """Read the step that holds this watch's payload. If it is gone, return its last reading."""
+        return Reading(**self._native.read_step(number))
 
     def limits(self) -> CgroupLimits:
         limits = self._native.limits()

@@ -47,7 +47,8 @@ class Child:
             raise kind(f"cannot run {command[0]}: {error.strerror}") from error
         except subprocess.SubprocessError as error:
             raise CannotStart("the kernel refused to move the command into its cgroup") from error
-        self.exit_fd = os.pidfd_open(self._process.pid)  # readable once it has ended
+        self.pid = self._process.pid
+        self.exit_fd = os.pidfd_open(self.pid)  # readable once it has ended
         threading.Thread(target=self._forward_signals, name="signals", daemon=True).start()
 
     def _forward_signals(self) -> None:

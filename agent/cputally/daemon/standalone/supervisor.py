@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cputally.config.schema import Config
 from cputally.daemon.devices.service import DeviceService
+from cputally.daemon.discovery.program_watcher import ProgramWatcher
 from cputally.daemon.enforce.service import EnforcementService
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.runtime.loop import Loop
@@ -31,6 +32,7 @@ from cputally.model.profile import FigureChanges, Trace
 from cputally.model.registration import Registration
 from cputally.model.run import Run, Violation
 from cputally.model.schedulers import SCHEDULERS
+from cputally.util.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -48,16 +50,20 @@ LEAVE_FOR_THE_DAEMON = 0.03
 
 
 SLOW_INTERVAL = 0.25  # one job is cheap to read, and --mem should not wait 10 s
+PROGRAM_INTERVAL = 1.0
 
 
 def for_one_job(config: Config, profiled: bool) -> Config:
-    slow_interval = min(config.sampling.slow_interval, SLOW_INTERVAL)
+    intervals = {
+        "slow_interval": min(config.sampling.slow_interval, SLOW_INTERVAL),
+        "program_interval": min(config.sampling.program_interval, PROGRAM_INTERVAL),
+    }
     every_sample = config.sampling.interval if profiled else 0
     energy = config.devices.energy if os.geteuid() == 0 else "off"  # RAPL is closed to users
     return config.model_copy(
         update={
             "devices": config.devices.model_copy(update={"energy": energy}),
-            "sampling": config.sampling.model_copy(update={"slow_interval": slow_interval}),
+            "sampling": config.sampling.model_copy(update=intervals),
             "ledger": config.ledger.model_copy(
                 update={"enabled": True, "profile_interval": every_sample}
             ),
@@ -77,7 +83,8 @@ class Supervisor(Observer):
             self._tracker, self._cap_guard, errors, _log_violation, own_limits=True
         )
         self._devices = DeviceService(self._tracker, errors)
-        self._tracker.set_observers(self, self._enforcement)
+        self._programs = ProgramWatcher(self._tracker, errors)
+        self._tracker.set_observers(self, self._enforcement, self._programs)
         self._loop.on_readable(self._tracker.sampler.notice_fd, self._tracker.handle_notices)
 
     def trace_ready(self, live: LiveRun) -> None:
@@ -125,6 +132,7 @@ class Supervisor(Observer):
         self._devices.start()
         self._loop.on_readable(child.exit_fd, self._loop.stop)
         self._loop.run()
+        self._programs.last_look(live, child.pid)
         status = child.wait()
         self._loop.ignore(child.exit_fd)
         # After SIGTERM, the rest of the job has until kill_delay is up, as its leader had.
@@ -167,3 +175,5 @@ def _outcome_of(status: int) -> Outcome:
 def _log_violation(live: LiveRun, violation: Violation) -> None:
     log.warning("%s: %s", WHAT_WAS_DONE[violation.action], violation.message)
     log.warning("%s; %s", violation.arithmetic, violation.detail)
+    if violation.program:
+        log.warning("program: %s", printable(violation.program))

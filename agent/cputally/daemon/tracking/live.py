@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cputally.daemon.sampling.sampler import OWN_EVENTS, EventsState, Probe, Read
+from cputally.daemon.tracking.step_log import StepLog
 from cputally.host.cgroup import Cap, Cgroup
 from cputally.model.reading import Limits
 from cputally.model.run import Run
@@ -49,6 +50,7 @@ class LiveRun:
     path_id: str
     layout: Layout
     parent_inode: int
+    steps: StepLog
     events_watches: dict[int, EventsWatch] = field(default_factory=dict)  # by number
     limits: Limits = field(default_factory=Limits)
     cap: Cap | None = None
@@ -120,8 +122,17 @@ class Observer:
     def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
         """Called when its energy or its GPU figures have been added to."""
 
+    def looked_into(self, live: LiveRun) -> None:
+        """Called when its steps or its programs have been read."""
+
     def trace_ready(self, live: LiveRun) -> None:
         """Called when its profile's points should be taken from the probe."""
+
+    def usage_changed(self, live: LiveRun) -> None:
+        """Called when its usage leaves the range that `Probe.expect_usage` was given."""
+
+    def closing(self, live: LiveRun) -> None:
+        """Called just before the final record is made. It may still call `set_programs`."""
 
     def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         """Called with the final record. `live` is None if this agent never had the run open."""

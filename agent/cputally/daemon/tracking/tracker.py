@@ -25,6 +25,7 @@ from cputally.daemon.tracking.live import (
 from cputally.daemon.tracking.poller import Poller
 from cputally.daemon.tracking.run_numbers import RunNumbers
 from cputally.daemon.tracking.saved_runs import SavedRuns, resumed
+from cputally.daemon.tracking.step_log import StepLog
 from cputally.host.cgroup import Cap, Cgroup
 from cputally.host.user_names import Names
 from cputally.model.checkpoint import Checkpoint
@@ -33,6 +34,7 @@ from cputally.model.cpupercent import MovingAverage
 from cputally.model.device_use import DeviceUse
 from cputally.model.machine import Machine
 from cputally.model.outcome import Ending
+from cputally.model.program_tally import ProgramUse
 from cputally.model.reading import Limits, Reading
 from cputally.model.registration import Registration
 from cputally.model.run import Run, Violation
@@ -76,9 +78,9 @@ class Tracker:
         """They hear of each change in this order."""
         self._observers = observers
         # Polls are the most frequent change, and most observers ignore them.
-        self._poll_observers = tuple(o for o in observers if type(o).polled is not Observer.polled)
-        self._device_observers = tuple(
-            o for o in observers if type(o).devices_polled is not Observer.devices_polled
+        self._poll_observers, self._device_observers, self._look_observers = (
+            tuple(o for o in observers if getattr(type(o), name) is not getattr(Observer, name))
+            for name in ("polled", "devices_polled", "looked_into")
         )
 
     def configure(self, config: Config) -> None:
@@ -86,13 +88,14 @@ class Tracker:
         self.layouts = frozenset(config.discovery.layouts())
         interval = config.sampling.interval
         profile = config.ledger.profile_interval if config.ledger.enabled else 0
+        self.profile_interval = profile and max(profile, interval)
         self.sampler.set_pace(
             Pace(
                 interval=interval,
                 window=self.machine.usage_window(interval),
                 slow_interval=config.sampling.slow_interval,
                 memory_interval=config.sampling.memory_interval,
-                trace_interval=profile and max(profile, interval),
+                trace_interval=self.profile_interval,
             )
         )
         self._poller.configure(config.enforce.smoothing)
@@ -137,14 +140,16 @@ class Tracker:
             if saved
             else self._new(found, probe.inode, now)
         )
+        cgroup = self.cgroup_at(found.path, probe.inode)
         live = self.live[token] = LiveRun(
             token=token,
             run=run,
             probe=probe,
-            cgroup=self.cgroup_at(found.path, probe.inode),
+            cgroup=cgroup,
             path_id=found.path_id,
             layout=found.layout,
             parent_inode=found.parent_inode,
+            steps=StepLog(probe, cgroup, run.steps),
             events_watches={OWN_EVENTS: EventsWatch(".", events)},
             unknown_fields=saved.unknown if saved else (),
         )
@@ -166,6 +171,7 @@ class Tracker:
 
     def close(self, live: LiveRun) -> Run:
         self.handle_notices()
+        self._tell(lambda observer: observer.closing(live))
         live.probe.close()
         del self.live[live.token]
         self._poller.forget(live)
@@ -221,6 +227,7 @@ class Tracker:
             number=self._numbers.take((scheduler, found.path_id)),
             clock=WallClock(now),
             date_offset=self.loop.date() - self.loop.now(),
+            programs=ProgramUse() if self.config.sampling.program_interval else None,
         )
 
     def _cgroup_of(self, run: TrackedRun) -> Cgroup:
@@ -248,6 +255,8 @@ class Tracker:
     def _handle_notice(self, live: LiveRun, notice: Notice) -> None:
         if notice.subject == "trace":
             self._tell(lambda observer: observer.trace_ready(live))
+        elif notice.subject == "usage":
+            self._tell(lambda observer: observer.usage_changed(live))
         elif notice.subject == "disks":
             live.probe.place_disks(self.config.devices.sysfs)
         elif notice.subject == "limits":
@@ -256,6 +265,7 @@ class Tracker:
         elif watch := live.events_watches.get(notice.watch):
             state = watch.state._replace(populated=notice.populated, frozen=notice.frozen)
             live.events_watches[notice.watch] = watch._replace(state=state)
+            live.steps.read(notice.watch, live.run.clock, notice.at)
             if notice.backdated:
                 live.run = replace(live.run, end_estimated=True)
             self._update(live, notice.at)
@@ -266,17 +276,24 @@ class Tracker:
         live.probe.read(slow_files=True)
         self.handle_notices()
 
-    def add_payload(self, live: LiveRun, path: str) -> None:
-        number = next(self._watch_numbers) % LARGEST_WATCH_NUMBER + 1
+    def add_payload(self, live: LiveRun, path: str, just_made: bool) -> None:
+        number, now = next(self._watch_numbers) % LARGEST_WATCH_NUMBER + 1, self.loop.now()
         live.events_watches[number] = EventsWatch(path, live.probe.watch_events(number, path))
+        live.steps.begin(number, path, live.run.clock, now, just_made)
         self._update(live)
 
     def remove_payload(self, live: LiveRun, path: str) -> None:
         for number, watch in list(live.events_watches.items()):
             if watch.path == path:
+                live.steps.end(number, live.run.clock, self.loop.now())
                 live.probe.unwatch_events(number)
                 del live.events_watches[number]
         self._update(live)
+
+    def read_steps(self, live: LiveRun) -> None:
+        if live.steps.read_running(live.run.clock, self.loop.now(), self.profile_interval):
+            live.run = live.run.copy_with(steps=live.steps.use)
+            self._tell(lambda observer: observer.looked_into(live), self._look_observers)
 
     def rewatch(self, live: LiveRun) -> None:
         """Tries again for the inotify watches that were refused."""
@@ -371,6 +388,10 @@ class Tracker:
         live.run = live.run.copy_with(devices=use)
         self._tell(lambda observer: observer.devices_polled(live, gpus), self._device_observers)
 
+    def set_programs(self, live: LiveRun, use: ProgramUse) -> None:
+        live.run = live.run.copy_with(programs=use)
+        self._tell(lambda observer: observer.looked_into(live), self._look_observers)
+
     def set_cap(self, live: LiveRun, cap: Cap | None) -> None:
         """Call just after cpu.max is written, so that the agent's cap is not taken for ncpus."""
         live.probe.read(slow_files=True)
@@ -399,6 +420,7 @@ class Tracker:
             clock=run.clock.observe(at, populated, run.registration.suspended or live.frozen),
             has_run=run.has_run or populated or bool(live.probe.reading().cput),
             end_estimated=run.end_estimated and not populated,
+            steps=live.steps.use,
             cpuset=format_cpu_list(live.limits.cpuset) or None,
             allocation=find_allocation(
                 run.registration,

@@ -52,6 +52,9 @@ class VisibleJobs(Observer):
     def devices_polled(self, live: LiveRun, gpus: GpuActivity | None) -> None:
         self.changed(live)
 
+    def looked_into(self, live: LiveRun) -> None:
+        self.changed(live)
+
     def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         self.runs_closed += 1
         if live and self._linger_expired(live.run, self._now()):
@@ -94,7 +97,7 @@ class VisibleJobs(Observer):
         entry = self._entries.get(key)
         return entry.run if isinstance(entry, Snapshot) and entry.complete else None
 
-    def jobs(self, jobid: str | None = None) -> list[Run]:
+    def jobs(self, jobid: str | None = None, with_parts: bool = True) -> list[Run]:
         """For any thread."""
         entries, now = self._entries.copy(), self._now()
         # Keyed by the labels of a run's series, since Prometheus must never get one twice.
@@ -103,7 +106,7 @@ class VisibleJobs(Observer):
             if jobid not in (None, entry.jobid):
                 continue
             try:
-                job = self._job(entry, now)
+                job = self._job(entry, now, with_parts)
             except Exception as error:  # one run must not hide the others
                 self._errors.report_bug("showing a job", error)
                 continue
@@ -111,10 +114,10 @@ class VisibleJobs(Observer):
                 jobs[job.scheduler, label_value(job.jobid), job.run] = job
         return list(jobs.values())
 
-    def _job(self, entry: Snapshot | Lingering, now: float) -> Run | None:
+    def _job(self, entry: Snapshot | Lingering, now: float, with_parts: bool) -> Run | None:
         if isinstance(entry, Lingering):
             return Run.model_validate_json(entry.record)
         if not entry.complete or self._linger_expired(entry.run, now):
             return None
         empty_after = self._tracker.config.discovery.empty_after
-        return entry.run.job(entry.probe.reading(), now, empty_after)
+        return entry.run.job(entry.probe.reading(), now, empty_after, with_parts=with_parts)

@@ -29,7 +29,7 @@ class Agent:
     def status(self):
         return Status(True, None, 1, 0, 0, 0.1, 1, 0, 0, {}, {}, {}, True, None, None)
 
-    def jobs(self):
+    def jobs(self, with_parts):
         return [record(1, state="running", cput=5)]
 
     def node(self, jobs):

@@ -37,6 +37,13 @@ def test_native_parsers_agree_with_the_reference(name, data):
     assert reference.parse_natively(name, content) == reference.parse(name, content)
 
 
+def test_a_disk_with_no_figures_and_no_line_end_does_not_take_the_next_ones():
+    content = b"253:0 8:0 rbytes=5 wbytes=7\n253:0 253:1 8:16 rbytes=20 wbytes=0\n"
+    # As one device, the second line would be a rise from 5 to 20.
+    found = reference.parse_natively("io.stat", content)
+    assert found == {"io_read_bytes": 25, "io_write_bytes": 7}
+
+
 def test_cpu_stat_is_read_by_key():
     content = b"nice_usec 9\nsystem_usec 3\nnr_bursts 1\nusage_usec 9223372036854775807\n"
     assert reference.parse_natively("cpu.stat", content) == {"cput": 2**63 - 1, "cput_system": 3}
