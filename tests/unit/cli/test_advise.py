@@ -195,7 +195,7 @@ def test_a_job_that_ran_out_on_one_of_its_hosts(run, tmp_path):
     assert answer["request_lines"] == ["#SBATCH --mem=16G"]
 
 
-FULL = {"memory_peak_bytes": 1000 * MIB, "with_active_peak": 50 * MIB}
+FULL = {"memory_peak_bytes": 1000 * MIB, "memory_resident_peak_bytes": 50 * MIB}
 FULL |= {"cache_inactive_peak": 960 * MIB, "cache_refaults": 0, "memory_stalled": 9}
 
 
@@ -203,7 +203,8 @@ FULL |= {"cache_inactive_peak": 960 * MIB, "cache_refaults": 0, "memory_stalled"
     ("figures", "mib"),
     [
         ({}, 50),
-        ({"with_mapped_peak": 700 * MIB}, 700),
+        ({"cache_mapped_peak": 700 * MIB}, 750),
+        ({"cache_mapped_peak": 100 * MIB, "cache_active_peak": 300 * MIB}, 350),
         ({"cache_inactive_peak": 10 * MIB}, 990),  # a spike that no sample saw
         ({"cache_refaults": 10**6}, 1000),
         ({"cache_refaults": 10**6, "memory_stalled": 0.1}, 50),

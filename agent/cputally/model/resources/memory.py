@@ -44,6 +44,10 @@ class Memory(Resource):
     memory_limit_bytes: Annotated[
         int | None, FromFile("memory.max"), Gauge("memory_limit_bytes", "The job's memory.max.")
     ] = None
+    # Slurm puts the request here, while AllowedRAMSpace can put memory.max above it.
+    memory_high_bytes: Annotated[
+        int | None, FromFile("memory.high"), Gauge("memory_high_bytes", "The job's memory.high.")
+    ] = None
     memory_anon_bytes: Annotated[int | None, FromFile("memory.stat", "anon")] = None
     memory_cache_bytes: Annotated[int | None, FromFile("memory.stat", "file")] = None
     memory_shmem_bytes: Annotated[int | None, FromFile("memory.stat", "shmem")] = None

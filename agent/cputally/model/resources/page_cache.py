@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from mmap import PAGESIZE
 from typing import Annotated
 
-from cputally.model.resources.declaration import FromFile, PeakOf, Resource, SumOf
+from cputally.model.resources.declaration import FromFile, PeakOf, Resource
 
 # A job is squeezed if it read this share of its peak a second time, after the kernel had dropped
 # it, and also spent this share of its time waiting for memory. Streaming a file causes only waits.
@@ -24,10 +24,8 @@ class PageCache(Resource):
     cache_inactive: Annotated[int | None, FromFile("memory.stat", "inactive_file")] = None
     cache_mapped: Annotated[int | None, FromFile("memory.stat", "file_mapped")] = None
     cache_refaults: Annotated[int | None, FromFile("memory.stat", "workingset_refault_file")] = None
-    with_active: Annotated[int | None, SumOf("memory_resident_bytes", "cache_active")] = None
-    with_mapped: Annotated[int | None, SumOf("memory_resident_bytes", "cache_mapped")] = None
-    with_active_peak: Annotated[int | None, PeakOf("with_active")] = None
-    with_mapped_peak: Annotated[int | None, PeakOf("with_mapped")] = None
+    cache_active_peak: Annotated[int | None, PeakOf("cache_active")] = None
+    cache_mapped_peak: Annotated[int | None, PeakOf("cache_mapped")] = None
     cache_inactive_peak: Annotated[int | None, PeakOf("cache_inactive")] = None
 
 
@@ -38,7 +36,9 @@ def memory_needed(figures: Mapping[str, float], walltime: float) -> int | None:
         return None
     if _is_squeezed(figures, peak, walltime):
         return int(peak)
-    sampled = max(figures.get("with_active_peak", 0), figures.get("with_mapped_peak", 0))
+    in_use = max(figures.get("cache_active_peak", 0), figures.get("cache_mapped_peak", 0))
+    # The two peaks may have met between samples, even if no sample saw them together.
+    sampled = figures.get("memory_resident_peak_bytes", 0) + in_use
     # What the cache cannot account for was a spike between two samples.
     unexplained = peak - figures["cache_inactive_peak"]
     return int(min(max(sampled, unexplained), peak))
