@@ -19,18 +19,18 @@ with atheris.instrument_imports(include=["cputally"]):
     from cputally.formats.saved.reader import SavedText
     from cputally.model.schedulers import VARIABLES
     from cputally.output.advice import write_advice
+    from cputally.output.explained import explain_all
     from cputally.output.job import write_explained
     from cputally.placement.fit import fit
     from cputally.policy.advice.backtest import Backtest
     from cputally.policy.advice.by_kind import Kinds
-    from cputally.policy.mom_rules import explain_all
     from cputally.util import units
     from cputally.util.cpulist import parse_cpu_list
     from cputally.util.errors import UsageError
 
 from tests.support import reference
 from tests.support.node_lists import PBS, SCONTROL
-from tests.support.saved_output import FORMATS
+from tests.support.saved_output import FORMATS, PASTES
 
 SCRATCH = tempfile.TemporaryDirectory()
 CLUSTERS = [read_nodes(text, {}) for text in (PBS, SCONTROL)]
@@ -62,7 +62,7 @@ SEEDS = {
         b"nodes=n1:ppn=8,walltime=1:00:00",
         b"#SBATCH -N 2-3 -n5 --gres=gpu:a:1 -w n[1-2] -C a|b\n#PBS -l ncpus=2,place=excl -q a",
     ],
-    "saved_output": [text.encode() for text in FORMATS.values()],
+    "saved_output": [text.encode() for text in (FORMATS | PASTES).values()],
     "pbsnodes": [
         b"n[0]\n  Mom = n\n  state = free\n  jobs = 1.s/0\n  resources_available.ncpus = 16\n"
         b"  resources_available.scratch = @n\n  resources_assigned.mem = 1kb\n",
@@ -135,7 +135,7 @@ def pbsnodes(data):
 def saved_output(data):
     with contextlib.closing(SavedText(lambda problem: None)) as text:
         text.read([str(saved("output.txt", data))])
-        explained = list(explain_all(text.jobs, Config()))
+        explained = list(explain_all(text, Config()))
         kinds = Kinds(text.jobs(), Config().advice).advice()
         Backtest(text.jobs(), Config().advice)
     with contextlib.redirect_stdout(io.StringIO()):

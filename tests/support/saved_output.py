@@ -152,5 +152,10 @@ FORMATS = {
     "fixed": fixed_width(SACCT),
 }
 PASTES = {
-    path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("pastes/*.txt"))
+    path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("pastes/**/*.txt"))
 }
+
+
+def said(job):
+    """All the words of an answer in JSON, with each finding's code."""
+    return " ".join([job["headline"], *(f"{f['code']}: {f['text']}" for f in job["findings"])])

@@ -1,8 +1,9 @@
 """Tell what happened to a job, and what to ask for next time, from its scheduler's saved output.
 
-It needs no agent and no root. It reads `qstat -f` of PBS and Torque, `qstat -F json`, PBS's
-accounting and MoM logs, tracejob, `sacct`, and the lines that a killed job finds in its output.
-A fragment pasted from mail will do, and several files about one job are put together.
+It also tells why a job waits, or was refused. It needs no agent and no root. It reads `sacct`,
+`squeue`, `scontrol show job`, `seff`, `qstat -f`, PBS's logs, tracejob, and the lines that a job
+finds in its output. A fragment pasted from mail will do, and several files are put together.
+With the cluster's limits, nodes or reservations beside a waiting job, it gives exact figures.
 
 The exit status is 1 if some lines could not be read, and 2 if none could."""
 
@@ -16,14 +17,16 @@ from cputally.cli import options
 from cputally.config.files import IsMomConfig
 from cputally.config.load import Loaded, load
 from cputally.formats.saved.reader import SavedText
+from cputally.output.explained import explain_all
 from cputally.output.job import write_explained
 from cputally.output.render import note
-from cputally.policy.mom_rules import explain_all
 from cputally.util.errors import CputallyError
 from cputally.util.text import decode
 
 EXAMPLES = """  qstat -x -f 4711 | cputally explain
   sacct -P -j 4711 -o ALL | cputally explain
+  squeue --me | cputally explain
+  { scontrol show job 4711; scontrol show assoc_mgr; } | cputally explain
   echo 'ncpus 17.4 exceeded limit 16 (burst)' | cputally explain
   cputally explain /var/spool/pbs/server_priv/accounting/202611* --job 4711
   cputally explain qstat.txt job.e4711 --mom-config /var/spool/pbs/mom_priv/config"""
@@ -47,7 +50,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with closing(SavedText(note, arguments.job)) as text:
         text.read(files)
         text.say_how_many_more()
-        explained = explain_all(text.jobs, loaded.config)
+        explained = explain_all(text, loaded.config)
         if not (first := next(explained, None)):
             wanted = f"job {arguments.job}" if arguments.job else "how any job ran or ended"
             raise CputallyError(f"this text does not tell of {wanted}")

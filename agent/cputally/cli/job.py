@@ -1,11 +1,14 @@
 """Tell what happened to a job and why, what to ask for next time, and what it used.
 
 An array's id gives a line for each task. From the cluster service, with --prometheus, or with
-several --agent, it covers every host of the job."""
+several --agent, it covers every host of the job. If there is no record of the job, as while it
+waits, the scheduler's own commands are asked."""
 
 import argparse
+import io
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +19,8 @@ from cputally.http.credentials import PARTS, Credentials
 from cputally.model.job import Job
 from cputally.model.profile import Row
 from cputally.model.run import Run
-from cputally.output.job import write_array, write_job
+from cputally.output.answer import render
+from cputally.output.job import NOT_MEASURED, write_array, write_job
 from cputally.output.render import note
 from cputally.policy.advice.use import Use
 from cputally.sources import freshness
@@ -24,7 +28,7 @@ from cputally.sources.cluster import ClusterRecords
 from cputally.sources.lookup import Found, find, jobs_of
 from cputally.sources.prometheus import PrometheusRecords, Scope
 from cputally.sources.promql import PrometheusClient
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, NotFound, UsageError
 from cputally.util.units import count
 
 EXAMPLES = """  cputally job 4711
@@ -42,6 +46,7 @@ FOR_PROMETHEUS = (
     "stale_after",
     *(f"prometheus_{part}" for part in PARTS),
 )
+NOT_FOR_THE_SCHEDULER = ("run", "cluster", "host", "before")
 FOR_ONE_HOST = ("run", "agent", "state_dir")
 
 
@@ -71,20 +76,64 @@ def execute(arguments: argparse.Namespace) -> int:
             cure = "is for one host, and not for" if across_hosts else "needs"
             raise UsageError(f"--{name.replace('_', '-')} {cure} --prometheus")
     config = load_config(arguments)
-    if cluster_sources.wants_cluster(arguments, config):
-        _from_cluster(arguments, config)
-        return 0
-    cluster_sources.refuse_cluster_flags(arguments)
-    if arguments.cluster is not None and not across_hosts:
-        raise UsageError("--cluster needs --prometheus, --server or --database")
-    (_from_prometheus if across_hosts else _from_nodes)(arguments, config)
+    from_records = _from_cluster
+    if not cluster_sources.wants_cluster(arguments, config):
+        cluster_sources.refuse_cluster_flags(arguments)
+        if arguments.cluster is not None and not across_hosts:
+            raise UsageError("--cluster needs --prometheus, --server or --database")
+        from_records = _from_prometheus if across_hosts else _from_nodes
+    try:
+        from_records(arguments, config)
+    except UsageError:
+        raise
+    except CputallyError as error:
+        if not _from_scheduler(arguments, config):
+            raise
+        if not isinstance(error, NotFound):
+            note(f"this answer is the scheduler's, since {error}")
     return 0
+
+
+def _from_scheduler(arguments: argparse.Namespace, config: Config) -> bool:
+    """Print what the scheduler's own commands say of the job. Tell whether they knew it."""
+    if any(getattr(arguments, name) is not None for name in NOT_FOR_THE_SCHEDULER):
+        return False
+    # A job that has a record is spared the time that these take to import.
+    from cputally.formats.saved.reader import SavedText
+    from cputally.output.explained import explain_all
+    from cputally.sources.scheduler import SchedulerCommands
+
+    commands = SchedulerCommands(arguments.jobid, arguments.scheduler)
+    with closing(SavedText(note, in_memory=True)) as text:
+        for output in commands.ask():
+            with suppress(UsageError):  # as in "No reservations in the system"
+                text.read_text("the scheduler's output", io.StringIO(output))
+        text.site.now = time.time()
+        explained = [pair for pair in explain_all(text, config) if pair[0].latest.jobid]
+    for problem in commands.problems:
+        note(problem)
+    if len(explained) > 1:
+        tasks = [job for job, _ in explained]
+        write_array(arguments.jobid, tasks, arguments.format, "in the scheduler")
+        waiting = {given.wait: given for _, given in explained if given.wait}
+        for given in waiting.values() if arguments.format == "table" else ():
+            print(f"\n{render(given)}")
+    elif explained:
+        ((job, given),) = explained
+        if not given.wait:
+            given.add_detail("no_record", NOT_MEASURED)
+        write_job(job, config.advice, arguments.format, given=given)
+    return bool(explained)
 
 
 def _from_cluster(arguments: argparse.Namespace, config: Config) -> None:
     with cluster_sources.open_service(arguments, config) as service:
         records = ClusterRecords(service)
         found, limits = cluster_sources.find_job(arguments, records)
+        # Why a job waits changes by the minute, and only the scheduler knows it now.
+        is_waiting = found.jobs and not found.tasks and found.jobs[-1].latest.state == "queued"
+        if is_waiting and _from_scheduler(arguments, config):
+            return
         _write(arguments, found, limits, "in the cluster", records.profile, records.like_jobs)
 
 

@@ -3,8 +3,11 @@
 This is advice about nodes: it schedules nothing, and cannot see the queue."""
 
 import argparse
+import io
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,15 +18,18 @@ from cputally.cli.sources import node_sources
 from cputally.formats.node_lists import read_nodes
 from cputally.formats.pbsnodes import read_seconds_left
 from cputally.formats.request import MAX_SCRIPT, parse_request
+from cputally.formats.saved.lines import LineReader
 from cputally.http.client import Unreachable
+from cputally.model.site import Site
 from cputally.output.fit import write_fit
 from cputally.output.node import write_node, write_saved_vnodes
 from cputally.output.render import note
 from cputally.placement.cluster import Cluster, cluster_of
-from cputally.placement.fit import fit
+from cputally.placement.fit import Fit, fit
 from cputally.placement.request import Request, Scheduler
 from cputally.placement.this_node import survey_without_agent
 from cputally.placement.view import NodeView
+from cputally.policy.waiting.explain import closed_nodes
 from cputally.util.errors import UsageError
 from cputally.util.files import read_text
 from cputally.util.text import decode
@@ -73,11 +79,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     _check(arguments)
     if arguments.fit is not None:
-        saved = _saved(arguments) if arguments.saved else None
-        request = _request(arguments.fit, saved.scheduler if saved else None)
-        answer = fit(request, saved or cluster_of(_this_node(arguments)), arguments.walltime)
-        if answer.backfill and saved and saved.scheduler != "slurm" and not arguments.qstat:
-            answer.notes.append("pbsnodes has no time limits. Give `qstat -f -t` with --qstat.")
+        if arguments.saved:
+            answer = _read(arguments.saved, partial(_fit_saved, arguments))
+        else:
+            request = _request(arguments.fit, None)
+            answer = fit(request, cluster_of(_this_node(arguments)), arguments.walltime)
         write_fit(answer, arguments.format)
     elif arguments.saved:
         write_saved_vnodes(_saved(arguments), arguments.format)
@@ -111,9 +117,33 @@ def _request(given: str, scheduler: Scheduler | None) -> Request:
         raise UsageError(f"--fit: {error}") from error
 
 
+def _fit_saved(arguments: argparse.Namespace, text: str) -> Fit:
+    site = Site()
+    if "NODELIST" in text or "Reason=" in text:
+        deque(LineReader(lambda number, why: None, site).read(io.StringIO(text)), maxlen=0)
+    closed = closed_nodes(site.nodes)
+    try:
+        saved = read_nodes(text, _seconds_left(arguments))
+    except ValueError:
+        # Plain `sinfo` lacks the nodes' sizes, which do not matter if none is in service.
+        if not (site.lists_every_node and closed and all(n.is_closed for n in site.nodes.values())):
+            raise
+        request = _request(arguments.fit, "slurm")
+        return Fit(request.text, "waits", mismatch="no node is in service", notes=[closed])
+    answer = fit(_request(arguments.fit, saved.scheduler), saved, arguments.walltime)
+    if answer.backfill and saved.scheduler != "slurm" and not arguments.qstat:
+        answer.notes.append("pbsnodes has no time limits. Give `qstat -f -t` with --qstat.")
+    if not answer.fits and any(node.reason for node in site.nodes.values()):
+        answer.notes.append(closed)
+    return answer
+
+
+def _seconds_left(arguments: argparse.Namespace) -> Mapping[str, float]:
+    return _read(arguments.qstat, read_seconds_left) if arguments.qstat else {}
+
+
 def _saved(arguments: argparse.Namespace) -> Cluster:
-    seconds_left = _read(arguments.qstat, read_seconds_left) if arguments.qstat else {}
-    return _read(arguments.saved, lambda text: read_nodes(text, seconds_left))
+    return _read(arguments.saved, lambda text: read_nodes(text, _seconds_left(arguments)))
 
 
 def _read(path: Path, parse: Callable[[str], Parsed], limit: int = MAX_FILE_BYTES) -> Parsed:

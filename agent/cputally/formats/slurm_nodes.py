@@ -1,5 +1,6 @@
 """Slurm's lists of nodes: `scontrol show node`, its JSON, and `sinfo`'s tables."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -81,7 +82,8 @@ def from_sinfo(text: str) -> Cluster:
     names = [name.strip() for name in header.split(separator)]
     nodes: dict[str, Node] = {}
     is_vague = False
-    for row in rows:
+    # Another table may follow, such as that of `sinfo -R`.
+    for row in itertools.takewhile(lambda row: not re.search(r"\bNODELIST\b|^\s*\$ ", row), rows):
         cells = [cell.strip() for cell in row.split(separator, len(names) - 1)]
         if len(cells) == len(names):
             is_vague = is_vague or any(re.fullmatch(r"\d+\+", cell) for cell in cells)

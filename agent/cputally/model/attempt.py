@@ -53,6 +53,11 @@ class Attempt:
     state: str | None = None  # queued, running, suspended or finished
     outcome: Outcome | None = None
     exit_status: int | None = None
+    wait_reason: str | None = None  # in the scheduler's words
+    dependency: str | None = None
+    expected_start: float | None = None  # the scheduler's own estimate
+    request: str | None = None  # of a job that waits, as `node --fit` takes it
+    refusal: str | None = None  # the words with which the scheduler would not take it
     run_count: int = 1
     was_resized: bool = False  # the job went on with another allocation, in the next attempt
     failed_step: str | None = None  # what happened to it, if the job went on: "step 0 failed"

@@ -25,6 +25,7 @@ ON_THE_REST = {
     "waits": "must wait",
     "cannot": "has no room, even with no jobs",
 }
+_SAID_OF_A_JOB = ("So far", "Reason", "Short of")  # when it starts is the scheduler's to say
 ADVICE = (
     "If it is waiting, that is the scheduler's doing: priority, a reservation, a limit or a "
     "queue's rules. cputally sees nodes, not the queue."
@@ -37,6 +38,12 @@ def write_fit(answer: Fit, form: str) -> None:
     else:
         row = _row(answer)
         render.write(Table(data_columns(row), [row]), form, lambda: _say(answer), asdict(answer))
+
+
+def fit_in_words(answer: Fit) -> str:
+    """Return what the list of nodes says of a waiting job's request."""
+    facts = (f"{label}: {text}." for label, text in _facts(answer) if label in _SAID_OF_A_JOB)
+    return " ".join([f"By the list of nodes, its request {VERDICTS[answer.verdict]}.", *facts])
 
 
 def _say(answer: Fit) -> None:

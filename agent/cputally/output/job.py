@@ -28,7 +28,7 @@ NOT_MEASURED = "No node has a record of this job. These are the scheduler's own 
 EXPLAINED_COLUMNS = """
     jobid scheduler state outcome exit_status user account queue name start end ncpus cput walltime
     cpupercent mem_request_bytes walltime_limit memory_sampled_peak_bytes headline suggested_ncpus
-    suggested_mem_bytes suggested_walltime qos
+    suggested_mem_bytes suggested_walltime qos wait_reason wait_clears
 """.split()  # noqa: SIM905
 _OF_EACH_ATTEMPT = """
     state outcome exit_status start end ncpus cput walltime cpupercent memory_sampled_peak_bytes
@@ -52,7 +52,7 @@ def answer_for(job: Job, limits: Advice, like_jobs: Sequence[Use] = ()) -> Answe
         state = None if hosts.state_of(job) == "unknown" else attempt.state
         attempt = replace(attempt, state=state, cput_is_lower_bound=True)
     given = answer(attempt, limits, History.of_latest(like_jobs, limits), job.attempts[:-1])
-    if not job.runs:
+    if not job.runs and not given.wait:
         given.add_detail("no_record", NOT_MEASURED)
     elif len(attempt.runs) == 1 and (why := job_summary.why_a_lower_bound(attempt.runs[0])):
         given.add_detail("lower_bound", why)
@@ -92,12 +92,13 @@ def write_job(
     profile: Sequence[Row] = (),
     by_host: bool = False,
     like_jobs: Sequence[Use] = (),
+    given: Answer | None = None,
 ) -> None:
     """Print the job. `tasks` are those of the array that has the same id, if there is one.
 
     With `by_host`, as for Prometheus and several agents, the rows are its hosts' shares.
     """
-    given = answer_for(job, limits, like_jobs)
+    given = given or answer_for(job, limits, like_jobs)
     nested = job_json(job) | given.as_json() | (_array_json(tasks) if tasks else {})
     table = runs_table(nested["runs"] or map(fields_of, job.attempts), finished=True)
     if by_host:
@@ -151,6 +152,7 @@ def write_explained(explained: Iterable[tuple[Job, Answer]], form: str) -> None:
             parts = map(fields_of, job.attempts)
             row["runs"] = [{name: part[name] for name in _OF_EACH_ATTEMPT} for part in parts]
             suggested = {f"suggested_{name}": each for name, each in row["suggestion"].items()}
+            suggested |= {f"wait_{name}": each for name, each in (row["wait"] or {}).items()}
             yield row | suggested if form == "csv" else row
 
     def as_text() -> None:

@@ -1,7 +1,7 @@
 """Why PBS's MoM killed a job for its CPUs, or did not, and which setting decided that."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cputally.config.enforce import Thresholds
@@ -9,15 +9,14 @@ from cputally.config.schema import Config
 from cputally.model.attempt import Attempt, Breach
 from cputally.model.job import Job
 from cputally.model.run import CPU_RULES, Rule
+from cputally.model.site import Site
 from cputally.policy.advice.answer import answer
-from cputally.policy.advice.by_kind import Kinds
 from cputally.policy.advice.cpus import JITTER
 from cputally.policy.advice.finding import Answer, Finding
 from cputally.policy.advice.history import History
 from cputally.policy.rules import cpu_limit
 from cputally.util.units import format_number, format_span
 
-MOST_KINDS = 2000  # that learn from each other, so that a log of any size fits in memory
 _PREFIXES = {"cpuburst": "delta", "cpuaverage": "average"}
 # MoM prints the figure rounded, so the true one may be higher by this much.
 _ROUNDING = {"cpuburst": 0.05, "cpuaverage": 0.005}
@@ -32,20 +31,11 @@ class SiteRules(NamedTuple):
         return "this site's settings" if self.are_known else "PBS's default settings"
 
 
-def explain_all(
-    jobs: Callable[[bool], Iterator[Job]], config: Config
-) -> Iterator[tuple[Job, Answer]]:
-    """Yield each wanted job of saved text, with an answer that has learnt from all of them."""
-    kinds = Kinds(jobs(True), config.advice, MOST_KINDS)
-    for job in jobs(False):
-        yield job, explain_saved(job, config, kinds.history_of(job))
-
-
-def explain_saved(job: Job, config: Config, like_jobs: History | None = None) -> Answer:
+def explain_saved(job: Job, config: Config, like_jobs: History | None, site: Site) -> Answer:
     """Return the usual answer, and what MoM's rules made of the job."""
     facts, enforce = job.latest, config.enforce
     are_known = bool(enforce.model_fields_set & {"mom_config", "queues", *Thresholds.model_fields})
-    given = answer(facts, config.advice, like_jobs, job.attempts[:-1])
+    given = answer(facts, config.advice, like_jobs, job.attempts[:-1], site)
     given.details += _explain_cpu_rules(
         facts, SiteRules(enforce.thresholds(facts.queue), are_known)
     )

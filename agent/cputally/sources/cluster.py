@@ -16,7 +16,7 @@ from cputally.policy.advice.use import Use
 from cputally.sources.lookup import Found, find
 from cputally.sources.server import Service
 from cputally.sources.source import by_start
-from cputally.util.errors import CputallyError, NotFound
+from cputally.util.errors import NotFound
 from cputally.util.units import count
 
 
@@ -95,7 +95,7 @@ class ClusterRecords:
             return list(map(job_from_json, answer["jobs"]))
 
         if not (found := find(jobs_named, jobid, None, note)):
-            raise CputallyError(
+            raise NotFound(
                 f"the cluster has no job {jobid} that you may see. A new job takes a minute to "
                 "show. `cputally jobs` and `cputally jobs --finished` list what there is"
             )

@@ -287,7 +287,7 @@ def test_text_of_no_known_format_is_refused(explain, text, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (saved.KILL_LINE + saved.SACCT.replace("|", "\t"), "no | or dashes mark sacct's columns"),
+        (saved.KILL_LINE + saved.SACCT.replace("|", " "), "no | or dashes mark sacct's columns"),
         (saved.SACCT.replace("00:05:00|01", "soon|01"), "line 5: its elapsed is not a time"),
         (saved.ACCOUNTING.replace("79:00:00", "7x"), "line 4: resources_used.cput is not a time"),
         (saved.KILL_LINE + saved.QSTAT_JSON[:-40], "the JSON is cut short"),

@@ -1,32 +1,14 @@
 """Made-up texts in each shape that people paste, and the right answer to each."""
 
+import csv
+import io
 import json
 
 import pytest
 
-from cputally.cli.main import main
-from tests.support.saved_output import PASTES
+from tests.support.saved_output import PASTES, SACCT, fixed_width, said
 
 GIB = 1 << 30
-
-
-@pytest.fixture
-def explain(tmp_path, capsys):
-    def run(*texts, form="json", status=0):
-        paths = [tmp_path / f"saved{number}" for number in range(len(texts))]
-        for path, text in zip(paths, texts, strict=True):
-            path.write_text(PASTES.get(text, text), newline="")
-        assert main(["explain", *map(str, paths), "--format", form]) == status
-        said = capsys.readouterr()
-        if form == "json" and not status:
-            return json.loads(said.out)
-        return " ".join((said.out + said.err).split())
-
-    return run
-
-
-def said(job):
-    return " ".join([job["headline"], *(f"{f['code']}: {f['text']}" for f in job["findings"])])
 
 
 @pytest.mark.parametrize(
@@ -37,6 +19,37 @@ def said(job):
         ("requeued", "completed", [], "another run used 13 CPUs"),
         ("step-killed-job-completed", "completed", [], "signal 9 killed step 0"),
         ("torque-vmem", "out_of_memory", ["#PBS -l vmem=128gb"], "87.0 GiB, of 64.0 GiB"),
+        ("job-mem-kill", "out_of_memory", ["#SBATCH --mem=16G"], "reached 9.2 GiB"),
+        ("step-mem-kill", "out_of_memory", ["#SBATCH --mem=32G"], "reached 22.8 GiB"),
+        ("srun-oom", "out_of_memory", [], "not known here"),
+        ("srun: error: n1: tasks 0-3,7: Out Of Memory", "out_of_memory", [], "ask for more"),
+        (
+            "slurmstepd: error: StepId=7.0 exceeded memory limit (9000001536 > 8589934592), being",
+            "out_of_memory",
+            ["#SBATCH --mem=16G"],
+            "its limit was 8.0 GiB",
+        ),
+        (
+            "slurmstepd: error: Job 7 exceeded memory limit (1200001024 > 1073741824), being",
+            "out_of_memory",
+            ["#SBATCH --mem=2G"],
+            "its limit was 1.0 GiB",
+        ),
+        ("slurmstepd: error: Exceeded step memory limit at some point.", None, [], "harmlessly"),
+        (
+            "srun: error: n1: task 2: Bus error\nsrun: error: n2: task 3: Killed",
+            None,
+            [],
+            "Bus error",
+        ),
+        (
+            "PBS Job Id: 7.a\nJob deleted at request of root@a\n"
+            "job 7 exceeded MEM usage hard limit (1500 > 1024)",
+            "out_of_memory",
+            ["#PBS -l mem=2gb"],
+            "its limit was 1.0 GiB",
+        ),
+        ("sinfo", None, [], '3 nodes (cn001, cn002, cn003) are in the state drain, for "Low Real'),
         ("pbs-mem-line", "out_of_memory", ["#PBS -l mem=32gb"], "has a `select`, put the `mem`"),
     ],
 )
@@ -55,3 +68,102 @@ def test_memory_is_advised_by_the_flag_in_the_submit_line(explain):
     text = PASTES["nomultithread"].replace("--mem=32G", "--mem-per-cpu 1G")
     (job,) = explain(text.replace("22019180K", "1G"))
     assert job["request_lines"] == ["#SBATCH --mem-per-cpu=224M"]
+
+
+@pytest.mark.parametrize(("name", "cput"), [("seff", 7092), ("sacct-json", 7100)])
+def test_seff_and_sacct_in_json(explain, name, cput):
+    (job,) = explain(name)
+    expected = {"outcome": "completed", "ncpus": 16, "cput": cput, "walltime": 7200}
+    expected |= {"memory_sampled_peak_bytes": 3 * GIB, "mem_request_bytes": 64 * GIB}
+    assert expected.items() <= job.items()
+    assert (job["suggestion"]["ncpus"], job["suggestion"]["mem_bytes"]) == (1, 10 * GIB)
+
+
+def test_an_older_sacct_has_bare_numbers_and_states(explain):
+    def bare(value):
+        if value.keys() == {"set", "infinite", "number"}:
+            return value["number"] if value["set"] else None
+        return {k: v[0] if v in (["COMPLETED"], ["SUCCESS"]) else v for k, v in value.items()}
+
+    older = json.loads(PASTES["sacct-json"], object_hook=bare)
+    assert explain(json.dumps(older)) == explain("sacct-json")
+
+
+def test_sacct_without_its_header(explain):
+    parsable = "40417|align|batch|physics|8|OUT_OF_MEMORY|0:125\n40417.batch|batch||physics|8|"
+    parsable += "OUT_OF_MEMORY|0:125\n40418|index|batch|physics|2|COMPLETED|0:0\n"
+    jobs = explain("sacct-no-header")
+    assert [(j["outcome"], j["ncpus"]) for j in jobs] == [("out_of_memory", 8), ("completed", 2)]
+    assert explain(parsable) == jobs
+
+
+def test_gpus_that_slurm_saw_no_work_on(explain):
+    idle, waiting = explain("gpu-unused")
+    assert "gpu_unused: It held 4 GPUs" in said(idle) and "often wait" not in said(idle)
+    assert "allowance of CPU minutes of your account is used up" in said(waiting)
+    busy, _ = explain(PASTES["gpu-unused"].replace("gpuutil=0", "gpuutil=93"))
+    assert "gpu_unused" not in said(busy)
+
+
+@pytest.mark.parametrize("name", ["requeued", "nomultithread", "gpu-unused"])
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_sacct_with_any_delimiter_or_quoted(explain, name, delimiter):
+    text, clean = PASTES[name], explain(name)
+    assert explain(text.replace("|", delimiter)) == clean
+    by_cell = [line.split("|") for line in text.splitlines()]
+    by_line = [[line] for line in text.splitlines()]
+    for rows, quoting in (
+        (by_cell, csv.QUOTE_MINIMAL),
+        (by_cell, csv.QUOTE_ALL),
+        (by_line, csv.QUOTE_ALL),
+    ):
+        saved = io.StringIO()
+        csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(rows)
+        assert explain(saved.getvalue()) == clean
+
+
+def test_a_date_that_cannot_be_read_is_named_and_its_job_is_kept(explain):
+    text = PASTES["requeued"].replace("2026-11-16T", "11/12/2026 ")
+    printed = explain(text, form="table", status=1)
+    assert "line 2: the date in start '11/12/2026 01:00:00' cannot be read" in printed
+    assert "Job 660145 completed" in printed
+
+
+def test_a_step_whose_id_was_cut_before_its_dot_invents_no_job(explain):
+    header, step = "JobID|JobName|Partition|State\n", "12345678_123.0|python||FAILED\n"
+    (job,) = explain(fixed_width(f"{header}12345678_123|x|batch|COMPLETED\n{step}"))
+    assert job["jobid"] == "12345678_123" and "step_failed" in said(job)
+    printed = explain(fixed_width(f"{header}7|x|batch|COMPLETED\n{step}"), status=1)
+    assert "this step's id is cut short" in printed and "12345678" not in printed
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.", "LSF"),
+        ("JOBID   USER    STAT  QUEUE      FROM_HOST\n7 ann PEND normal login1", "LSF"),
+        ("qname        all.q\njobnumber    7\nexit_status  137", "Grid Engine"),
+        ("-- Schedd: head : <10.0.0.1:9618>", "HTCondor"),
+    ],
+)
+def test_another_schedulers_text_is_told_so(explain, text, name):
+    assert f"looks like the text of {name}" in explain(text, status=2)
+
+
+@pytest.mark.parametrize("name", PASTES)
+def test_each_as_people_save_it(explain, name):
+    text, clean = PASTES[name], explain(name)
+    for changed in (
+        "\ufeff" + text.replace("\n", "\r\n"),
+        "Dear help desk, why?\n"
+        + "".join(f"> {line}\n" for line in text.splitlines())
+        + "Thanks, A",
+        f"```\n$ some command\n{text.expandtabs()}```\n",
+        text.replace(" ", "\xa0"),
+    ):
+        assert explain(changed) == clean
+
+
+def test_a_slurm_jobs_answer_never_speaks_of_pbs(explain):
+    for text in SACCT, *(PASTES[name] for name in PASTES if not name.startswith(("pbs", "torque"))):
+        assert "PBS" not in explain(text, form="table")

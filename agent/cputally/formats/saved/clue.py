@@ -57,6 +57,6 @@ def local_date(text: str | None, form: str = "") -> float | None:
     with suppress(ValueError, OverflowError):
         if form:
             return time.mktime(time.strptime(text, form))
-        if len(text) == len("2026-11-01T08:00:00"):
+        if len(text) in (len("2026-11-01T08:00"), len("2026-11-01T08:00:00")):
             return datetime.fromisoformat(text).timestamp()
     return None

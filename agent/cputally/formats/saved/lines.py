@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cputally.formats.saved import pbs_logs, qstat_json, sacct
+from cputally.formats.saved import pbs_logs, qstat_json, sacct, seff
 from cputally.formats.saved.clue import MAX_TEXT, BadLine, Clue
 from cputally.formats.saved.messages import read_message
 from cputally.formats.saved.pbs_attributes import clue_of, read_pairs
-from cputally.util.text import as_printed, printable
+from cputally.formats.saved.queue_text import QueueText
+from cputally.model.site import Site
+from cputally.util.text import as_printed
 from cputally.util.units import format_size
 
 MAX_JSON = 256 << 20
@@ -19,10 +21,17 @@ _ATTRIBUTE = re.compile(r"(\s*)([A-Za-z_][\w.-]*) +=(?: +|$)")
 _FIGURE = re.compile(r"resources_used\.|Resource_List\.|req_information\.total_|[Ee]xit_status")
 _WANTED = re.compile(
     rf"{_FIGURE.pattern}|(?:Job_Name|Job_Owner|euser|Account_Name|queue|job_state|comment|project"
-    r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count)$"
+    r"|exec_host|ctime|stime|start_time|obittime|comp_time|run_count|start_count"
+    r"|Hold_Types|depend|Execution_Time|estimated\.start_time)$"
 )
 _NAMES = ("Job_Name", "Job_Owner", "euser", "Account_Name", "queue")
 _MORE_PAIRS = re.compile(r"\s*[A-Za-z_][\w.]*=")
+_OTHER_SCHEDULERS = re.compile(
+    r"(?P<LSF>\bJob <\d+|\bTERM_[A-Z]+LIMIT|LSF System|\bLSBATCH|JOBID +USER +STAT +QUEUE)"
+    r"|(?P<Grid_Engine>\bjob-ID +prior|^\s*job_number:|^jobnumber +\d|\bscheduling info:)"
+    r"|(?P<HTCondor>-- Schedd:|^\d{3} \(\d+\.\d+\.\d+\) |\bHoldReason\b)"
+    r"|(?P<Flux>\bflux-job:|JOBID +(?:QUEUE +)?USER +NAME +ST +NTASKS)"
+)
 _MAIL_FIELD = re.compile(r"\s*(Job Name|Exec host): +(.*)")
 _MAIL_NAMES = {"Job Name": "Job_Name", "Exec host": "exec_host"}
 
@@ -30,7 +39,11 @@ _MAIL_NAMES = {"Job Name": "Job_Name", "Exec host": "exec_host"}
 class LineReader:
     """Reads one file. `complain` gets the number of each line that could not be read, and why."""
 
-    def __init__(self, complain: Callable[[int, str], None]) -> None:
+    def __init__(self, complain: Callable[[int, str], None], site: Site) -> None:
+        self.other_scheduler: str | None = None  # whose text this seems to be
+        self._queue = QueueText(site, lambda why: complain(self._number, why))
+        self._headerless = sacct.Table([], None)
+        self._seff: dict[str, str] = {}
         self.recognised = False  # a format was, even if it told of no job
         self._complain = complain
         self._number = 0
@@ -48,6 +61,18 @@ class LineReader:
         self._entry: tuple[int, str] | None = None  # a log's line, which mail may have wrapped
 
     def read(self, lines: Iterable[str]) -> Iterator[Clue]:
+        has_said = False
+        for clue in self._read(lines):
+            if "unread_date" in clue.fields and not has_said:
+                has_said = True
+                self._complain(
+                    self._number,
+                    f"the date in {clue.fields['unread_date'][:80]} cannot be read, so all such "
+                    "are left out. Save the text as the scheduler prints it by default",
+                )
+            yield clue
+
+    def _read(self, lines: Iterable[str]) -> Iterator[Clue]:
         cleaned = self._cleaned(lines)
         for line in cleaned:
             try:
@@ -65,11 +90,13 @@ class LineReader:
                     yield from self._read_line(line)
             except BadLine as error:
                 self._complain(self._number, str(error))
+        self._queue.end_record()
+        yield from self._queue.clues()
         yield from self._end_row()
         yield from self._end_stanza()
 
     def _is_within_a_record(self) -> bool:
-        return bool(self._row or self._entry or self._name)
+        return bool(self._row or self._entry or self._name or self._queue.is_within_a_record)
 
     def _cleaned(self, lines: Iterable[str]) -> Iterator[str]:
         for self._number, line in enumerate(lines, 1):
@@ -95,11 +122,11 @@ class LineReader:
                 self._complain(began + error.line - 1, str(error))
                 break
             self.recognised = True
-            for jobid, attributes in jobs:
+            for read_job in jobs:
                 try:
-                    yield clue_of(jobid, attributes).set(scheduler="pbs")
+                    yield from read_job()
                 except BadLine as error:
-                    self._complain(began, f"in job {printable(jobid[:80])}, {error}")
+                    self._complain(began, str(error))
             # What follows is another document, as from a loop over jobs, or other formats.
             following = re.search(r"^[ \t]*\{", after, re.MULTILINE)
             began = self._number - after.count("\n")
@@ -119,7 +146,13 @@ class LineReader:
             self._row = source, f"{text.rstrip()} {line.strip()}"[:MAX_VALUE]
             return
         yield from self._end_row()
-        if heading := _HEADING.fullmatch(line):
+        is_of_the_queue = self._may_be_of_the_queue(line) and self._queue.take(line)
+        yield from self._queue.clues()
+        if is_of_the_queue:
+            self.recognised, self._name = True, ""
+        elif field := seff.FIELD.fullmatch(line):
+            self._seff[field[1]] = field[2].strip()
+        elif heading := _HEADING.fullmatch(line):
             yield from self._end_stanza()
             self._jobid, self._table, self.recognised = heading[1][:MAX_TEXT], None, True
         elif self._take_attribute(line):
@@ -133,6 +166,12 @@ class LineReader:
         elif clue := self._read_table(line) or self._read_loose_text(line):
             self.recognised = True
             yield clue
+
+    def _may_be_of_the_queue(self, line: str) -> bool:
+        """Rule out a log's many lines, sacct's rows, and a part of a variable's value."""
+        is_in_a_value = self._name == "Variable_List" or (self._name and line[:1] == "\t")
+        is_of_sacct = self._table and self._table.may_be_row(line)
+        return not (is_in_a_value or is_of_sacct or (line[2:3] == line[5:6] == "/"))
 
     def _take_attribute(self, line: str) -> bool:
         """qstat's `name = value`, or the rest of a value that it folded."""
@@ -175,17 +214,20 @@ class LineReader:
         return self._name in _NAMES or self._name in names[: names.index("Variable_List")]
 
     def _read_table(self, line: str) -> Clue | None:
-        names, before = line.strip().split("|") if "|" in line else line.split(), self._maybe_header
-        self._maybe_header = []
-        if len(line) < 10_000 and sacct.is_header(names):
-            self._table = sacct.Table(names, None) if "|" in line else None
+        before, self._maybe_header = self._maybe_header, []
+        if len(line) < 10_000 and (header := sacct.header_in(line)):
+            names, delimiter = header
+            self._table = sacct.Table(names, None, delimiter) if delimiter else None
             self._maybe_header = [] if self._table else names
         elif before and sacct.is_ruler(line):
             self._table = sacct.Table(before, line)
         elif before and before[0].lower().startswith("jobid") and sacct.starts_with_job_id(line):
             raise BadLine("no | or dashes mark sacct's columns; save the output of `sacct -P`")
+        elif self._table:
+            return self._table.read(line)
         else:
-            return self._table.read(line) if self._table else None
+            row = sacct.headerless_row(line)
+            return self._headerless.read_row(row) if row else None
         self.recognised = True
         return None
 
@@ -210,6 +252,8 @@ class LineReader:
             self._attributes[_MAIL_NAMES[field[1]]] = field[2]
         elif found := re.search(r"\bcpupercent\W{1,4}(?:of |is )?(\d{1,12})\b", line):
             return Clue(self._jobid).set(scheduler="pbs", cpupercent=int(found[1]))
+        elif not self.recognised and (other := _OTHER_SCHEDULERS.search(line)):
+            self.other_scheduler = other.lastgroup
         return None
 
     def _end_row(self) -> Iterator[Clue]:
@@ -230,8 +274,12 @@ class LineReader:
         attributes = {name: value.strip() for name, value in self._attributes.items()}
         jobid, began_at = self._jobid, self._began_at
         self._jobid, self._attributes, self._name, self._began_at = None, {}, "", 0
-        if attributes:
-            try:
+        of_seff, self._seff = self._seff, {}
+        try:
+            if attributes:
                 yield clue_of(jobid, attributes).set(likely_scheduler="pbs")
-            except BadLine as error:
-                self._complain(began_at, f"in the job that starts here, {error}")
+            elif of_seff.keys() & {"CPU Utilized", "Memory Utilized", "User/Group"}:
+                self.recognised = True
+                yield seff.clue_of(jobid, of_seff)
+        except BadLine as error:
+            self._complain(began_at or self._number, f"in the job that starts here, {error}")

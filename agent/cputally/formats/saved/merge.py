@@ -10,7 +10,7 @@ from cputally.formats.saved.clue import Clue
 from cputally.formats.saved.sacct import Step
 from cputally.model.attempt import Attempt, Breach
 from cputally.model.job import Job
-from cputally.model.outcome import decide_outcome
+from cputally.model.outcome import STARTS_AGAIN, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
 
 SACCT_COMMAND = (
@@ -37,7 +37,10 @@ def merge(clues: Iterable[Clue], with_doubts: bool = True) -> Job:
     if all("start" in run.fields for run in ordered):
         ordered.sort(key=lambda run: run.fields["start"])
     for clue in undated:
-        if clue.fields.get("start", 0) > ordered[-1].fields.get("end", math.inf):
+        if clue.fields.get("start", 0) > ordered[-1].fields.get("end", math.inf) or (
+            clue.fields.get("state") == "queued"
+            and ordered[-1].fields.get("outcome") in STARTS_AGAIN
+        ):
             ordered.append(Clue())
         _add(ordered[-1], clue)
     for earlier in ordered[:-1]:  # tracejob does not say which record is of a rerun
@@ -60,8 +63,10 @@ def _add(run: Clue, clue: Clue) -> None:
             new[name] = known[name] | new[name]
         elif name == "steps":  # in place, for a job may have tens of thousands
             known[name] |= new.pop(name)
-        elif name in ("step_tasks", "tasks_at_most", "oom_kills"):
+        elif name in ("step_tasks", "tasks_at_most", "oom_kills", "gpu_activity"):
             new[name] = max(known[name], new[name])
+        elif name == "failed_step":  # the others often fail because of the first
+            del new[name]
         elif name == "doubts":
             new[name] = list(dict.fromkeys(known[name] + new[name]))[:10]
     known |= new
@@ -104,6 +109,8 @@ def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     kill = facts.kill
     if facts.state is None and (kill or facts.oom_kills):
         facts.state = "finished"
+    if facts.state != "queued" and (facts.walltime or facts.wait_reason == "None"):
+        facts.wait_reason = None  # it is over, or Slurm's word for the outcome
     if facts.state == "finished":
         facts.outcome = decide_outcome(facts.outcome, kill.rule if kill else None, facts.oom_kills)
     return facts
@@ -151,7 +158,9 @@ def _read_status(facts: Attempt, known: dict[str, Any]) -> None:
 
 def _add_steps(facts: Attempt, known: dict[str, Any]) -> None:
     steps: list[Step] = list(known["steps"].values())
-    facts.task_count = known.get("step_tasks")
+    facts.task_count = known.get("step_tasks") or facts.task_count
+    if known.get("gpu_activity") == 0 and facts.state == "finished":
+        facts.gpus_used = 0
     if facts.cput is None and facts.state in ("finished", None):
         facts.cput = sum(step.cput for step in steps) or None
     if not (memory := max(step.memory for step in steps)):
@@ -178,7 +187,11 @@ def _what_is_missing(facts: Attempt, known: dict[str, Any], runs: int) -> Iterat
             f"It started {facts.run_count} times, and this text has the figures of {runs}. "
             "The accounting log has them all."
         )
-    if facts.state == "queued" or (facts.outcome == "cancelled" and not facts.walltime):
+    if (
+        facts.state == "queued"
+        or facts.refusal
+        or (facts.outcome == "cancelled" and not facts.walltime)
+    ):
         return
     wanted = {
         "how it ended": facts.state,
@@ -195,7 +208,7 @@ def _what_is_missing(facts: Attempt, known: dict[str, Any], runs: int) -> Iterat
     if known.get("step_outcome") and not facts.outcome:
         yield f"One of its steps ended as `{known['step_outcome']}`; the job may have gone on."
     if facts.scheduler == "slurm" and facts.state == "running":
-        yield "sacct knows what a step has used only once it has ended."
+        yield "Slurm's records have what a step used only once that has ended."
     elif missing := [name for name, value in wanted.items() if value is None]:
         listed = " or ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
         command = {

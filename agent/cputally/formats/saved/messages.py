@@ -28,6 +28,12 @@ _SLURM_CAUSES: dict[str, Outcome] = {
     "JOB REQUEUE": "requeued",
 }
 _SLURM_OOM = re.compile(r"Detected (\d{1,9}) oom[_-]kill event\S* in (?:StepId=|step )?(\d+)?")
+_SLURM_OVER_MEMORY = re.compile(
+    r"(?:Job |Step |(StepId=|JobId=))(\d+)\S* exceeded (virtual )?memory limit "
+    r"\((\d{1,20}) > (\d{1,20})\)"
+)
+_SRUN_TASKS = re.compile(r"srun: error: (\S{1,255}): (tasks? [\d,-]{1,200}): (.{1,100})")
+_SRUN_QUEUED = re.compile(r"srun: job (\d+) (queued and waiting|has been allocated)")
 _SLURM_MAIL = re.compile(r"Slurm (?:Array Task )?Job_id=([\d_]+) .*Run time [\d:-]+, ([A-Z_]+)")
 SLURM_STATES: dict[str, Outcome] = {
     "COMPLETED": "completed",
@@ -42,7 +48,9 @@ SLURM_STATES: dict[str, Outcome] = {
     "REQUEUED": "requeued",
 }
 # A quick test that spares most lines of a large log the patterns above.
-_WORTH_READING = re.compile(r"exceeded|\*\*\* |oom.kill|Job_id=|job die|deleted at request")
+_WORTH_READING = re.compile(
+    r"exceeded|\*\*\* |oom.kill|Job_id=|job die|deleted at request|srun: |Exceeded "
+)
 
 
 def read_message(text: str) -> Clue | None:
@@ -85,9 +93,39 @@ def _from_slurm(text: str) -> Clue | None:
         return clue.set(step_outcome=cause)  # a step can have a time limit of its own
     if match := _SLURM_OOM.search(text):
         return Clue(match[2]).set(scheduler="slurm", oom_kills=int(match[1]))
+    if match := _SLURM_OVER_MEMORY.search(text):
+        return _over_slurms_memory_limit(match)
+    if match := re.search(r"Exceeded (?:job|step) memory limit( at some point)?", text):
+        doubt = (
+            "Slurm says that it reached its memory limit at some point. Reading or writing large "
+            "files does that too, harmlessly."
+        )
+        if match[1]:
+            return Clue().set(scheduler="slurm", doubts=[doubt])
+        return Clue(breaches=[Breach("mem", "kill")]).set(scheduler="slurm")
+    if match := _SRUN_TASKS.search(text):
+        host, tasks, what = match.groups()
+        if what.startswith("Out Of Memory"):
+            return Clue().set(scheduler="slurm", oom_kills=1)
+        failure = f'{tasks} on {host} ended with "{what.strip()}"'
+        return Clue().set(scheduler="slurm", failed_step=failure)
+    if match := _SRUN_QUEUED.search(text):
+        state = "queued" if match[2].startswith("queued") else None
+        return Clue(match[1]).set(scheduler="slurm", fallbacks={"state": state})
     if (match := _SLURM_MAIL.search(text)) and (outcome := SLURM_STATES.get(match[2])):
         return Clue(match[1]).set(scheduler="slurm", state="finished", outcome=outcome)
     return None
+
+
+def _over_slurms_memory_limit(match: re.Match[str]) -> Clue:
+    """Read the figures, which are KiB in old releases, and since then whole pages in bytes."""
+    is_new, jobid, virtual = match[1], match[2], match[3]
+    used, limit = int(match[4]), int(match[5])
+    are_bytes = is_new or (used % 1024 == limit % (1 << 20) == 0 and limit >= 1 << 26)
+    used, limit = (used, limit) if are_bytes else (used << 10, limit << 10)
+    breach = Breach("vmem" if virtual else "mem", "kill", match[0], used, limit)
+    fallbacks = {} if virtual else {"memory_limit": limit}
+    return Clue(jobid, breaches=[breach]).set(scheduler="slurm", fallbacks=fallbacks)
 
 
 def _from_pbs(text: str) -> Clue | None:
@@ -107,6 +145,10 @@ def _from_pbs(text: str) -> Clue | None:
     if "Job exceeded a memory resource limit (vmem" in text:
         clue.breaches.append(Breach("vmem", "kill"))
         return clue.set(scheduler="torque")
+    if found := re.search(r"exceeded MEM usage hard limit \((\d{1,12}) > (\d{1,12})\)", text):
+        used, limit = (int(mib) << 20 for mib in found.groups())  # Moab's, beside a deletion
+        clue.breaches.append(Breach("mem", "kill", found[0], used, limit))
+        return clue.set(likely_scheduler="torque", fallbacks={"memory_limit": limit})
     if "job exceeded wallclock limit" in text:  # Moab's or Maui's, beside a deletion
         clue.breaches.append(Breach("walltime", "kill"))
         return clue

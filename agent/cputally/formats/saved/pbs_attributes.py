@@ -99,8 +99,45 @@ def clue_of(jobid: str | None, attributes: Mapping[str, str]) -> Clue:
         vmem_limit=_size(attributes, "Resource_List.vmem")
         or _size(attributes, "req_information.total_swap.0"),
     )
-    _read_comment(clue, get("comment", ""))
+    _read_comment(clue, comment := get("comment", ""))
+    is_waiting = (
+        comment.startswith(("Not Running", "Can Never Run")) and "job_state" not in attributes
+    )
+    if is_waiting or clue.fields.get("state") == "queued":
+        place, queue = get("Resource_List.place"), get("queue")
+        request = (
+            f"qsub -l select={select}" if select else f"qsub -l nodes={nodes}" if nodes else None
+        )
+        clue.set(
+            state="queued",
+            wait_reason=text_value(_why_it_waits(attributes)),
+            expected_start=local_date(get("estimated.start_time"), _CTIME),
+            request=request
+            and text_value(
+                request
+                + (f" -l place={place}" if place else "")
+                + (f" -q {queue}" if queue else "")
+            ),
+        )
+    dates = ((name, get(name)) for name in ("stime", "start_time", "obittime", "comp_time"))
+    if unread := [
+        f"{name} {text!r}"
+        for name, text in dates
+        if text and text != "0" and not local_date(text, _CTIME)
+    ]:
+        clue.set(unread_date=unread[0])
     return clue
+
+
+def _why_it_waits(attributes: Mapping[str, str]) -> str | None:
+    """Return the comment, or the hold that has come since the scheduler wrote that."""
+    comment, state = attributes.get("comment"), attributes.get("job_state")
+    if state == "H" and "held" not in (comment or ""):
+        holds = attributes.get("Hold_Types", "u")
+        name = "depend" if attributes.get("depend") and "u" not in holds else "Hold_Types"
+    else:
+        name = "Execution_Time" if state == "W" else ""
+    return f"{name} = {attributes[name]}" if attributes.get(name) else comment
 
 
 def _read_comment(clue: Clue, comment: str) -> None:

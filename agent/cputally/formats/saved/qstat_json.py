@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from cputally.formats.saved.clue import BadLine
-from cputally.util.text import text_of_json
+from cputally.formats.saved import sacct_json
+from cputally.formats.saved.clue import BadLine, Clue
+from cputally.formats.saved.pbs_attributes import clue_of
+from cputally.util.text import printable, text_of_json
 
 # The block ends at a brace that is indented as its name is; or, all on one line, before a comma.
 _VARIABLES = re.compile(
@@ -25,8 +28,8 @@ class BadJson(BadLine):
         self.line = line  # counted from the document's first, which is 1
 
 
-def read_document(text: str) -> tuple[Iterator[tuple[str, dict[str, str]]], str]:
-    """Each job's id and attributes, and the text that follows the document."""
+def read_document(text: str) -> tuple[Iterator[Callable[[], Iterable[Clue]]], str]:
+    """Return a reader for each job of qstat's or sacct's document, and the text that follows it."""
     try:
         document, rest = decode_leniently(text)
     except json.JSONDecodeError as error:
@@ -36,10 +39,21 @@ def read_document(text: str) -> tuple[Iterator[tuple[str, dict[str, str]]], str]
         ) from error
     except RecursionError as error:
         raise BadJson("the JSON is nested too deeply", 1) from error
+    if isinstance(jobs := document.get("jobs"), list):
+        return (partial(sacct_json.read_job, job) for job in jobs), rest
     jobs = document.get("Jobs")
     if not isinstance(jobs, dict) or not all(isinstance(job, dict) for job in jobs.values()):
-        raise BadJson('the JSON has no "Jobs". For a finished job, use qstat -x -f -F json', 1)
-    return ((jobid, _flat(job)) for jobid, job in jobs.items()), rest
+        raise BadJson(
+            "the JSON has no jobs. For a finished job, use qstat -x -f -F json, or sacct --json", 1
+        )
+    return (partial(_read_job, jobid, job) for jobid, job in jobs.items()), rest
+
+
+def _read_job(jobid: str, job: dict[str, Any]) -> list[Clue]:
+    try:
+        return [clue_of(jobid, _flat(job)).set(scheduler="pbs")]
+    except BadLine as error:
+        raise BadLine(f"in job {printable(jobid[:80])}, {error}") from error
 
 
 def decode_leniently(text: str) -> tuple[Any, str]:
@@ -87,7 +101,7 @@ _DECODER = json.JSONDecoder(
 
 def _flat(job: dict[str, Any]) -> dict[str, str]:
     flat = {name: value for name, value in job.items() if isinstance(value, str)}
-    for group in ("Resource_List", "resources_used"):
+    for group in ("Resource_List", "resources_used", "estimated"):
         values = job.get(group)
         for name, value in values.items() if isinstance(values, dict) else ():
             if isinstance(value, str):

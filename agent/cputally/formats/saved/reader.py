@@ -19,14 +19,15 @@ from cputally.formats.saved.lines import LineReader
 from cputally.formats.saved.merge import SACCT_COMMAND, merge
 from cputally.model.job import Job
 from cputally.model.job_id import is_named
+from cputally.model.site import Site
 from cputally.util.errors import CputallyError, UsageError
 from cputally.util.units import format_size
 
 MAX_LINE = 64 << 20
 MOST_COMPLAINTS = 10
 FORMATS = (
-    "Give the output of `qstat -f` or `sacct`, a PBS log, tracejob's output, or the line in the "
-    "job's output that says why it was killed"
+    "Give the output of `sacct`, `squeue`, `scontrol show job`, `seff` or `qstat -f`, a PBS log, "
+    "or the line that says why the job was refused or killed"
 )
 _NO_ID = "?"
 _UNWANTED = "~"  # starts the key of a job that is only learnt from.
@@ -39,8 +40,9 @@ class SavedText:
         self, complain: Callable[[str], None], wanted: str | None = None, in_memory: bool = False
     ) -> None:
         self.problems = 0
+        self.wanted = wanted
+        self.site = Site()
         self._complain = complain
-        self._wanted = wanted
         self._unnamed = itertools.count()
         self._names_clusters = self._is_sorted = False
         # The empty name is a file that SQLite deletes itself.
@@ -99,10 +101,17 @@ class SavedText:
 
     def _clues(self, name: str, file: TextIO) -> Iterator[Clue]:
         first: list[tuple[int, str]] = []
-        reader = LineReader(lambda number, why: self.note(f"{name}: line {number}: {why}"))
+        reader = LineReader(
+            lambda number, why: self.note(f"{name}: line {number}: {why}"), self.site
+        )
         problems = self.problems
         yield from reader.read(_lines(name, file, first))
         if not reader.recognised and self.problems == problems:
+            if other := reader.other_scheduler:
+                raise UsageError(
+                    f"{name}: this looks like the text of {other.replace('_', ' ')}. cputally "
+                    "reads only that of Slurm, PBS and Torque"
+                )
             raise UsageError(_not_understood(name, first))
 
     def _keep(self, clues: Iterator[Clue]) -> None:
@@ -125,7 +134,7 @@ class SavedText:
         told: dict[str, str] = {}
         for clue in clues:
             raw_id = clue.fields.get("raw_id")
-            if clue.jobid and self._wanted and not self._is_wanted(self._wanted, clue):
+            if clue.jobid and self.wanted and not self._is_wanted(self.wanted, clue):
                 yield f"{_UNWANTED}{_key(clue)}", pickle.dumps(clue)
                 continue
             self._names_clusters |= bool(clue.jobid and clue.scope)
@@ -146,7 +155,7 @@ class SavedText:
         if is_named(wanted, clue.jobid, None) or clue.jobid.partition("+")[0] == wanted:
             return True
         if clue.fields.get("raw_id") == wanted:
-            self._wanted = clue.jobid  # by which its steps go
+            self.wanted = clue.jobid  # by which its steps go
             return True
         return False
 

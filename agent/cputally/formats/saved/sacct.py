@@ -1,5 +1,6 @@
 """`sacct`, with `-P`, `-p` or fixed widths. Users choose the fields, so it goes by the header."""
 
+import csv
 import itertools
 import math
 import re
@@ -22,6 +23,24 @@ _FIELDS = """
 _OPEN_STATES = {"PENDING": "queued", "RUNNING": "running", "SUSPENDED": "suspended"}
 # A resized job goes on in its next row. A revoked one is a federation's copy that ran elsewhere.
 _STATES = (*SLURM_STATES, *_OPEN_STATES, "RESIZING", "REVOKED")
+# squeue's and scontrol's other names for those states.
+SHORT_STATES = {
+    **dict.fromkeys(("PD", "RH", "RF", "RD", "SE", "REQUEUE_HOLD", "SPECIAL_EXIT"), "PENDING"),
+    **dict.fromkeys(("R", "CG", "CF", "SI", "SO", "RS", "COMPLETING", "CONFIGURING"), "RUNNING"),
+    **dict.fromkeys(("COMPLETI", "CONFIGUR", "SIGNALING", "STAGE_OUT"), "RUNNING"),
+    **dict.fromkeys(("S", "ST", "STOPPED"), "SUSPENDED"),
+    "CD": "COMPLETED",
+    "F": "FAILED",
+    "CA": "CANCELLED",
+    "TO": "TIMEOUT",
+    "DL": "DEADLINE",
+    "OOM": "OUT_OF_MEMORY",
+    "NF": "NODE_FAIL",
+    "BF": "BOOT_FAIL",
+    "PR": "PREEMPTED",
+    "RQ": "REQUEUED",
+    "RV": "REVOKED",
+}
 # Users write these, and nothing escapes a | in them.
 _FREE_TEXT = """
     jobname submitline constraints comment admincomment systemcomment extra workdir stdin stdout
@@ -36,10 +55,14 @@ _SHAPES = {
     **dict.fromkeys(("alloctres", "reqtres"), _TRES),
     **dict.fromkeys(("jobid", "jobidraw"), r"\d\S*"),
     "state": r"[A-Z_]+( by \d+)?",
+    "nodelist": r"[\w.,\[\]-]*|None assigned",
 }
 MOST_READINGS = 1000  # of a row with too many delimiters
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
-_ROW_START = re.compile(r"\d[\w.+]*\|", re.ASCII)
+_ROW_START = re.compile(r"\d[\w.+]*[|,;\t]", re.ASCII)
+_TRES_LIST = re.compile(r"(?:[\w/:.-]+=[\w.:-]+,?)+")
+_DEFAULT_COLUMNS = "jobid", "jobname", "partition", "account", "alloccpus", "state", "exitcode"
+_NO_DATE = (None, "", "Unknown", "None", "N/A", "0")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _FLAG = re.compile(r" (-G|--(?:mem(?:-per-[cg]pu)?|cpus-per-gpu|gpus(?:-per-node)?)(?=[= ]))")
@@ -63,9 +86,53 @@ class Step(NamedTuple):
     work: float  # cput, or failing that its user part
 
 
-def is_header(names: list[str]) -> bool:
+def header_in(line: str) -> tuple[list[str], str | None] | None:
+    """Return the names in sacct's header and its delimiter, if the line is one."""
+    delimiter = next((each for each in "|,;\t" if each in line.strip()), None)
+    names = _split(line, delimiter) if delimiter else line.split()
     known = sum(name.strip().lower() in _FIELDS for name in names)
-    return known >= 2 and all(re.fullmatch(r"[A-Za-z+]*", name.strip()) for name in names)
+    is_header = known >= 2 and all(re.fullmatch(r"[A-Za-z+]*", name.strip()) for name in names)
+    return (names, delimiter) if is_header else None
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    """Split a line that a spreadsheet may have quoted: cell by cell, or as a whole."""
+    line = line.strip(" \r")
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        (cells,) = csv.reader([line], delimiter=delimiter, strict=True)
+    except csv.Error:  # a job's name has a quote of its own
+        return line.split(delimiter)
+    return cells if len(cells) > 1 else cells[0].split(delimiter)
+
+
+def _with_lists_whole(cells: list[str]) -> list[str]:
+    """Join again the lists of resources and of nodes that a comma has split."""
+    whole: list[str] = []
+    for cell in cells:
+        last, name = whole[-1] if whole else "", cell.partition("=")[0]
+        is_pair = "=" in last and "=" in cell and _TRES_LIST.fullmatch(f"{last},{cell}")
+        # sacct sorts a list, and so the next one starts with one of these.
+        is_first = name == "billing" or (name == "cpu" and not re.fullmatch("billing=[^,]*", last))
+        if (is_pair and not is_first) or re.fullmatch(r"[^\s\[]*\[[\d,-]+", last):
+            whole[-1] += f",{cell}"
+        else:
+            whole.append(cell)
+    return whole
+
+
+def headerless_row(line: str) -> dict[str, str] | None:
+    """Return the cells of a row of `sacct -n`, if the line has the shape of its default columns."""
+    cells = line.strip().removesuffix("|").split("|") if "|" in line else line.split()
+    cells = [cell for cell in cells if "|" in line or cell != "by"]
+    if not 4 <= len(cells) <= len(_DEFAULT_COLUMNS) or not _JOB_ID.fullmatch(cells[0]):
+        return None
+    if not (cells[-3].isdecimal() and _state(cells[-2]) and re.fullmatch(r"\d+:\d+", cells[-1])):
+        return None
+    if len(cells) < len(_DEFAULT_COLUMNS):  # spaces do not show which of the cells is empty
+        cells[1:-3] = [cells[1] if len(cells) > 4 else "", "", ""]
+    return dict(zip(_DEFAULT_COLUMNS, cells, strict=True))
 
 
 def is_ruler(line: str) -> bool:
@@ -82,6 +149,7 @@ class Table:
     def __init__(self, names: list[str], ruler: str | None, delimiter: str = "|") -> None:
         self._names = [name.strip().lower() for name in names]
         self._delimiter = delimiter
+        self._has_usage = not names or any(name.startswith("tresusagein") for name in self._names)
         self._columns = [each.span() for each in re.finditer("-+", ruler)] if ruler else None
         self._job: Clue | None = None  # of the latest job's row, which its steps follow
         if self._columns and len(self._columns) != len(names):
@@ -94,22 +162,37 @@ class Table:
         has_every_cell = line.count(self._delimiter) == len(self._names) - 1
         return has_every_cell and not self._columns and bool(_ROW_START.match(line))
 
+    def may_be_row(self, line: str) -> bool:
+        return not self._columns and line.count(self._delimiter) >= len(self._names) - 1
+
     def read(self, line: str) -> Clue | None:
         """Return what a row tells, or None for a line that is no row. Raises BadLine."""
         cells = self._fixed_cells(line) if self._columns else self._parsable_cells(line)
         if cells is None:
             return None
-        row = dict(zip(self._names, map(str.strip, cells), strict=True))
+        return self.read_row(
+            dict(zip(self._names, map(str.strip, cells), strict=True)), "+" in line
+        )
+
+    def read_row(self, row: dict[str, str], may_be_cut: bool = True) -> Clue:
+        """Return what the cells of a job or a step tell. Raises BadLine."""
         given = row.get("jobid") or row.get("jobidraw")
         match = _JOB_ID.fullmatch(given or "0")
         if not match:
             raise BadLine("its JobID is not a job id")
         is_cut = bool(match[3]) and not match[2]
         is_step = bool(match[2]) or (
-            (is_cut or not given) and (row.get("jobname") in _ORDINARY or bool(row.get("maxrss")))
+            (is_cut or not given)
+            and (
+                row.get("jobname") in _ORDINARY or bool(row.get("maxrss")) or _lacks_job_cells(row)
+            )
         )
+        if is_step and is_cut:
+            if not (self._job and (self._job.jobid or "").startswith((given or "").rstrip("+"))):
+                raise BadLine("this step's id is cut short, and its job is not above it")
+            given = self._job.jobid
         # A cell that was cut short is unknown. A state can still be told by its beginning.
-        if "+" in line:
+        if may_be_cut:
             row = {n: c for n, c in row.items() if n in ("state", "jobname") or not c.endswith("+")}
         jobid = given and (given if is_cut else match[1])
         if is_step:
@@ -123,10 +206,17 @@ class Table:
         return self._job
 
     def _parsable_cells(self, line: str) -> list[str] | None:
-        cells = line.strip().split(self._delimiter)
+        cells = _split(line, self._delimiter)
+        if self._delimiter != "|" and len(cells) != len(self._names):
+            if self._names[0].startswith("jobid") and not _JOB_ID.match(cells[0]):
+                return None  # prose has commas too
+            cells = _with_lists_whole(cells) if self._delimiter == "," else cells
+        if not any(cells):
+            return None
         if len(cells) in (1, len(self._names)):
             return cells if len(cells) > 1 else None
-        free = [at for at, name in enumerate(self._names) if name in _FREE_TEXT]
+        lists = ("nodelist", "partition") if self._delimiter == "," else ()
+        free = [at for at, name in enumerate(self._names) if name in (*_FREE_TEXT, *lists)]
         if (surplus := len(cells) - len(self._names)) < 0 or not free:
             raise BadLine(f"it has {len(cells)} fields, and sacct's header has {len(self._names)}")
         if len(free) == 1:
@@ -149,8 +239,8 @@ class Table:
     def _joined(self, cells: list[str], places: Sequence[int]) -> list[str]:
         """Return the cells, with one more joined to a column for each time it is in `places`."""
         rest, more = iter(cells), Counter(places)
-        sizes = (1 + more[column] for column in range(len(self._names)))
-        return [self._delimiter.join(itertools.islice(rest, size)) for size in sizes]
+        widths = (1 + more[column] for column in range(len(self._names)))
+        return [self._delimiter.join(itertools.islice(rest, width)) for width in widths]
 
     def _fixed_cells(self, line: str) -> list[str] | None:
         assert self._columns
@@ -177,7 +267,7 @@ class Table:
         else:
             clue = Clue(jobid, scope=row.get("cluster", ""))
         tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
-        total = _size(_tres(row.get("tresusageintot")).get("mem"))
+        total = size(_tres(row.get("tresusageintot")).get("mem"))
         name = step.rstrip("+")  # 12345678.ba+ is the batch step
         is_ordinary = name in _ORDINARY or (
             any(each.startswith(name) for each in _ORDINARY)
@@ -188,7 +278,7 @@ class Table:
         is_per_task = is_parallel and not total
         at_most = tasks or whole_number(row.get("alloccpus") or row.get("ncpus"))
         figures = Step(
-            memory=total or _size(row.get("maxrss")) or 0,
+            memory=total or size(row.get("maxrss")) or 0,
             tasks=(at_most or math.inf) if is_per_task else 1,
             elapsed=0 if is_ordinary else _elapsed(row) or 0,
             cput=(used := _used(row) or 0),
@@ -199,9 +289,34 @@ class Table:
             failed_step=None if is_ordinary else _failure(step, state, row.get("exitcode", "")),
             steps={step if step and step == name else tuple(row.values()): figures},
             tasks_at_most=at_most if is_per_task and not tasks else None,
+            gpu_activity=_gpu_activity(row) if self._has_usage else None,
             step_tasks=tasks if is_parallel else None,
             oom_kills=1 if state == "OUT_OF_MEMORY" else None,
         )
+
+
+def _lacks_job_cells(row: Mapping[str, str]) -> bool:
+    """Tell whether the cells that only a job's own row fills are there, and empty."""
+    cells = [row[name] for name in ("partition", "user", "timelimit") if name in row]
+    return bool(cells) and not any(cells)
+
+
+def _gpu_activity(row: Mapping[str, str]) -> int | None:
+    """Return 1 if a step was seen to use a GPU, 0 if it was seen not to, and else None."""
+    for name in "tresusageintot", "tresusageinmax", "tresusageinave":
+        if "gres/gpuutil" in (used := _tres(row.get(name))):
+            return int(bool(size(used["gres/gpuutil"]) or size(used.get("gres/gpumem"))))
+    return None
+
+
+def live_job(jobid: str | None, row: dict[str, str]) -> Clue:
+    """Return what another command says of a job's latest attempt, given as sacct's cells."""
+    state = row.get("state", "")
+    clue = _job(jobid, row | {"state": SHORT_STATES.get(state, state)})
+    if clue.fields.get("state") == "queued":
+        clue.set(expected_start=local_date(row.get("start")))
+    clue.run, clue.is_row = None, False
+    return clue
 
 
 def _failure(step: str, state: str | None, status: str) -> str | None:
@@ -209,10 +324,11 @@ def _failure(step: str, state: str | None, status: str) -> str | None:
     if state not in ("FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL"):
         return None
     code, _, signal = status.partition(":")
+    step = f"step {step}" if step else "a step"
     if number := whole_number(signal):
-        return f"signal {number} killed step {step}"
+        return f"signal {number} killed {step}"
     how = f"failed with exit status {code}" if whole_number(code) else f"ended as {state}"
-    return f"step {step} {how}"
+    return f"{step} {how}"
 
 
 def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
@@ -221,7 +337,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     has_ended = bool(outcome) or state == "RESIZING"
     tres = _tres(row.get("reqtres")) | _tres(row.get("alloctres"))
     walltime = _elapsed(row)
-    allocated = _duration(row, "cputime") or _count(row.get("cputimeraw"))
+    allocated = duration(row, "cputime") or _count(row.get("cputimeraw"))
     counts = (row.get("alloccpus"), row.get("ncpus"), tres.get("cpu"), row.get("reqcpus"))
     ncpus = next(filter(None, map(_count, counts)), None)
     ncpus = ncpus or (round(allocated / walltime) if allocated and walltime else None)
@@ -239,6 +355,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     ):
         start = None
     gpu_count, gpu_types = _gpus(tres)
+    submitted = local_date(row.get("submit"))
     requested = _count(row.get("reqcpus") or _tres(row.get("reqtres")).get("cpu"))
     rule = _SNAKEMAKE_RULE.fullmatch(row["comment"]) if "comment" in row else None
     clue = Clue(jobid, is_row=True).set(
@@ -258,10 +375,12 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         queue=text_value(row.get("partition")),
         qos=text_value(row.get("qos")),
         reservation=text_value(row.get("reservation")),
-        submitted=local_date(row.get("submit")),
+        submitted=submitted,
         eligible=local_date(row.get("eligible")),
         start=start,
         end=end,
+        wait_reason=text_value(row.get("reason")) if state == "PENDING" or not start else None,
+        unread_date=_unread_date(row) if not (start and end and submitted) else None,
         ncpus=ncpus,
         ncpus_requested=requested if requested and requested < (ncpus or 0) else None,
         request_flags=_request_flags(row.get("submitline"), row.get("reqmem")) or None,
@@ -271,9 +390,9 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         gpu_count=gpu_count,
         gpu_types=gpu_types,
         billing=_count(tres.get("billing")),
-        memory_limit=_size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
-        walltime_limit=_duration(row, "timelimit") or (minutes and minutes * 60) or None,
-        walltime=walltime,
+        memory_limit=size(tres.get("mem")) or _requested_memory(row.get("reqmem"), ncpus, hosts),
+        walltime_limit=duration(row, "timelimit") or (minutes and minutes * 60) or None,
+        walltime=None if state == "PENDING" else walltime,
         work=_work(row),
         cput=_used(row) if has_ended or not state else None,  # a step counts only once it has ended
         # Slurm misses the time of a killed step's child processes.
@@ -285,6 +404,14 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         walltime,
     )
     return clue
+
+
+def _unread_date(row: Mapping[str, str]) -> str | None:
+    dates = ((name, row.get(name)) for name in ("submit", "start", "end"))
+    unread = (
+        f"{name} {text!r}" for name, text in dates if text not in _NO_DATE and not local_date(text)
+    )
+    return next(unread, None)
 
 
 def _request_flags(submit_line: str | None, memory: str | None) -> list[str]:
@@ -323,27 +450,27 @@ def _tres(text: str | None) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _count(text: str | None) -> int | None:
     """Slurm may shorten a count too: 1K is 1024."""
-    return _size(text) if text and text[-1] not in "cn" else None
+    return size(text) if text and text[-1] not in "cn" else None
 
 
 def _used(row: Mapping[str, str]) -> float | None:
     """Return its CPU time. `sacct -X` prints zero for every job, so zero is unknown."""
-    if total := _duration(row, "totalcpu"):
+    if total := duration(row, "totalcpu"):
         return total
-    user, system = _duration(row, "usercpu"), _duration(row, "systemcpu")
+    user, system = duration(row, "usercpu"), duration(row, "systemcpu")
     return None if user is None or system is None else user + system or None
 
 
 def _work(row: Mapping[str, str]) -> float:
-    return _used(row) or _duration(row, "usercpu") or 0
+    return _used(row) or duration(row, "usercpu") or 0
 
 
 def _elapsed(row: Mapping[str, str]) -> float | None:
-    elapsed = _duration(row, "elapsed")
+    elapsed = duration(row, "elapsed")
     return _count(row.get("elapsedraw")) if elapsed is None else elapsed
 
 
-def _duration(row: Mapping[str, str], name: str) -> float | None:
+def duration(row: Mapping[str, str], name: str) -> float | None:
     try:
         return _seconds(text) if (text := row.get(name)) else None
     except ValueError:
@@ -361,7 +488,7 @@ def _seconds(text: str) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _size(text: str | None) -> int | None:
+def size(text: str | None) -> int | None:
     match = _SIZE.fullmatch(text or "")
     if not match or match[2] == "?":
         return None
@@ -371,5 +498,5 @@ def _size(text: str | None) -> int | None:
 def _requested_memory(text: str | None, ncpus: int | None, hosts: int | None) -> int | None:
     """Before Slurm 21.08 it is for each CPU or each node, and since then for the whole job."""
     times = {"c": ncpus, "n": hosts or 1}.get((text or "")[-1:], 1)
-    size = _size(text)
-    return size * times if size and times else None
+    amount = size(text)
+    return amount * times if amount and times else None

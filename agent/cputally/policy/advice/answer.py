@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cputally.model.attempt import Attempt, Breach
+from cputally.model.site import Site
 from cputally.policy.advice.cpus import advise_on_cpus
 from cputally.policy.advice.finding import Answer
 from cputally.policy.advice.gpus import advise_on_gpus
@@ -39,9 +40,12 @@ def answer(
     limits: "Advice",
     like_jobs: History | None = None,
     earlier: Sequence[Attempt] = (),
+    site: Site | None = None,
 ) -> Answer:
     """Return the answer about a job's latest attempt. `earlier` are its others."""
     given = Answer(headline(facts))
+    if facts.state == "queued" or facts.refusal:
+        return _before_its_start(facts, site or Site(), given)
     history = (like_jobs or History([], limits)).including(use_of([*earlier, facts], limits))
     is_long_enough = (facts.walltime or 0) >= limits.min_walltime
     # What a job used before it was cut short says little of what it would have needed later.
@@ -49,7 +53,11 @@ def answer(
     # But one that has run for long shows how many CPUs it can use.
     shows_its_cpus = is_whole or facts.outcome == "timeout" or facts.state != "finished"
 
-    if facts.failed_step and facts.outcome in ("completed", None):
+    if facts.wait_reason and facts.outcome == "cancelled":
+        given.add("waiting", f'It never started. The scheduler last said "{facts.wait_reason}".')
+    if facts.failed_step and not facts.state:
+        given.add("failed", "The lines of its output just before that usually say why.")
+    elif facts.failed_step and facts.outcome in ("completed", None):
         given.add(
             "step_failed",
             f"But {facts.failed_step}, and the job's script went on. Its work may be unfinished: "
@@ -75,6 +83,20 @@ def answer(
     _add_details(facts, given)
     if remark := remark_on(facts, given.request_lines):
         given.add_detail("needs_more", remark)
+    return given
+
+
+def _before_its_start(facts: Attempt, site: Site, given: Answer) -> Answer:
+    # `cputally finish` never gets here, and is spared these tables.
+    from cputally.policy.waiting.explain import explain_refusal, explain_wait
+
+    if facts.refusal:
+        explain_refusal(facts, given)
+    else:
+        explain_wait(facts, site, given)
+    keep_the_memory(facts, given.suggestion)
+    given.request_lines = request_lines(facts, given.suggestion)
+    _add_details(facts, given)
     return given
 
 

@@ -133,9 +133,8 @@ def _advise_on_underuse(
     # Where no peak is known, PBS's moving average is a level that the job has reached.
     peak = ((facts.cpupercent or 0) / 100 if facts.peak_cpus is None else facts.peak_cpus) - JITTER
     if facts.gpu_count:
-        answer.add(
-            "holds_gpus", f"{used} It holds GPUs, and such a job's CPUs often wait for them."
-        )
+        why = " It holds GPUs, and such a job's CPUs often wait for them."
+        answer.add("holds_gpus", used if facts.gpus_used == 0 else used + why)
         return
     if peak >= limits.underuse * ncpus and peak > SERIAL[1]:
         answer.add(

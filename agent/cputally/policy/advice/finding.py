@@ -9,6 +9,11 @@ class Finding(NamedTuple):
     text: str
 
 
+class Wait(NamedTuple):
+    reason: str | None  # in the scheduler's words
+    clears: str | None  # by_itself, by_you or by_admin
+
+
 @dataclass
 class Suggestion:
     """For the hosts that the facts cover. None is no change, or too little data."""
@@ -31,6 +36,7 @@ class Answer:
     suggestion: Suggestion = field(default_factory=Suggestion)
     request_lines: list[str] = field(default_factory=list)  # the suggestion, ready to paste
     details: list[Finding] = field(default_factory=list)  # with jargon and arithmetic
+    wait: Wait | None = None  # of a job that is queued
 
     def add(self, code: str, text: str) -> None:
         self.findings.append(Finding(code, text))
@@ -44,4 +50,5 @@ class Answer:
             "findings": [finding._asdict() for finding in self.findings + self.details],
             "suggestion": self.suggestion.as_json(),
             "request_lines": self.request_lines,
+            "wait": self.wait and self.wait._asdict(),
         }

@@ -7,12 +7,23 @@ from cputally.util.units import count, format_share
 
 # Work could hide in the time that was not measured. The first and last polls are always missing.
 ENOUGH_MEASURED = 0.8
+_HOW_TO_USE_ONE = (
+    "Check that the program was built for GPUs and is told to use them. If it cannot, ask for "
+    "none: the job will start sooner."
+)
 
 
 def advise_on_gpus(facts: Attempt, history: History, answer: Answer, may_lower: bool) -> None:
     limits = history.limits
     held, busy, used = facts.gpu_count, facts.gpu_utilization, facts.gpus_used
     if not held or not facts.walltime or facts.walltime < limits.min_walltime:
+        return
+    if used == 0 and not facts.runs and busy is None:
+        answer.add(
+            "gpu_unused",
+            f"It held {count(held, 'GPU')}, and Slurm saw no work on any. {_HOW_TO_USE_ONE} "
+            "(Slurm also prints zeros where it is not set up to measure GPUs.)",
+        )
         return
     if busy is None or used is None:
         if facts.gpu_memory_peak is not None:
@@ -27,9 +38,7 @@ def advise_on_gpus(facts: Attempt, history: History, answer: Answer, may_lower: 
     elif not used:
         answer.add(
             "gpu_unused",
-            f"It held {count(held, 'GPU')}, and was never seen to work on a GPU. Check that the "
-            "program was built for GPUs and is told to use them. If it cannot, ask for none: the "
-            "job will start sooner.",
+            f"It held {count(held, 'GPU')}, and was never seen to work on a GPU. {_HOW_TO_USE_ONE}",
         )
     elif used < held:
         answer.add(

@@ -29,6 +29,8 @@ def headline(facts: Attempt) -> str:
 def _what_happened(facts: Attempt) -> str:
     asked = f"the {format_number(facts.ncpus)} that " if facts.ncpus else ""
     match facts.outcome:
+        case None if facts.refusal:
+            return "was not accepted by the scheduler"
         case "failed":
             return f"failed{_cause_of_failure(facts.exit_status)}"
         case "timeout" if facts.kill and facts.kill.rule == "cput":
@@ -47,6 +49,8 @@ def _what_happened(facts: Attempt) -> str:
             return f"was killed for using more CPUs than {asked}it asked for"
         case None if facts.state:
             return _STATES[facts.state]
+        case None if facts.failed_step:
+            return f"went wrong: {facts.failed_step}"
         case None if any(breach.is_about_cpus for breach in facts.breaches):
             return f"used more CPUs than {asked}it asked for, and may have been killed for that"
         case None if facts.walltime and facts.ncpus:

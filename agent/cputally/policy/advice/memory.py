@@ -20,7 +20,7 @@ def advise_on_memory(facts: Attempt, history: History, answer: Answer, may_lower
     limit, lesson = facts.memory_limit, history.memory
     has_breach = any(breach.rule == "mem" for breach in facts.breaches)
     if facts.kill and facts.kill.rule == "vmem":
-        _advise_on_virtual_memory(facts.kill, history, answer)
+        _advise_on_virtual_memory(facts, facts.kill, history, answer)
         return
     if facts.oom_kills or has_breach or facts.outcome == "out_of_memory":
         _advise_on_shortage(facts, history, answer, has_breach)
@@ -53,7 +53,9 @@ def advise_on_memory(facts: Attempt, history: History, answer: Answer, may_lower
         _note_surplus(facts, limit, history, answer)
 
 
-def _advise_on_virtual_memory(kill: Breach, history: History, answer: Answer) -> None:
+def _advise_on_virtual_memory(
+    facts: Attempt, kill: Breach, history: History, answer: Answer
+) -> None:
     text = (
         "It went over its limit on virtual memory, which counts what a program reserves as "
         "well as what it uses. "
@@ -63,7 +65,10 @@ def _advise_on_virtual_memory(kill: Breach, history: History, answer: Answer) ->
         limits = history.limits
         need = max(kill.requested * limits.raise_factor, kill.measured * limits.memory_margin)
         answer.suggestion.vmem_bytes = MEMORY.rounded_up(need)
-    answer.add("out_of_memory", f"{text}Raise or remove `vmem` in its request.")
+    cure = "Raise or remove `vmem` in its request."
+    if facts.scheduler == "slurm":
+        cure = "Ask for more memory: the cluster sets this limit from that."
+    answer.add("out_of_memory", text + cure)
 
 
 def _advise_on_shortage(facts: Attempt, history: History, answer: Answer, has_breach: bool) -> None:

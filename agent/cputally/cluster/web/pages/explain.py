@@ -10,7 +10,7 @@ from starlette.responses import Response
 from cputally.cluster.web.pages.visit import Visit
 from cputally.formats.saved.reader import SavedText
 from cputally.output.answer import figure_rows
-from cputally.policy.mom_rules import explain_all
+from cputally.output.explained import explain_all
 from cputally.util.errors import UsageError
 
 MOST_JOBS = 20
@@ -25,7 +25,7 @@ def explain(visit: Visit) -> Response:
         try:
             with closing(SavedText(problems.append, wanted.strip(), in_memory=True)) as text:
                 text.read_text("Your text", io.StringIO(pasted.lstrip("\ufeff"), newline=None))
-                explained = explain_all(text.jobs, visit.state.config)
+                explained = explain_all(text, visit.state.config)
                 found = list(itertools.islice(explained, MOST_JOBS + 1))
         except UsageError as error:
             problems.append(str(error))
