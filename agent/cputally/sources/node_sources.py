@@ -22,7 +22,7 @@ from cputally.sources.ledger import LedgerReader
 from cputally.sources.ledger_schema import FILE_NAME
 from cputally.sources.lookup import Found, find, jobs_of
 from cputally.sources.source import RecordSource
-from cputally.util.errors import CputallyError, UsageError
+from cputally.util.errors import CputallyError, NotFound, UsageError
 
 
 class NodeSources:
@@ -78,7 +78,7 @@ class NodeSources:
             return self.agent
         if self._has(FILE_NAME):
             raise CputallyError(f"the agent is down, and only its user may read {path} directly")
-        raise CputallyError(
+        raise NotFound(
             f"there is no ledger in {self.state_dir}. `cputally serve` keeps one; if its state is "
             "elsewhere, give --state-dir or --agent"
         )
@@ -86,7 +86,7 @@ class NodeSources:
     def find(self, jobid: str, scheduler: str | None) -> Found:
         if found := find(lambda asked: jobs_of(self._runs_of(asked)), jobid, scheduler, self._note):
             return found
-        raise CputallyError(
+        raise NotFound(
             f"{'these hosts have' if self.has_several_agents else 'this host has'} no job {jobid}. "
             "`cputally jobs` and `cputally jobs --finished` list what there is, and `cputally "
             "explain` reads the scheduler's own output"
