@@ -15,6 +15,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Each process that a test starts would otherwise search every installed package for plugins.
 os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+# `cputally job` asks Slurm's commands, which without a config would look for a cluster in DNS.
+if not os.environ.get("IN_VM"):
+    os.environ["SLURM_CONF"] = os.devnull
 # A shell starts a background command with SIGINT ignored, and every child would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -51,6 +51,7 @@ class Site:
     partitions: dict[str, Partition] = field(default_factory=dict)
     reservations: list[Reservation] = field(default_factory=list)
     nodes: dict[str, NodeState] = field(default_factory=dict)
+    node_mentions: int = 0
     lists_every_node: bool = False  # and not only those that are out of service
     node_list: list[str] = field(default_factory=list)  # its lines, as `node --from` reads them
     uids: dict[str, str] = field(default_factory=dict)  # by name

@@ -98,7 +98,8 @@ def memory_peaks(facts: Attempt) -> str:
     without = resident is not None and format_size(resident)
     if facts.memory_peak is not None:
         peak = format_size(facts.memory_peak)
-        return listed(("peak {} with page cache", peak), ("at least {} without", without))
+        needed = "needed {}", shown(facts.memory_needed, format_size)
+        return listed(("peak {} with page cache", peak), ("at least {} without", without), needed)
     if resident is None:
         text = listed(
             (

@@ -110,6 +110,8 @@ def test_gpus_that_slurm_saw_no_work_on(explain):
 def test_sacct_with_any_delimiter_or_quoted(explain, name, delimiter):
     text, clean = PASTES[name], explain(name)
     assert explain(text.replace("|", delimiter)) == clean
+    header, _, rows = text.partition("\n")
+    assert explain(f"{header.upper()}\n{rows}") == clean
     by_cell = [line.split("|") for line in text.splitlines()]
     by_line = [[line] for line in text.splitlines()]
     for rows, quoting in (
@@ -120,6 +122,12 @@ def test_sacct_with_any_delimiter_or_quoted(explain, name, delimiter):
         saved = io.StringIO()
         csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(rows)
         assert explain(saved.getvalue()) == clean
+
+
+def test_commas_inside_lists_of_nodes_and_resources(explain):
+    text = "JobID|State|NodeList|ReqTRES|AllocTRES|JobName\n"
+    text += "7|FAILED|a[1,3-4],b1|cpu=4,mem=4G,node=4|billing=8,cpu=8,mem=4G,node=4|x y\n"
+    assert explain(text.replace("|", ",")) == explain(text)
 
 
 def test_a_date_that_cannot_be_read_is_named_and_its_job_is_kept(explain):

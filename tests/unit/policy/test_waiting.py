@@ -149,6 +149,12 @@ def test_scontrol_on_many_lines_or_one(explain):
     assert explain(PASTES["scontrol-job"].replace("\n   ", " ")) == jobs
 
 
+def test_a_jobs_name_is_only_its_name(explain):
+    name = "a JobState=FAILED Reason=None"
+    (job, _) = explain(PASTES["scontrol-job"].replace("JobName=sweep", f"JobName={name}"))
+    assert (job["name"], job["wait"]["reason"]) == (name, "QOSMaxCpuPerUserLimit")
+
+
 def waiting_for(reason):
     return PASTES["scontrol-job"].partition("\n\n")[0].replace("QOSMaxCpuPerUserLimit", reason)
 

@@ -29,7 +29,10 @@ class Clue:
 
     def set(self, **fields: Any) -> "Clue":
         """Leaves out what is unknown."""
-        self.fields.update([each for each in fields.items() if each[1] is not None])
+        known = self.fields
+        for name, value in fields.items():
+            if value is not None:
+                known[name] = value
         return self
 
 

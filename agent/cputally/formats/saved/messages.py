@@ -148,7 +148,7 @@ def _from_pbs(text: str) -> Clue | None:
     if found := re.search(r"exceeded MEM usage hard limit \((\d{1,12}) > (\d{1,12})\)", text):
         used, limit = (int(mib) << 20 for mib in found.groups())  # Moab's, beside a deletion
         clue.breaches.append(Breach("mem", "kill", found[0], used, limit))
-        return clue.set(likely_scheduler="torque", fallbacks={"memory_limit": limit})
+        return clue.set(scheduler="torque", fallbacks={"memory_limit": limit})
     if "job exceeded wallclock limit" in text:  # Moab's or Maui's, beside a deletion
         clue.breaches.append(Breach("walltime", "kill"))
         return clue

@@ -8,6 +8,7 @@ from cputally.formats.saved.clue import MAX_TEXT, BadLine, Clue
 from cputally.model.site import Site
 
 MOST_LINES = 500_000  # of one record; a QOS has some for each of its users
+LONGEST_LINE = 20_000
 _SQUEUE_ROW = re.compile(r"\s*\d\S* +\S+ +.+ (?:PD|R|CG|CF|S) +[\d:-]*\d:\d\d +\d+ +\S")
 _WAITING_ROW = re.compile(r"\s*(\d[\d_+,%\[\]-]*) .* (?:PD|PENDING) .* \(([^()]+)\)\s*")
 # A reason in prose counts only where it stands alone, or in brackets or quotes.
@@ -51,7 +52,8 @@ class QueueText:
         """Tell whether the line is one of these. What it gives is then in `clues`."""
         previous, self._previous = self._previous, line
         if self._record and self._goes_on(line):
-            self._record += [line][: MOST_LINES - len(self._record)]
+            if len(self._record) < MOST_LINES:
+                self._record.append(line[:LONGEST_LINE])
             return True
         self.end_record()
         if self._take_pbs_node(line, previous) or self._take_row(line):
@@ -59,7 +61,7 @@ class QueueText:
         if not _WORTH_READING.search(line):
             return False
         if scontrol.STARTS.match(line) or line.lstrip().startswith("JobState="):
-            self._record = [line]
+            self._record = [line[:LONGEST_LINE]]
             return True
         return self._take_header(line) or self._take_refusal(line) or self._take_reason(line)
 
@@ -115,7 +117,7 @@ class QueueText:
             self._qstat_id, state = row[1], _QSTAT_STATES.get(row[2])
             self._clues.append(Clue(row[1]).set(likely_scheduler="pbs", state=state))
             return True
-        if not (self._table and line.strip()):
+        if not (self._table and line.strip()) or len(line) > LONGEST_LINE:
             return False
         is_header = slurm_tables.kind_of_header(re.split(r"[\s|;,]+", line.strip()))
         found = not is_header and self._table.read(line)

@@ -26,6 +26,7 @@ _STATES = (*SLURM_STATES, *_OPEN_STATES, "RESIZING", "REVOKED")
 # squeue's and scontrol's other names for those states.
 SHORT_STATES = {
     **dict.fromkeys(("PD", "RH", "RF", "RD", "SE", "REQUEUE_HOLD", "SPECIAL_EXIT"), "PENDING"),
+    **dict.fromkeys(("EXPEDITING", "REQUEUE_FED", "RESV_DEL_HOLD"), "PENDING"),
     **dict.fromkeys(("R", "CG", "CF", "SI", "SO", "RS", "COMPLETING", "CONFIGURING"), "RUNNING"),
     **dict.fromkeys(("COMPLETI", "CONFIGUR", "SIGNALING", "STAGE_OUT"), "RUNNING"),
     **dict.fromkeys(("S", "ST", "STOPPED"), "SUSPENDED"),
@@ -46,7 +47,7 @@ _FREE_TEXT = """
     jobname submitline constraints comment admincomment systemcomment extra workdir stdin stdout
     stderr container licenses
 """.split()  # noqa: SIM905
-_WORD, _COUNT, _TRES = r"[^\s=]*", r"[\d.]*[KMGTP?]?[cn]?", r"([\w/:.-]+=[\w.]+,?)*"
+_WORD, _COUNT, _TRES = r"[^\s=]*", r"[\d.]*[KMGTP?]?[cn]?", r"([\w/:.-]++=[\w.]++,?)*"
 _SHAPES = {
     **dict.fromkeys(("user", "account", "partition", "cluster", "qos", "reservation"), _WORD),
     **dict.fromkeys(("alloccpus", "ncpus", "reqcpus", "nnodes", "ntasks", "maxrss"), _COUNT),
@@ -60,12 +61,13 @@ _SHAPES = {
 MOST_READINGS = 1000  # of a row with too many delimiters
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
 _ROW_START = re.compile(r"\d[\w.+]*[|,;\t]", re.ASCII)
-_TRES_LIST = re.compile(r"(?:[\w/:.-]+=[\w.:-]+,?)+")
+_TRES_PAIR = re.compile(r"[\w/:.-]++=[\w.:-]++")
 _DEFAULT_COLUMNS = "jobid", "jobname", "partition", "account", "alloccpus", "state", "exitcode"
 _NO_DATE = (None, "", "Unknown", "None", "N/A", "0")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _FLAG = re.compile(r" (-G|--(?:mem(?:-per-[cg]pu)?|cpus-per-gpu|gpus(?:-per-node)?)(?=[= ]))")
+_OF_THE_REQUEST = frozenset(("reqcpus", "reqtres", "reqmem", "submitline", "comment"))
 _SNAKEMAKE_RULE = re.compile(r"rule_(\w+?)(?:_wildcards_.*)?")
 _ORDINARY = ("batch", "extern", "interactive")
 IMPORT_FIELDS = (
@@ -109,17 +111,19 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _with_lists_whole(cells: list[str]) -> list[str]:
     """Join again the lists of resources and of nodes that a comma has split."""
-    whole: list[str] = []
+    lists: list[list[str]] = []
+    is_in_brackets = False
     for cell in cells:
-        last, name = whole[-1] if whole else "", cell.partition("=")[0]
-        is_pair = "=" in last and "=" in cell and _TRES_LIST.fullmatch(f"{last},{cell}")
+        last, name = lists[-1][-1] if lists else "", cell.partition("=")[0]
         # sacct sorts a list, and so the next one starts with one of these.
-        is_first = name == "billing" or (name == "cpu" and not re.fullmatch("billing=[^,]*", last))
-        if (is_pair and not is_first) or re.fullmatch(r"[^\s\[]*\[[\d,-]+", last):
-            whole[-1] += f",{cell}"
+        is_first = name == "billing" or (name == "cpu" and not last.startswith("billing="))
+        is_next_pair = not is_first and _TRES_PAIR.fullmatch(last) and _TRES_PAIR.fullmatch(cell)
+        if is_next_pair or (is_in_brackets and cell[:1].isdecimal()):
+            lists[-1].append(cell)
         else:
-            whole.append(cell)
-    return whole
+            lists.append([cell])
+        is_in_brackets = cell.rfind("[") > cell.rfind("]") or (is_in_brackets and "]" not in cell)
+    return list(map(",".join, lists))
 
 
 def headerless_row(line: str) -> dict[str, str] | None:
@@ -207,6 +211,8 @@ class Table:
 
     def _parsable_cells(self, line: str) -> list[str] | None:
         cells = _split(line, self._delimiter)
+        if len(cells) == len(self._names) and cells[0]:
+            return cells
         if self._delimiter != "|" and len(cells) != len(self._names):
             if self._names[0].startswith("jobid") and not _JOB_ID.match(cells[0]):
                 return None  # prose has commas too
@@ -284,12 +290,14 @@ class Table:
             cput=(used := _used(row) or 0),
             work=used or _work(row),
         )
+        if not is_ordinary:
+            clue.set(failed_step=_failure(step, state, row.get("exitcode", "")))
+        if self._has_usage:
+            clue.set(gpu_activity=_gpu_activity(row))
         return clue.set(
             scheduler="slurm",
-            failed_step=None if is_ordinary else _failure(step, state, row.get("exitcode", "")),
             steps={step if step and step == name else tuple(row.values()): figures},
             tasks_at_most=at_most if is_per_task and not tasks else None,
-            gpu_activity=_gpu_activity(row) if self._has_usage else None,
             step_tasks=tasks if is_parallel else None,
             oom_kills=1 if state == "OUT_OF_MEMORY" else None,
         )
@@ -356,8 +364,6 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         start = None
     gpu_count, gpu_types = _gpus(tres)
     submitted = local_date(row.get("submit"))
-    requested = _count(row.get("reqcpus") or _tres(row.get("reqtres")).get("cpu"))
-    rule = _SNAKEMAKE_RULE.fullmatch(row["comment"]) if "comment" in row else None
     clue = Clue(jobid, is_row=True).set(
         scheduler="slurm",
         raw_id=row.get("jobidraw") or None,
@@ -379,12 +385,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         eligible=local_date(row.get("eligible")),
         start=start,
         end=end,
-        wait_reason=text_value(row.get("reason")) if state == "PENDING" or not start else None,
-        unread_date=_unread_date(row) if not (start and end and submitted) else None,
         ncpus=ncpus,
-        ncpus_requested=requested if requested and requested < (ncpus or 0) else None,
-        request_flags=_request_flags(row.get("submitline"), row.get("reqmem")) or None,
-        workflow_rule=text_value(rule[1]) if rule else None,
         host_count=hosts or None,
         host_names=[nodes] if (nodes := row.get("nodelist")) and " " not in nodes else None,
         gpu_count=gpu_count,
@@ -398,12 +399,27 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         # Slurm misses the time of a killed step's child processes.
         cput_is_lower_bound=outcome not in ("completed", "failed", None) or bool(signal),
     )
+    if not (start and end and submitted):
+        reason = None if start else text_value(row.get("reason"))
+        clue.set(wait_reason=reason, unread_date=_unread_date(row))
+    if not _OF_THE_REQUEST.isdisjoint(row):
+        _add_how_it_asked(clue, row)
     # Two attempts can both have the Start `None`, but not the same Submit.
     clue.run = (row.get("start") and (row["start"], row.get("submit"))) or (
         outcome if outcome in STARTS_AGAIN else "last",
         walltime,
     )
     return clue
+
+
+def _add_how_it_asked(clue: Clue, row: Mapping[str, str]) -> None:
+    requested = _count(row.get("reqcpus") or _tres(row.get("reqtres")).get("cpu")) or 0
+    rule = _SNAKEMAKE_RULE.fullmatch(row.get("comment", ""))
+    clue.set(
+        ncpus_requested=requested if 0 < requested < clue.fields.get("ncpus", 0) else None,
+        request_flags=_request_flags(row.get("submitline"), row.get("reqmem")) or None,
+        workflow_rule=text_value(rule[1]) if rule else None,
+    )
 
 
 def _unread_date(row: Mapping[str, str]) -> str | None:

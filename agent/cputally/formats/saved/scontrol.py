@@ -54,6 +54,8 @@ _FLAGS = {
 def read_record(lines: list[str], site: Site) -> Clue | None:
     """Return what a job's record tells. Any other is added to `site`. Raises BadLine."""
     text = "\n".join(lines)
+    named = re.search(r"\bJobName=(.*?)(?= UserId=|$)", text, re.MULTILINE)
+    text = text.replace(named[0], "", 1) if named else text  # a name can look like anything
     # The first of each, since a later one may be inside a comment or a path.
     pairs = {name: value for name, value in _PAIR.findall(text)[::-1] if value not in _NOTHING}
     match text.lstrip().partition("=")[0]:
@@ -84,7 +86,7 @@ def read_record(lines: list[str], site: Site) -> Clue | None:
         case "QOS":
             _read_qos(_name_and_number(pairs.get("QOS"))[0], lines, site)
         case _:
-            return _job(text, pairs, site)
+            return _job(text, pairs, named[1] if named else "", site)
     return None
 
 
@@ -93,7 +95,7 @@ def _name_and_number(text: str | None) -> tuple[str | None, str | None]:
     return name or None, number or None
 
 
-def _job(text: str, pairs: dict[str, str], site: Site) -> Clue:
+def _job(text: str, pairs: dict[str, str], job_name: str, site: Site) -> Clue:
     row = {name: pairs[own] for own, name in _AS_IN_SACCT.items() if own in pairs}
     jobid = pairs.get("JobId")
     if (task := pairs.get("ArrayTaskId")) and "ArrayJobId" in pairs:
@@ -103,12 +105,11 @@ def _job(text: str, pairs: dict[str, str], site: Site) -> Clue:
     user, uid = _name_and_number(pairs.get("UserId"))
     if user and uid:
         site.uids[user] = uid
-    name = re.search(r"(?:Job)?Name=(.*?)(?= +UserId=|$)", text, re.MULTILINE)
-    reason = re.search(r"\bReason=(.*?)(?= +\w+=|$)", text, re.MULTILINE)
+    reason = re.search(r"\bReason=(.*?)(?= \w+=|$)", text, re.MULTILINE)
     row |= {
         "user": user or "",
-        "jobname": name[1] if name else "",
-        "reason": reason[1] if reason else "",
+        "jobname": job_name.strip(),
+        "reason": reason[1].strip() if reason else "",
         "nnodes": pairs.get("NumNodes", "").partition("-")[0],
         "ncpus": pairs.get("NumCPUs", "").partition("-")[0],
     }

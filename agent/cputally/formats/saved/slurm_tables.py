@@ -10,6 +10,7 @@ from cputally.model.site import Allowance, Limits, NodeState, Partition, Site
 from cputally.util.hostlist import MAX_NODES, host_names
 
 MIB = 1 << 20
+MOST_MENTIONS = 3 * MAX_NODES  # a short line can name thousands
 SQUEUE_DEFAULT = ["JOBID", "PARTITION", "NAME", "USER", "ST", "TIME", "NODES", "NODELIST(REASON)"]
 _SQUEUE = {
     "PARTITION": "partition",
@@ -39,15 +40,17 @@ _SACCTMGR = {
     "MaxSubmitPU": "MaxSubmitJobsPU",
     "MaxSubmitPA": "MaxSubmitJobsPA",
 }
+# sacct's and Flux's, whose headers a spreadsheet or their own style may have in capitals.
+_NOT_OF_SQUEUE = {"JOBNAME", "EXITCODE", "ELAPSED", "TOTALCPU", "MAXRSS", "ALLOCTRES", "NNODES"}
 _CLOSED = re.compile(r"down|drain|drng|fail|inval|not_resp|no_resp|\*", re.IGNORECASE)
 _JOB_ID = re.compile(r"\d+(?:_\d+|_\[\S*|_|\+\d+)?", re.ASCII)
 
 
 def kind_of_header(names: list[str]) -> str | None:
-    """Return the command whose header this is. sacct's headers are not in capitals."""
+    """Return the command whose header this is."""
     if "JOBID" in names and {"ST", "STATE", "REASON", "NODELIST(REASON)"} & {*names}:
-        is_flux = "NTASKS" in names and "NNODES" in names
-        return "squeue" if all(name == name.upper() for name in names) and not is_flux else None
+        is_squeue = all(name == name.upper() for name in names) and _NOT_OF_SQUEUE.isdisjoint(names)
+        return "squeue" if is_squeue else None
     if {"NODELIST", "HOSTNAMES"} & {*names} and {"STATE", "REASON"} & {*names}:
         return "sinfo"
     is_of_limits = any(re.match("(Grp|Max)(TRES|Jobs|Wall|Submit)", name) for name in names)
@@ -144,12 +147,13 @@ def _note_sinfo_row(row: Mapping[str, str], site: Site) -> bool:
 
 def note_nodes(site: Site, names: str, state: str, reason: str | None, partitions: str) -> None:
     """Add what one line says of some nodes. `sinfo -R` gives no state, but only closed nodes."""
+    if site.node_mentions > MOST_MENTIONS:
+        raise BadLine(f"the text names nodes more than {MOST_MENTIONS} times")
     try:
         hosts = host_names(names)
     except ValueError as error:
         raise BadLine(str(error)) from error
-    if len(site.nodes) + len(hosts) > 2 * MAX_NODES:
-        raise BadLine(f"it names more than {MAX_NODES} nodes")
+    site.node_mentions += len(hosts)
     for host in hosts:
         node = site.nodes.setdefault(host, NodeState())
         node.state, node.reason = (
