@@ -155,7 +155,7 @@ def test_an_arrays_limit(slurm):
         (
             "update node=guest state=drain reason=fan",
             "update node=guest state=resume",
-            "ReqNodeNotAvail",
+            "Nodes_required",
             ["node"],
         ),
         ("hold ID", "release ID", "JobHeldAdmin", ()),

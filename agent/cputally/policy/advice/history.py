@@ -33,7 +33,7 @@ class Resource(NamedTuple):
 
 
 def _rounded_memory(size: float) -> int:
-    step = GIB if size > 4 * GIB else 256 * MIB if size > 512 * MIB else 64 * MIB
+    step = GIB if size > 4 * GIB else 256 * MIB if size > GIB else 64 * MIB
     return max(math.ceil(size / step), 1) * step
 
 
