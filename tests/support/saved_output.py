@@ -151,8 +151,11 @@ FORMATS = {
     "sacct -p": SACCT.replace("\n", "|\n"),
     "fixed": fixed_width(SACCT),
 }
+# Those under real/ are what Slurm 22.05 printed in the guest suite `queue`.
+_PASTES = Path(__file__).with_name("pastes")
 PASTES = {
-    path.stem: path.read_text() for path in sorted(Path(__file__).parent.glob("pastes/**/*.txt"))
+    str(path.relative_to(_PASTES).with_suffix("")): path.read_text()
+    for path in sorted(_PASTES.glob("**/*.txt"))
 }
 
 

@@ -208,6 +208,39 @@ def test_the_cluster_around_it_makes_the_answer_exact(explain, reason, around, c
         assert job["wait"]["clears"] == clears and words in said(job)
 
 
+@pytest.mark.parametrize(
+    ("name", "clears", "words"),
+    [
+        ("AssocGrpCpu", "by_itself", "capped may use 3 CPUs, has in use 2 CPUs, and this job asks"),
+        ("BeginTime", "by_itself", "StartTime=now"),
+        ("Dependency", "by_itself", "It depends on singleton"),
+        ("DependencyNeverSatisfied", "by_you", "will never start"),
+        ("JobArrayTaskLimit", "by_itself", "so many tasks at once"),
+        ("JobHeldAdmin", "by_admin", "An administrator held it"),
+        ("JobHeldUser", "by_you", "`scontrol release 1`"),
+        ("Licenses", "by_itself", "licences are all in use"),
+        ("Nodes_required", "by_admin", 'for "fan"'),
+        ("PartitionDown", "by_admin", "partition is closed"),
+        ("PartitionTimeLimit", "by_you", "short allows 5 minutes, and it asks for 1 hour"),
+        ("Priority", "by_itself", "ahead of it"),
+        ("QOSMaxCpuPerJob", "by_you", "narrow allows 2 CPUs"),
+        ("QOSMaxJobsPerUser", "by_itself", "each user may use 1 job, has in use 1 job"),
+        ("QOSMaxWall", "by_you", "TimeLimit=10`"),
+        ("ReqNodeNotAvail_Reserved", "by_itself", "With 1 hour 55 minutes it could start now"),
+        ("Resources", "by_itself", "it needs 3, and guest has 1 free"),
+    ],
+)
+def test_what_real_slurm_printed(explain, name, clears, words):
+    job = explain(f"real/{name}")[0]
+    assert job["wait"]["clears"] == clears and words in said(job)
+
+
+def test_what_real_slurm_printed_of_jobs_that_were_requeued_or_killed(explain):
+    (again,), (killed,) = explain("real/requeued"), explain("real/out_of_memory")
+    assert [run["outcome"] for run in again["runs"]] == ["requeued", "cancelled"]
+    assert killed["request_lines"] == ["#SBATCH --mem-per-cpu=128M"]
+
+
 def test_only_the_scheduler_estimates_a_start(explain):
     text = waiting_for("Priority")
     assert "expected_start" not in said(explain(text)[0])

@@ -17,7 +17,7 @@ MOST_JOBS = 200  # a kind learns from its latest jobs only, so that an old misha
 MOST_SEARCHED = 2000  # of a user's latest jobs, to find those that are like one job
 TOO_VARIED = 8  # times the lower quartile
 GROWING = 1.1  # times, from each third of the jobs to the next
-LEAST_AFTER_GLIMPSES = 512 * MIB
+LEAST_AFTER_GLIMPSES = 256 * MIB
 
 
 class Resource(NamedTuple):
