@@ -10,14 +10,14 @@ MOST_NAMED = 5
 
 # Control characters, and those that change the direction of text.
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_QUOTING = re.compile(r" {0,3}(?:> ?)+")
+_QUOTING = re.compile(r" {0,3}(?:> ?)++")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
 
 
 def as_printed(line: str) -> str:
     """A pasted line without mail's quoting or a terminal's colours, and with plain spaces."""
     if "\x1b" in line:
-        line = _COLOUR.sub("", line)
+        line = _COLOUR.sub("", line, count=100_000)
     if quoting := _QUOTING.match(line):
         line = line[quoting.end() :]
     return line.rstrip("\n").replace("\xa0", " ").removeprefix("\ufeff")

@@ -374,3 +374,15 @@ def test_a_large_log_takes_flat_memory():
 
 def test_it_reads_standard_input():
     assert KILLED in cputally("explain", input=saved.KILL_LINE).stdout
+
+
+@pytest.mark.parametrize("filler", ["|", "a ", "a=b,"])
+def test_a_huge_line_is_named_and_never_split(explain, filler):
+    done = explain(f"{saved.SACCT}35|{filler * (5 << 20)}\n", status=1)
+    assert "line 9: it is longer than the limit of 4.0 MiB" in done.stderr
+    assert json.loads(done.stdout) == explain(saved.SACCT)
+
+
+def test_huge_variables_cost_the_job_nothing(explain):
+    huge = saved.QSTAT.replace("PBS_O_HOME=", "A=b," * (2 << 20))
+    assert explain(huge) == explain(saved.QSTAT)

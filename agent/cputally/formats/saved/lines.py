@@ -14,6 +14,7 @@ from cputally.util.units import format_size
 
 MAX_JSON = 256 << 20
 MAX_VALUE = 1 << 20
+MAX_RECORD = 4 << 20  # PBS logs about 100 bytes for each host of a job
 FOLDED_AT = 70  # qstat folds at 78 or 79 characters; a paste may have lost the indentation
 
 _HEADING = re.compile(r"\s*(?:(?:PBS )?Job Id|Job): +(\d\S*)\s*", re.IGNORECASE)
@@ -76,6 +77,8 @@ class LineReader:
         cleaned = self._cleaned(lines)
         for line in cleaned:
             try:
+                if len(line) > MAX_RECORD and not self._starts_json(line):
+                    line = self._within_bounds(line)
                 if (
                     self._table
                     and self._table.is_plain_row(line)
@@ -94,6 +97,15 @@ class LineReader:
         yield from self._queue.clues()
         yield from self._end_row()
         yield from self._end_stanza()
+
+    def _within_bounds(self, line: str) -> str:
+        """Return what is needed of a line. Split into words, a long one takes 30 times its size."""
+        if len(line) <= MAX_RECORD:
+            return line
+        attribute = _ATTRIBUTE.match(line)
+        if not _WANTED.match(attribute[2]) if attribute else self._name == "Variable_List":
+            return line[:MAX_TEXT]
+        raise BadLine(f"it is longer than the limit of {format_size(MAX_RECORD)} for one record")
 
     def _is_within_a_record(self) -> bool:
         return bool(self._row or self._entry or self._name or self._queue.is_within_a_record)
@@ -131,7 +143,7 @@ class LineReader:
             following = re.search(r"^[ \t]*\{", after, re.MULTILINE)
             began = self._number - after.count("\n")
             for line in after[: following.start() if following else None].split("\n"):
-                yield from self._read_line(line)
+                yield from self._read_line(self._within_bounds(line))
             if not following:
                 break
             began += after.count("\n", 0, following.start())
