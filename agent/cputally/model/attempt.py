@@ -12,6 +12,7 @@ from cputally.model.efficiency import CpuUse, ratio
 from cputally.model.gpu_count import count_gpus
 from cputally.model.job_id import owners_id
 from cputally.model.outcome import Outcome
+from cputally.model.steps import Step
 
 if TYPE_CHECKING:
     from cputally.model.run import Run
@@ -112,6 +113,7 @@ class Attempt:
     energy: int | None = None
     disk_read: int | None = None
     disk_written: int | None = None
+    steps: tuple[Step, ...] = ()
     breaches: list[Breach] = field(default_factory=list)
     # What the source itself cannot tell, as sentences.
     doubts: list[str] = field(default_factory=list)
@@ -207,11 +209,15 @@ class Attempt:
     def as_json(self) -> dict[str, Any]:
         """Return the fields of a scheduler's record."""
         known = {name: getattr(self, name) for name in RECORD_DEFAULTS}
-        return known | {"breaches": [each._asdict() for each in self.breaches]}
+        return known | {
+            "steps": [each.as_json() for each in self.steps],
+            "breaches": [each._asdict() for each in self.breaches],
+        }
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "Attempt":
         record = cls(**{name: value for name, value in given.items() if name in RECORD_DEFAULTS})
+        record.steps = tuple(map(Step.of, given.get("steps", ())))
         record.breaches = [Breach(**each) for each in given.get("breaches", ())]
         return record
 

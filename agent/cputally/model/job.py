@@ -119,6 +119,7 @@ def fields_of(attempt: Attempt) -> dict[str, Any]:
             "run": attempt.run_count,
             "host": ",".join(attempt.host_names)[:64] or "?",
             "final": attempt.state == "finished",
+            "steps": [step.as_json() for step in attempt.steps],
         }
     )
 

@@ -91,7 +91,9 @@ def test_an_older_sacct_has_bare_numbers_and_states(explain):
 
 def test_sacct_without_its_header(explain):
     parsable = "40417|align|batch|physics|8|OUT_OF_MEMORY|0:125\n40417.batch|batch||physics|8|"
-    parsable += "OUT_OF_MEMORY|0:125\n40418|index|batch|physics|2|COMPLETED|0:0\n"
+    parsable += "OUT_OF_MEMORY|0:125\n40417.extern|extern||physics|8|COMPLETED|0:0\n"
+    parsable += "40418|index|batch|physics|2|COMPLETED|0:0\n"
+    parsable += "40418.batch|batch||physics|2|COMPLETED|0:0\n"
     jobs = explain("sacct-no-header")
     assert [(j["outcome"], j["ncpus"]) for j in jobs] == [("out_of_memory", 8), ("completed", 2)]
     assert explain(parsable) == jobs

@@ -7,11 +7,12 @@ from dataclasses import fields
 from typing import Any
 
 from cputally.formats.saved.clue import Clue
-from cputally.formats.saved.sacct import Step
+from cputally.formats.saved.sacct import StepRow
 from cputally.model.attempt import Attempt, Breach
 from cputally.model.job import Job
 from cputally.model.outcome import STARTS_AGAIN, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
+from cputally.model.steps import MAX_STEPS, fewest_steps
 
 SACCT_COMMAND = (
     "sacct -P -j ID -o JobID,State,ExitCode,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS"
@@ -61,7 +62,7 @@ def _add(run: Clue, clue: Clue) -> None:
     for name in new.keys() & known.keys():
         if name == "fallbacks":
             new[name] = known[name] | new[name]
-        elif name == "steps":  # in place, for a job may have tens of thousands
+        elif name == "step_rows":  # in place, for a job may have tens of thousands
             known[name] |= new.pop(name)
         elif name in ("step_tasks", "tasks_at_most", "oom_kills", "gpu_activity"):
             new[name] = max(known[name], new[name])
@@ -102,7 +103,7 @@ def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     elif "deleted" in known:
         facts.state, facts.outcome = "finished", facts.outcome or known["deleted"]
     facts.scheduler = facts.scheduler or known.get("likely_scheduler")
-    if "steps" in known:
+    if "step_rows" in known:
         _add_steps(facts, known)
     if facts.breaches:
         _tell_vmem_from_mem(facts, known)
@@ -157,7 +158,9 @@ def _read_status(facts: Attempt, known: dict[str, Any]) -> None:
 
 
 def _add_steps(facts: Attempt, known: dict[str, Any]) -> None:
-    steps: list[Step] = list(known["steps"].values())
+    steps: list[StepRow] = list(known["step_rows"].values())
+    listed = tuple(step.listed for step in steps)
+    facts.steps = listed if len(listed) <= MAX_STEPS else fewest_steps(listed)
     facts.task_count = known.get("step_tasks") or facts.task_count
     if known.get("gpu_activity") == 0 and facts.state == "finished":
         facts.gpus_used = 0

@@ -13,6 +13,7 @@ from cputally.formats.saved.clue import BadLine, Clue, local_date, text_value, w
 from cputally.formats.saved.messages import SLURM_STATES
 from cputally.model.attempt import GPU_SHARES
 from cputally.model.outcome import STARTS_AGAIN
+from cputally.model.steps import STANDING_STEPS, Step
 
 _FIELDS = """
     jobid jobidraw jobname user account partition cluster state exitcode submit start end elapsed
@@ -69,7 +70,6 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP?]?)([cn]?)", re.ASCII)
 _FLAG = re.compile(r" (-G|--(?:mem(?:-per-[cg]pu)?|cpus-per-gpu|gpus(?:-per-node)?)(?=[= ]))")
 _OF_THE_REQUEST = frozenset(("reqcpus", "reqtres", "reqmem", "submitline", "comment"))
 _SNAKEMAKE_RULE = re.compile(r"rule_(\w+?)(?:_wildcards_.*)?")
-_ORDINARY = ("batch", "extern", "interactive")
 IMPORT_FIELDS = (
     "JobID,JobIDRaw,Cluster,User,Account,Partition,QOS,Reservation,State,ExitCode,Submit,Eligible,"
     "Start,End,Elapsed,Timelimit,TotalCPU,AllocTRES,NTasks,MaxRSS,NodeList,JobName"
@@ -78,14 +78,15 @@ _REVOKED = "This is a federation's copy of the job. Another of its clusters ran 
 _cut_rows = itertools.count()
 
 
-class Step(NamedTuple):
-    """Zero is unknown."""
+class StepRow(NamedTuple):
+    """What the row of a step tells. Zero is unknown."""
 
     memory: int
     tasks: float  # how many may each have used that memory
     elapsed: float  # zero too for a step that lasts as long as the job by its nature
     cput: float
     work: float  # cput, or failing that its user part
+    listed: Step
 
 
 def header_in(line: str) -> tuple[list[str], str | None] | None:
@@ -188,7 +189,9 @@ class Table:
         is_step = bool(match[2]) or (
             (is_cut or not given)
             and (
-                row.get("jobname") in _ORDINARY or bool(row.get("maxrss")) or _lacks_job_cells(row)
+                row.get("jobname") in STANDING_STEPS
+                or bool(row.get("maxrss"))
+                or _lacks_job_cells(row)
             )
         )
         if is_step and is_cut:
@@ -274,21 +277,31 @@ class Table:
             clue = Clue(jobid, scope=row.get("cluster", ""))
         tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
         total = size(_tres(row.get("tresusageintot")).get("mem"))
-        name = step.rstrip("+")  # 12345678.ba+ is the batch step
-        is_ordinary = name in _ORDINARY or (
-            any(each.startswith(name) for each in _ORDINARY)
-            if name
-            else row.get("jobname") in _ORDINARY
-        )
+        step_id = step if step in STANDING_STEPS else _whole_id(step, row.get("jobname"))
+        is_ordinary = step_id in STANDING_STEPS
         is_parallel = not is_ordinary and tasks != 1
         is_per_task = is_parallel and not total
-        at_most = tasks or whole_number(row.get("alloccpus") or row.get("ncpus"))
-        figures = Step(
-            memory=total or size(row.get("maxrss")) or 0,
+        ncpus = whole_number(row.get("alloccpus") or row.get("ncpus"))
+        at_most, outcome = tasks or ncpus, SLURM_STATES.get(state or "")
+        memory, used, elapsed = total or size(row.get("maxrss")), _used(row), _elapsed(row)
+        figures = StepRow(
+            memory=memory or 0,
             tasks=(at_most or math.inf) if is_per_task else 1,
-            elapsed=0 if is_ordinary else _elapsed(row) or 0,
-            cput=(used := _used(row) or 0),
+            elapsed=0 if is_ordinary else elapsed or 0,
+            cput=used or 0,
             work=used or _work(row),
+            listed=Step(
+                id=step_id,
+                name=text_value(row.get("jobname")) or step_id,
+                cput=used,
+                walltime=elapsed,
+                # MaxRSS is only the largest task's.
+                memory_needed_bytes=None if is_per_task else memory or None,
+                outcome=outcome,
+                exit_status=_exit_status(row.get("exitcode"), outcome),
+                ncpus=ncpus or _count(_tres(row.get("alloctres")).get("cpu")),
+                task_count=tasks,
+            ),
         )
         if not is_ordinary:
             clue.set(failed_step=_failure(step, state, row.get("exitcode", "")))
@@ -296,11 +309,27 @@ class Table:
             clue.set(gpu_activity=_gpu_activity(row))
         return clue.set(
             scheduler="slurm",
-            steps={step if step and step == name else tuple(row.values()): figures},
+            step_rows={step if step and step[-1] != "+" else tuple(row.values()): figures},
             tasks_at_most=at_most if is_per_task and not tasks else None,
             step_tasks=tasks if is_parallel else None,
             oom_kills=1 if state == "OUT_OF_MEMORY" else None,
         )
+
+
+def _whole_id(step: str, name: str | None) -> str:
+    """Return a step's id, even if sacct cut it short: 12345678.ba+ is the batch step."""
+    if start := step.rstrip("+"):
+        return next((each for each in STANDING_STEPS if each.startswith(start)), step[:40])
+    return name if name in STANDING_STEPS else "?"
+
+
+@lru_cache(maxsize=1024)
+def _exit_status(text: str | None, outcome: str | None) -> int | None:
+    """Return it as a shell would. Slurm makes one up for other outcomes than these two."""
+    status = re.fullmatch(r"(\d{1,3}):(\d{1,3})", text or "")
+    if not status or outcome not in ("completed", "failed"):
+        return None
+    return 128 + int(status[2]) if int(status[2]) else int(status[1])
 
 
 def _lacks_job_cells(row: Mapping[str, str]) -> bool:
@@ -353,8 +382,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     if not hosts and re.fullmatch(r"[\w.-]+", row.get("nodelist", "")):
         hosts = 1
     minutes = _count(row.get("timelimitraw"))
-    status = re.fullmatch(r"(\d{1,3}):(\d{1,3})", row.get("exitcode", ""))
-    signal = int(status[2]) if status else 0
+    signal = whole_number(row.get("exitcode", "").partition(":")[2])
     start, end = local_date(row.get("start")), local_date(row.get("end")) if has_ended else None
     # Slurm gives a job that was cancelled in the queue a Start of None, or one equal to its End.
     had_nodes = row["nodelist"] != "None assigned" if "nodelist" in row else row.get("alloctres")
@@ -371,10 +399,7 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
         outcome=outcome,
         was_resized=state == "RESIZING" or None,
         doubts=[_REVOKED] if state == "REVOKED" else None,
-        # Slurm makes up a status for a job that ran out of memory.
-        exit_status=(128 + signal if signal else int(status[1]))
-        if status and outcome in ("completed", "failed")
-        else None,
+        exit_status=_exit_status(row.get("exitcode"), outcome),
         name=text_value(row.get("jobname")),
         user=text_value(row.get("user")),
         account=text_value(row.get("account")),
