@@ -200,7 +200,7 @@ class Attempt:
             task_count=given["task_count"] or 1,
             ncpus_requested=_requested_cpus(given),
             gpu_count=count_gpus(given["gpus"], given["exec_vnode"]),
-            memory_limit=given["mem_request_bytes"] or given["memory_limit_bytes"],
+            memory_limit=memory_asked_for(given),
             cput_is_lower_bound=given["exact"] is False,
             walltime_is_lower_bound=given["start_estimated"] or given["end_estimated"],
             breaches=[_breach(dict(each)) for each in given["violations"]],
@@ -247,6 +247,13 @@ RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
     "disk_read": "io_read_bytes",
     "disk_written": "io_write_bytes",
 }
+
+
+def memory_asked_for(run: Mapping[str, Any]) -> int | None:
+    """Return a run's registered memory, or else the lower of its cgroup's two limits."""
+    limits = filter(None, (run.get("memory_high_bytes"), run["memory_limit_bytes"]))
+    asked: int | None = run["mem_request_bytes"] or min(limits, default=None)
+    return asked
 
 
 def _requested_cpus(run: Mapping[str, Any]) -> int | None:

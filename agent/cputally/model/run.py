@@ -4,6 +4,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
+from cputally.model.attempt import memory_asked_for
 from cputally.model.cpu_allocation import NcpusSource
 from cputally.model.device_use import JobGpu
 from cputally.model.efficiency import CpuUse
@@ -130,7 +131,7 @@ class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
 
     @property
     def memory_asked_for(self) -> int | None:
-        return self.mem_request_bytes or self.memory_limit_bytes
+        return memory_asked_for(vars(self))
 
     @property
     def killed_under(self) -> Rule | None:

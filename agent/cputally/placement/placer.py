@@ -22,8 +22,7 @@ _CLAIM = attrgetter(
     "cpuset",
     "exec_vnode",
     "gpus",
-    "mem_request_bytes",
-    "memory_limit_bytes",
+    "memory_asked_for",
 )
 
 

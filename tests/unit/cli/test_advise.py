@@ -212,3 +212,11 @@ FULL |= {"cache_inactive_peak": 960 * MIB, "cache_refaults": 0, "memory_stalled"
 )
 def test_the_memory_that_a_run_needed(figures, mib):
     assert memory_needed(FULL | figures, walltime=100) == mib * MIB
+
+
+def test_the_request_is_the_lower_of_a_cgroups_limits(run, tmp_path):
+    """As under Slurm's AllowedRAMSpace=150."""
+    limits = {"memory_high_bytes": 8 * GIB, "memory_limit_bytes": 12 * GIB}
+    killed = {"memory_peak_bytes": 12 * GIB, "oom_kills": 1, "outcome": "out_of_memory"}
+    write_ledger(tmp_path, [measured(1, mem_request_bytes=None, **limits, **killed)])
+    assert "its limit was 8.0 GiB" in run("job", None, 1, "--state-dir", tmp_path)["headline"]
