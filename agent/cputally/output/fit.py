@@ -43,7 +43,8 @@ def write_fit(answer: Fit, form: str) -> None:
 def fit_in_words(answer: Fit) -> str:
     """Return what the list of nodes says of a waiting job's request."""
     facts = (f"{label}: {text}." for label, text in _facts(answer) if label in _SAID_OF_A_JOB)
-    return " ".join([f"By the list of nodes, its request {VERDICTS[answer.verdict]}.", *facts])
+    words = " ".join([f"By the list of nodes, its request {VERDICTS[answer.verdict]}.", *facts])
+    return words.replace(" vnode", " node")  # which is PBS's word, and jargon there too
 
 
 def _say(answer: Fit) -> None:

@@ -386,3 +386,8 @@ def test_a_huge_line_is_named_and_never_split(explain, filler):
 def test_huge_variables_cost_the_job_nothing(explain):
     huge = saved.QSTAT.replace("PBS_O_HOME=", "A=b," * (2 << 20))
     assert explain(huge) == explain(saved.QSTAT)
+
+
+def test_one_job_is_told_without_the_refusals_of_others(explain):
+    text = f"qsub: Unknown queue\n{saved.QSTAT}"
+    assert [job["jobid"] for job in explain(text, flags=["--job", "4711"])] == ["4711.head"]

@@ -177,3 +177,57 @@ def test_each_as_people_save_it(explain, name):
 def test_a_slurm_jobs_answer_never_speaks_of_pbs(explain):
     for text in SACCT, *(PASTES[name] for name in PASTES if not name.startswith(("pbs", "torque"))):
         assert "PBS" not in explain(text, form="table")
+
+
+SQUEUE_O = "".join(
+    "".join(f"{cell[:20]:20}" for cell in cells) + "\n"
+    for cells in (
+        ("JOBID", "STATE", "REASON", "TRES_ALLOC"),
+        ("3", "PENDING", "QOSMaxWallDurationPerJobLimit", "cpu=1,mem=256M,node=1"),
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("sbatch: error: Invalid --time specification", "its value, is misspelt"),
+        ("sbatch: unrecognized option '--tmie=5'", "its value, is misspelt"),
+        ("sbatch: error: Invalid generic resource (gres) specification", "no GPU or other"),
+        ("srun: error: n1: task 0: Killed", "most often for lack of memory"),
+        ("State: FAILED (exit code 137)", "most often for lack of memory"),
+        ("/var/spool/job00071/slurm_script: line 9:  47 Killed   a.out", "Job 71 went wrong"),
+        ("/var/spool/job00071/slurm_script: line 9:  47 Bus error  a.out", '"Bus error"'),
+        (
+            "srun: error: Unable to create step for job 7: More processors requested than allowed",
+            "no more than its job has",
+        ),
+        ("It waits with reason QOSMaxMemoryPerUser", "their limit on memory"),
+        ("comment = Not Running: Placement set is too small: Not enough", "ask for fewer nodes"),
+        (SQUEUE_O, "a limit of your account or QOS"),
+    ],
+)
+def test_a_fragment(explain, text, words):
+    (job,) = explain(text)
+    assert words in said(job)
+
+
+def test_an_earlier_trys_error_is_not_the_cause_of_a_refusal(explain):
+    refusal = "sbatch: error: Batch job submission failed: Invalid feature specification\n"
+    (job,) = explain(f"sbatch: error: invalid partition specified: x\n$ sbatch a.sh\n{refusal}")
+    assert "partition specified" not in said(job) and "`--constraint`" in said(job)
+
+
+def test_a_list_of_reservations_is_no_list_of_nodes(explain):
+    text = "RESV_NAME STATE START_TIME END_TIME DURATION NODELIST\n"
+    text += "upkeep ACTIVE 2026-11-02T08:00:00 2026-11-02T09:00:00 01:00:00 n1\n"
+    assert "in service" not in explain(text, form="table", status=2)
+
+
+def test_a_job_with_no_time_limit_is_told_to_set_one_that_its_allowance_covers(explain):
+    job = "JobId=13 JobName=x\n Account=lab JobState=PENDING Reason=AssocGrpCPUMinutesLimit\n"
+    job += " TimeLimit=UNLIMITED NumCPUs=1\n"
+    limits = "ClusterName=c Account=lab UserName= ID=2\n GrpTRESMins=cpu=1000({})\n"
+    (some_left,) = explain(job + limits.format(10))
+    assert some_left["wait"]["clears"] == "by_you" and "TimeLimit=MINUTES" in said(some_left)
+    assert explain(job + limits.format(1000))[0]["wait"]["clears"] == "by_admin"

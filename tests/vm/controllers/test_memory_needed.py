@@ -87,7 +87,7 @@ def test_a_job_that_streams_a_file_is_told_a_small_request_and_runs_as_fast(sand
 def test_a_job_that_needs_its_cache_is_not_told_to_shrink(sandbox, serve, disks):
     agent, disk = serve(CONFIG), disks[0]
     fits = answer_for(sandbox, agent, "1", LIMIT, read(disk, 200, times=3), disk)
-    assert fits["memory_needed_bytes"] >= 200 * MIB
+    assert 200 * MIB <= fits["memory_needed_bytes"] < 204 * MIB
     assert fits["suggestion"]["mem_bytes"] is None
 
     squeezed = answer_for(sandbox, agent, "2", 64 * MIB, read(disk, 100, times=3), disk)

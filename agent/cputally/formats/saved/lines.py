@@ -290,7 +290,9 @@ class LineReader:
         try:
             if attributes:
                 yield clue_of(jobid, attributes).set(likely_scheduler="pbs")
-            elif of_seff.keys() & {"CPU Utilized", "Memory Utilized", "User/Group"}:
+            elif of_seff.keys() & {"CPU Utilized", "Memory Utilized", "User/Group"} or (
+                "(exit code " in of_seff.get("State", "")
+            ):
                 self.recognised = True
                 yield seff.clue_of(jobid, of_seff)
         except BadLine as error:

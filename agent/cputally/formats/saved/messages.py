@@ -33,6 +33,9 @@ _SLURM_OVER_MEMORY = re.compile(
     r"\((\d{1,20}) > (\d{1,20})\)"
 )
 _SRUN_TASKS = re.compile(r"srun: error: (\S{1,255}): (tasks? [\d,-]{1,200}): (.{1,100})")
+_SRUN_NO_STEP = re.compile(r"srun: error: Unable to create (?:job )?step(?: for job (\d+))?: (.+)")
+# The shell says so of a program that a signal ended, and the script's path has the job's id.
+_SCRIPT_LINE = re.compile(r"/job0*(\d+)/slurm_script: line (\d+): +\d+ ([A-Z][a-z]+(?: [a-z]+)?)")
 _SRUN_QUEUED = re.compile(r"srun: job (\d+) (queued and waiting|has been allocated)")
 _SLURM_MAIL = re.compile(r"Slurm (?:Array Task )?Job_id=([\d_]+) .*Run time [\d:-]+, ([A-Z_]+)")
 SLURM_STATES: dict[str, Outcome] = {
@@ -49,7 +52,7 @@ SLURM_STATES: dict[str, Outcome] = {
 }
 # A quick test that spares most lines of a large log the patterns above.
 _WORTH_READING = re.compile(
-    r"exceeded|\*\*\* |oom.kill|Job_id=|job die|deleted at request|srun: |Exceeded "
+    r"exceeded|\*\*\* |oom.kill|Job_id=|job die|deleted at request|srun: |Exceeded |slurm_script"
 )
 
 
@@ -109,6 +112,12 @@ def _from_slurm(text: str) -> Clue | None:
             return Clue().set(scheduler="slurm", oom_kills=1)
         failure = f'{tasks} on {host} ended with "{what.strip()}"'
         return Clue().set(scheduler="slurm", failed_step=failure)
+    if match := _SRUN_NO_STEP.search(text):
+        failure = f'a step could not start, for "{match[2][:100].strip()}"'
+        return Clue(match[1]).set(scheduler="slurm", failed_step=failure)
+    if match := _SCRIPT_LINE.search(text):
+        failure = f'the program in line {match[2]} of its script ended with "{match[3]}"'
+        return Clue(match[1]).set(scheduler="slurm", failed_step=failure)
     if match := _SRUN_QUEUED.search(text):
         state = "queued" if match[2].startswith("queued") else None
         return Clue(match[1]).set(scheduler="slurm", fallbacks={"state": state})

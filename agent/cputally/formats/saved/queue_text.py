@@ -13,7 +13,8 @@ _SQUEUE_ROW = re.compile(r"\s*\d\S* +\S+ +.+ (?:PD|R|CG|CF|S) +[\d:-]*\d:\d\d +\
 _WAITING_ROW = re.compile(r"\s*(\d[\d_+,%\[\]-]*) .* (?:PD|PENDING) .* \(([^()]+)\)\s*")
 # A reason in prose counts only where it stands alone, or in brackets or quotes.
 _BARE_REASON = re.compile(
-    r"(?:^\s*|Reason[=:] ?|[(`\"])((?:Assoc|QOS)(?:Grp|Max|Min)[A-Za-z]+|DependencyNeverSatisfied"
+    r"(?:^\s*|[Rr]eason[=: ] ?|[(`\"])((?:Assoc|QOS)(?:Grp|Max|Min)[A-Za-z]+"
+    r"|DependencyNeverSatisfied"
     r"|(?:ReqNodeNotAvail|Nodes required for job are DOWN)[^)`\"]*+|launch failed requeued held"
     r"|Partition(?:Time|Node)Limit|JobHeld(?:User|Admin)|BadConstraints)(?:[)`\"]|\s*$)"
 )
@@ -24,10 +25,12 @@ _QSTAT_HEADER = re.compile(r"\s*Job I[Dd] +(?:Name|Username) ")
 _QSTAT_ROW = re.compile(r"\s*(\d[\w.\[\]-]*)\*? +\S+ +\S+ .* ([A-Z]) +\S+\s*")
 _QSTAT_STATES = dict.fromkeys("QHWT", "queued") | dict.fromkeys("RBE", "running")
 _QSTAT_STATES |= dict.fromkeys("FCX", "finished") | dict.fromkeys("SU", "suspended")
-_SLURM_ERROR = re.compile(r"\b(sbatch|salloc|srun): (?:error|fatal): +(.*)")
+_SLURM_ERROR = re.compile(r"\b(sbatch|salloc|srun): (?:(?:error|fatal): +|(?=\w+ option))(.*)")
 _SLURM_VERDICT = re.compile(
     r"(?:Batch job submission|Job submit/allocate) failed: |Unable to allocate resources: "
     r"|(?=.*(?:mutually exclusive|look like a batch script|DOS line breaks|script is empty))"
+    # With these the command gives up by itself.
+    r"|(?=Invalid (?:--|generic resource)|(?:unrecognized|invalid) option|Unable to open file)"
 )
 _QSUB_ERROR = re.compile(r"(?<![\w/-])qsub: +(?!waiting for job|job \S+ (?:ready|completed))(.+)")
 _PBS_NODE = re.compile(r"\s+(?:Mom = |state = (?:free|job-|offline|down|resv-|state-unk|busy))")
@@ -56,6 +59,8 @@ class QueueText:
                 self._record.append(line[:LONGEST_LINE])
             return True
         self.end_record()
+        if self._errors and line.strip() and not _SLURM_ERROR.search(line):
+            self._errors = []  # they were of another try
         if self._take_pbs_node(line, previous) or self._take_row(line):
             return True
         if not _WORTH_READING.search(line):

@@ -134,6 +134,8 @@ class SavedText:
         told: dict[str, str] = {}
         for clue in clues:
             raw_id = clue.fields.get("raw_id")
+            if self.wanted and "refusal" in clue.fields:  # such a job never got an id
+                continue
             if clue.jobid and self.wanted and not self._is_wanted(self.wanted, clue):
                 yield f"{_UNWANTED}{_key(clue)}", pickle.dumps(clue)
                 continue

@@ -1,5 +1,6 @@
 """The tables of `squeue`, `sinfo` and `sacctmgr`. Users choose their columns."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -52,7 +53,7 @@ def kind_of_header(names: list[str]) -> str | None:
         is_squeue = all(name == name.upper() for name in names) and _NOT_OF_SQUEUE.isdisjoint(names)
         return "squeue" if is_squeue else None
     if {"NODELIST", "HOSTNAMES"} & {*names} and {"STATE", "REASON"} & {*names}:
-        return "sinfo"
+        return None if "RESV_NAME" in names else "sinfo"  # with -T it lists reservations
     is_of_limits = any(re.match("(Grp|Max)(TRES|Jobs|Wall|Submit)", name) for name in names)
     return "sacctmgr" if is_of_limits and {"Name", "Account"} & {*names} else None
 
@@ -65,6 +66,8 @@ class Table:
         self._delimiter = next((each for each in "|;," if each in header), None)
         self._names = [name.strip() for name in header.strip().split(self._delimiter)]
         self._columns: list[tuple[int, int]] = []
+        # `squeue -O` starts each cell under its name, and a full one touches the next.
+        self._starts = [each.start() for each in re.finditer(r"\S+", header)]
         self._lists_sizes = kind == "sinfo" and "CPUS" in header and not site.node_list
         if self._lists_sizes:
             site.node_list.append(header)
@@ -102,12 +105,17 @@ class Table:
             elif spare == -1 and names[-1].startswith("NODELIST"):
                 cells.append("")
             if self._kind == "squeue" and len(cells) != len(names) and _is_waiting_row(line):
-                raise BadLine("it is out of line with squeue's header; use `scontrol show job ID`")
+                cells = self._cells_under_their_names(line)
         return (
             dict(zip(names, map(str.strip, cells), strict=True))
             if len(cells) == len(names)
             else None
         )
+
+    def _cells_under_their_names(self, line: str) -> list[str]:
+        if not all(line[start : start + 1].strip() for start in self._starts):
+            raise BadLine("it is out of line with squeue's header; use `scontrol show job ID`")
+        return [line[start:end] for start, end in itertools.pairwise([*self._starts, None])]
 
 
 def _is_waiting_row(line: str) -> bool:

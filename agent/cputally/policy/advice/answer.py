@@ -1,5 +1,6 @@
 """Puts an answer together, and decides when the facts are too thin to advise asking for less."""
 
+import signal
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,7 @@ def answer(
     if facts.wait_reason and facts.outcome == "cancelled":
         given.add("waiting", f'It never started. The scheduler last said "{facts.wait_reason}".')
     if facts.failed_step and not facts.state:
-        given.add("failed", "The lines of its output just before that usually say why.")
+        given.add("failed", _likely_cause(facts, "The lines of its output just before that"))
     elif facts.failed_step and facts.outcome in ("completed", None):
         given.add(
             "step_failed",
@@ -64,7 +65,7 @@ def answer(
             "check its output. Keep its request as it is.",
         )
     if facts.outcome == "failed" and facts.exit_status:
-        given.add("failed", "The last lines of its output usually say why.")
+        given.add("failed", _likely_cause(facts, "The last lines of its output"))
     advise_on_cpus(facts, history, given, is_long_enough and shows_its_cpus)
     advise_on_gpus(facts, history, given, is_long_enough and is_whole)
     may_lower = is_whole and history.is_enough
@@ -84,6 +85,17 @@ def answer(
     if remark := remark_on(facts, given.request_lines):
         given.add_detail("needs_more", remark)
     return given
+
+
+def _likely_cause(facts: Attempt, lines: str) -> str:
+    """Return what to suspect of a failure, or else that these lines say why."""
+    step = facts.failed_step or ""
+    was_killed = facts.exit_status == 128 + signal.SIGKILL or step.endswith('"Killed"')
+    if was_killed and facts.oom_kills is None:  # where they were counted, that is known
+        return "Such a kill is most often for lack of memory, though nothing here proves that."
+    if "More processors" in step or "Memory required" in step:
+        return "An `srun` may ask for no more than its job has."
+    return f"{lines} usually say why."
 
 
 def _before_its_start(facts: Attempt, site: Site, given: Answer) -> Answer:

@@ -87,9 +87,10 @@ def _advise_on_shortage(facts: Attempt, history: History, answer: Answer, has_br
         answer.add("out_of_memory", f"{what}. Its request is not known here; ask for more.")
     elif killed_below_limit(facts) and not has_breach:
         peak = max((run.memory_peak_bytes or 0 for run in killed_on), default=facts.memory_peak)
+        where = "there" if facts.has_several_hosts else "in all"
         answer.add(
             "out_of_memory",
-            f"{what}. But the job reached only {format_size(peak or 0)} there, so one of its "
+            f"{what}. But the job reached only {format_size(peak or 0)} {where}, so one of its "
             "steps had a lower limit, or the machine ran short.",
         )
     else:

@@ -94,13 +94,14 @@ def closed_nodes(nodes: dict[str, NodeState]) -> str:
     names = defaultdict(list)
     for name, node in nodes.items():
         if node.is_closed:
-            names[node.state or "out of service", node.reason].append(name)
+            names[node.state, node.reason].append(name)
 
     def sentences() -> Iterator[str]:
         for (state, reason), own in sorted(names.items(), key=lambda each: -len(each[1]))[:10]:
             why = f', for "{reason}"' if reason else ""
             are = "is" if len(own) == 1 else "are"
-            yield f"{count(len(own), 'node')} ({some_of(own, 3)}) {are} in the state {state}{why}."
+            how = f"in the state {state}" if state else "out of service"
+            yield f"{count(len(own), 'node')} ({some_of(own, 3)}) {are} {how}{why}."
 
     return " ".join(sentences())
 
@@ -181,6 +182,10 @@ def _with_its_limit(
             given.add_detail("needs_more", "For the figures, add `scontrol show assoc_mgr`.")
         return reason
     meaning, limit = f"{reason.meaning} {found.in_words(code)}", found.allowance.limit
+    has_some_left = code.is_budget and (found.allowance.used or 0) < limit
+    if has_some_left and job.request and not job.walltime_limit:
+        cure = "Give it one that fits in what is left: `scontrol update JobId=ID TimeLimit=MINUTES`"
+        return Reason("by_you", f"{meaning} This job has no time limit.", cure)
     if code.bound == "Min" or code.is_budget or not (found.resource or code.resource == "wall"):
         return reason._replace(meaning=meaning)
     if not found.is_over_alone:

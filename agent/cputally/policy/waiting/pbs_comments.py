@@ -74,6 +74,11 @@ _COMMENTS = {
     r"ineligible state: (down|offline|state-unknown|stale|unknown)|no PBS license": Reason(
         None, "A node that it could use is out of service.", "`pbsnodes -l` lists those."
     ),
+    r"set is too small": Reason(
+        None,
+        "Its nodes must all be of one group, and no group has enough of them free.",
+        "It starts when one has. If none is that large, ask for fewer nodes.",
+    ),
     r"No available resources|Not enough (free|of the right type of) nodes|too few free resources"
     r"|Node (is|can't|ineligible)|exclusive node": Reason(
         "by_itself", "No node that suits it is free.", _SOONER

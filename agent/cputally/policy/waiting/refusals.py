@@ -64,6 +64,10 @@ SLURM_REFUSALS = {
         "by_you", "That reservation is not open to you now.", "See `scontrol show reservation`."
     ),
     r"license": Reason("by_you", "There is no such licence.", "See `scontrol show licenses`."),
+    r"Invalid --|(unrecognized|invalid) option": Reason(
+        "by_you", "That flag, or its value, is misspelt.", "`man sbatch` gives the forms."
+    ),
+    r"Unable to open file": Reason("by_you", "Its script is not there.", "Check the path."),
     r"mutually exclusive": Reason("by_you", "It has two flags for one thing.", "Keep only one."),
     r"does not look like a batch script|DOS line breaks|script is empty": Reason(
         "by_you",

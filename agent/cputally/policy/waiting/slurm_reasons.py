@@ -143,9 +143,10 @@ REASONS = {
     r"^(Association|QOS)JobLimit$": Reason(
         "by_itself", "As many jobs are running as your account or QOS allows.", _LOOK_AT_LIMITS
     ),
-    r"^((Association|QOS)(Resource|Time)Limit|AccountingPolicy)$": Reason(
+    # The last is a limit's name that squeue cut short.
+    r"^((Association|QOS)(Resource|Time)Limit$|AccountingPolicy$|(Assoc|QOS)(Grp|Max|Min))": Reason(
         None,
-        "It meets a limit of your account or QOS, and Slurm does not say which.",
+        "It meets a limit of your account or QOS, and these words do not say which.",
         _LOOK_AT_LIMITS,
     ),
     r"^Job is at or exceeds": Reason(
