@@ -24,7 +24,7 @@ _RELEASED_COLUMNS = """
     gpu_shared_seconds gpus_used gpu_memory_bytes gpu_memory_peak_bytes gpu_energy_joules
     energy_joules io_read_bytes io_write_bytes gpu_devices
     cpus_per_task request_flags memory_stalled memory_needed_bytes
-    syscall_read_bytes syscall_write_bytes io_waiting steps programs
+    syscall_read_bytes syscall_write_bytes io_waiting steps programs memory_high_bytes
 """
 CSV_COLUMNS = list(dict.fromkeys([*_RELEASED_COLUMNS.split(), *Run.model_fields]))
 
