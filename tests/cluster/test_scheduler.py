@@ -67,6 +67,20 @@ def test_slurm_alone_gives_a_complete_bill_and_later_corrections_move_it(cluster
     assert (None, "before_records") in cluster.gaps("--month", "2020-01")
 
 
+@pytest.mark.parametrize(("lacks", "flags"), [(None, ["--mem-per-cpu"]), ("SubmitLine", [])])
+def test_only_what_advice_needs_is_kept_of_how_a_job_was_submitted(on_sqlite, slurm, lacks, flags):
+    line = 'sbatch --mem-per-cpu=1G --wrap "export A=s3cret' + "\na | b" * 2000 + '"'
+    slurm.add(last_month(1), SubmitLine=line, Comment="rule_align_wildcards_s3cret", ReqCPUS="2")
+    slurm.add(last_month(2), JobName='say "a"')
+    slurm.change(lacks=lacks)
+    follow(on_sqlite)
+    (record,) = on_sqlite.json("job", "1")["scheduler_runs"]
+    assert (record["request_flags"], record["workflow_rule"]) == (flags, "align")
+    assert record["ncpus_requested"] == 2 and "s3cret" not in str(record)
+    assert on_sqlite.json("job", "2")["name"] == 'say "a"'
+    assert on_sqlite.json("usage", "--month", MONTH)["complete"]
+
+
 def test_a_window_that_slurm_refuses_is_halved(on_sqlite, slurm):
     slurm.add(last_month(1))
     slurm.change(widest=7 * DAY)

@@ -20,11 +20,13 @@ if state["is_down"]:
 if until - since > state["widest"]:
     sys.exit("sacct: error: Too wide of a date range in query")
 names = words[words.index("-o") + 1].split(",")
+if state.get("lacks") in names:
+    sys.exit(f'sacct: error: Invalid field requested: "{state["lacks"]}"')
 delimiter = next(word for word in words if word.startswith("--delimiter=")).partition("=")[2]
 print(delimiter.join(names))
 for row in state["rows"]:
     if int(row["Submit"]) < until and not (row["End"].isdigit() and int(row["End"]) < since):
-        print(delimiter.join(row[name] for name in names))
+        print(delimiter.join(row.get(name, "") for name in names))
 """
 
 

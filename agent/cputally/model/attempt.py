@@ -55,6 +55,7 @@ class Attempt:
     outcome: Outcome | None = None
     exit_status: int | None = None
     wait_reason: str | None = None  # in the scheduler's words
+    wait_reason_is_old: bool = False  # sacct keeps the last but for Priority and Resources
     dependency: str | None = None
     expected_start: float | None = None  # the scheduler's own estimate
     request: str | None = None  # of a job that waits, as `node --fit` takes it

@@ -231,3 +231,22 @@ def test_a_job_with_no_time_limit_is_told_to_set_one_that_its_allowance_covers(e
     (some_left,) = explain(job + limits.format(10))
     assert some_left["wait"]["clears"] == "by_you" and "TimeLimit=MINUTES" in said(some_left)
     assert explain(job + limits.format(1000))[0]["wait"]["clears"] == "by_admin"
+
+
+def test_a_row_goes_on_after_line_breaks_in_its_free_text(explain):
+    header = "JobID|JobName|SubmitLine|State|Elapsed|AllocCPUS\n"
+    row = '{}|"a|sbatch --wrap "{}"|TIMEOUT|01:00:00|4\n'
+    one_line = explain(header + row.format(7, "x") + row.format(8, "x"))
+    assert [(job["outcome"], job["ncpus"]) for job in one_line] == [("timeout", 4)] * 2
+    assert explain(header + row.format(7, "x\n\njob_state = Q\ny") + row.format(8, "x")) == one_line
+    printed = explain(f"{header}7|cut short\n{row.format(8, 'x')}", form="table", status=1)
+    assert "line 2: it has 2 fields" in printed and "Job 8 ran out of time" in printed
+
+
+def test_sacct_has_only_an_earlier_reason_for_a_wait(explain):
+    header = "JobID|State|Reason\n"
+    old, none = explain(f"{header}7|PENDING|Dependency\n8|PENDING|None\n")
+    assert "may now only wait its turn" in said(old)
+    assert none["wait"] == {"reason": None, "clears": None}
+    (now,) = explain(f"{header}7|PENDING|Dependency\n", "JobId=7 JobState=PENDING Reason=Priority")
+    assert now["wait"]["reason"] == "Priority" and "may now" not in said(now)

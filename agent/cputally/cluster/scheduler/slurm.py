@@ -29,6 +29,8 @@ _SIZE = re.compile(r"(?:^|,)mem=(\d+\.?\d*)([KMGTP]?)")
 class Slurm:
     def __init__(self, stop: threading.Event) -> None:
         self._commands = Commands(stop)
+        # For advice. Only what is derived from these is stored, as they may hold secrets.
+        self._fields = f"{IMPORT_FIELDS},Comment,SubmitLine,Reason,ReqCPUS"
 
     def _rows(self, *command: str) -> list[list[str]]:
         return [line.split("|") for line in self._commands.text(*command).splitlines()]
@@ -106,11 +108,20 @@ class Slurm:
 
     def jobs(self, period: Period, complain: Callable[[str], None]) -> Iterator[Job]:
         """Yield each attempt that waited or ran in the period."""
+        try:
+            yield from self._jobs(period, complain)
+        except CputallyError as error:
+            if 'Invalid field requested: "SubmitLine"' not in str(error):
+                raise
+            self._fields = self._fields.replace(",SubmitLine", "")  # it came in Slurm 21.08
+            yield from self._jobs(period, complain)
+
+    def _jobs(self, period: Period, complain: Callable[[str], None]) -> Iterator[Job]:
         since, until = _date(period.since), _date(period.until + SECOND)
         # Nothing escapes a job's name, and no user can guess this delimiter to forge a row with.
         flags = "-a", "-D", "-P", "--noconvert", f"--delimiter=|{secrets.token_hex(4)}|"
         with self._commands.output_of(
-            "sacct", *flags, "-S", since, "-E", until, "-o", IMPORT_FIELDS
+            "sacct", *flags, "-S", since, "-E", until, "-o", self._fields
         ) as lines:
             for _, same in itertools.groupby(_clues(lines, complain), attempt_of):
                 if (rows := list(same))[0].is_row:
@@ -137,7 +148,8 @@ def _clues(lines: IO[str], complain: Callable[[str], None]) -> Iterator[Clue]:
     if not (found := re.match(r"JobID(.+?)JobIDRaw", header)):
         raise CputallyError(f"sacct printed no header, but {header[:80]!r}")
     table = Table(header.split(found[1]), None, found[1])
-    for line in lines:
+    rows = (table.whole_row(line, lines) if table.breaks_off(line) else [line] for line in lines)
+    for line in itertools.chain.from_iterable(rows):
         try:
             yield from filter(None, [table.read(line)])
         except BadLine as error:

@@ -74,7 +74,7 @@ class LineReader:
             yield clue
 
     def _read(self, lines: Iterable[str]) -> Iterator[Clue]:
-        cleaned = self._cleaned(lines)
+        cleaned = self._with_rows_whole(self._cleaned(lines))
         for line in cleaned:
             try:
                 if len(line) > MAX_RECORD and not self._starts_json(line):
@@ -109,6 +109,17 @@ class LineReader:
 
     def _is_within_a_record(self) -> bool:
         return bool(self._row or self._entry or self._name or self._queue.is_within_a_record)
+
+    def _with_rows_whole(self, lines: Iterator[str]) -> Iterator[str]:
+        for line in lines:
+            if self._table and self._table.breaks_off(line):
+                rows = self._table.whole_row(line, lines)
+                self._number -= len(rows)
+                for row in rows:
+                    self._number += 1
+                    yield row
+            else:
+                yield line
 
     def _cleaned(self, lines: Iterable[str]) -> Iterator[str]:
         for self._number, line in enumerate(lines, 1):

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -60,6 +60,7 @@ _SHAPES = {
     "nodelist": r"[\w.,\[\]-]*|None assigned",
 }
 MOST_READINGS = 1000  # of a row with too many delimiters
+LONGEST_ROW = 4 << 20  # Slurm keeps far less of any text
 _JOB_ID = re.compile(r"(\d+(?:_\d+|_\[[^]]*\]?|_|\+\d+)?)(\.[\w+-]*)?(\+?)", re.ASCII)
 _ROW_START = re.compile(r"\d[\w.+]*[|,;\t]", re.ASCII)
 _TRES_PAIR = re.compile(r"[\w/:.-]++=[\w.:-]++")
@@ -101,7 +102,7 @@ def header_in(line: str) -> tuple[list[str], str | None] | None:
 def _split(line: str, delimiter: str) -> list[str]:
     """Split a line that a spreadsheet may have quoted: cell by cell, or as a whole."""
     line = line.strip(" \r")
-    if '"' not in line:
+    if '"' not in line or len(delimiter) > 1:
         return line.split(delimiter)
     try:
         (cells,) = csv.reader([line], delimiter=delimiter, strict=True)
@@ -167,6 +168,28 @@ class Table:
         has_every_cell = line.count(self._delimiter) == len(self._names) - 1
         return has_every_cell and not self._columns and bool(_ROW_START.match(line))
 
+    def breaks_off(self, line: str) -> bool:
+        """Tell whether the line ends in free text, before its row does. `--wrap` can do that."""
+        column = line.count(self._delimiter)
+        is_short = not self._columns and 0 < column < len(self._names) - 1
+        if not (is_short and self._names[column] in _FREE_TEXT):
+            return False
+        return line[:1].isdecimal() or not self._names[0].startswith("jobid")  # or it is prose
+
+    def whole_row(self, line: str, following: Iterator[str]) -> list[str]:
+        """Return such a row as one line, or if it has no end, the lines that were looked at."""
+        lines, in_a_row = [line], len(self._names) - 1
+        missing = in_a_row - line.count(self._delimiter)
+        room = LONGEST_ROW - len(line)
+        for more in following:
+            lines.append(more)
+            found, room = more.count(self._delimiter), room - len(more) - 1
+            if found >= in_a_row or room < 0:
+                break
+            if (missing := missing - found) <= 0:
+                return [" ".join(lines)]
+        return lines
+
     def may_be_row(self, line: str) -> bool:
         return not self._columns and line.count(self._delimiter) >= len(self._names) - 1
 
@@ -216,6 +239,8 @@ class Table:
         cells = _split(line, self._delimiter)
         if len(cells) == len(self._names) and cells[0]:
             return cells
+        if '"' in line and line.count(self._delimiter) == len(self._names) - 1 > len(cells) - 1:
+            return line.split(self._delimiter)  # the quotes are the user's, in two of its cells
         if self._delimiter != "|" and len(cells) != len(self._names):
             if self._names[0].startswith("jobid") and not _JOB_ID.match(cells[0]):
                 return None  # prose has commas too
@@ -352,6 +377,8 @@ def live_job(jobid: str | None, row: dict[str, str]) -> Clue:
     clue = _job(jobid, row | {"state": SHORT_STATES.get(state, state)})
     if clue.fields.get("state") == "queued":
         clue.set(expected_start=local_date(row.get("start")))
+    if "wait_reason" in clue.fields:
+        clue.set(wait_reason_is_old=False)
     clue.run, clue.is_row = None, False
     return clue
 
@@ -426,7 +453,11 @@ def _job(jobid: str | None, row: Mapping[str, str]) -> Clue:
     )
     if not (start and end and submitted):
         reason = None if start else text_value(row.get("reason"))
-        clue.set(wait_reason=reason, unread_date=_unread_date(row))
+        clue.set(
+            wait_reason=reason,
+            wait_reason_is_old=True if reason else None,
+            unread_date=_unread_date(row),
+        )
     if not _OF_THE_REQUEST.isdisjoint(row):
         _add_how_it_asked(clue, row)
     # Two attempts can both have the Start `None`, but not the same Submit.

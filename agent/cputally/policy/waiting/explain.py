@@ -36,7 +36,7 @@ def reason_for(scheduler: str | None, text: str) -> Reason | None:
 
 def explain_wait(job: Attempt, site: Site, given: Answer) -> None:
     """Add why a queued job waits, and what to do."""
-    if not (text := job.wait_reason):
+    if not (text := job.wait_reason) or (job.wait_reason_is_old and text == "None"):
         given.wait = Wait(None, None)
         command = "scontrol show job ID" if job.scheduler == "slurm" else "qstat -f ID"
         given.add("needs_more", _for(job, f"Nothing here says why. `{command}` may."))
@@ -51,6 +51,11 @@ def explain_wait(job: Attempt, site: Site, given: Answer) -> None:
     lead = "" if ", unless" in reason.cure else _CLEARS[reason.clears]
     if cure := f"{lead} {_for(job, reason.cure)}".strip():
         given.add("what_to_do", cure)
+    if job.wait_reason_is_old:
+        doubt = "That is from Slurm's accounts, and it may now only wait its turn."
+        given.add(
+            "needs_more", _for(job, f"{doubt} `scontrol show job ID` has the present reason.")
+        )
     if job.expected_start:
         when = _date(job.expected_start)
         given.add(
