@@ -39,7 +39,7 @@ test test-slow: $(VENV)/.dev
 
 # Needs Chromium on the PATH, and leaves its screenshots in build/screenshots.
 test-browser: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet playwright
+	$(BIN)/python -m pip install --quiet playwright axe-playwright-python
 	$(PYTEST) -q tests/browser
 
 test-vm: $(VENV)/.dev

@@ -16,7 +16,7 @@ from cputally.cluster.web.sign_in import new_link
 from cputally.cluster.web.state import ServerState
 from cputally.config.schema import Config
 from cputally.util.errors import CputallyError
-from demo.history import RATES, fill
+from demo.history import DEPARTMENTS, RATES, fill
 
 ROLES = {"researcher": "A researcher", "manager": "An account's manager", "admin": "An admin"}
 
@@ -29,7 +29,7 @@ async def serve(database: Database, config: Config, listener: Listener) -> None:
         asyncio.get_running_loop().add_signal_handler(each, listener.stop)
     print("Every job here is made up. Open a link to sign in as:\n")
     for user, role in ROLES.items():
-        print(f"  {role:<22}{new_link(state, Identity(user), listener.url, 30 * DAY)}")
+        print(f"  {role:<22}{new_link(state, Identity(user), listener.url_for_browsers, 30 * DAY)}")
     print(f"\nCommands work too: cputally usage --database {database.name}")
     print("Ctrl-C stops it, and removes the data.", flush=True)
     await serving
@@ -43,6 +43,7 @@ def main() -> None:
         (rates := Path(directory, "rates.toml")).write_text(RATES)
         settings = {"listen": arguments.listen, "rates": str(rates), "allow_users": True}
         settings |= {"admins": ["admin"], "managers": {"genomics": ["manager"]}}
+        settings["departments"] = DEPARTMENTS
         config = Config.model_validate({"cluster": settings})
         listener = Listener(config.cluster)
         with Database.open(f"sqlite:///{directory}/demo.sqlite", create=True) as database:

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cputally.model.device_use import DeviceUse, GpuUse
-from cputally.model.profile import POINT, FigureChanges, Trace
+from cputally.model.profile import POINT, FigureChanges, Trace, part_point
 from cputally.model.run import Run
+from cputally.model.steps import Program, Step, Task, largest_programs
 
 HOUR, DAY, GIB = 3600, 86400, 1 << 30
 HOSTS = [f"n{number:02}" for number in range(1, 17)]
 POINTS = 90
+STEP_NAMES = {"0": "prepare", "1": "compute"}
 Shape = Callable[
     [float], float
 ]  # from the share of its time gone, to the share of its request used
@@ -118,6 +120,22 @@ def _device_use(habit: Habit, seconds: float, cput: float) -> DeviceUse:
     return DeviceUse(4 * cput, gpus, None, memory) if gpus else DeviceUse()
 
 
+def _inside(habit: Habit, rank: int, times: list[float], cputs: list[float]) -> tuple[dict, bytes]:
+    """Return a run's steps and programs, and their points. Its second step has two tasks."""
+    turn, tasks, points = POINTS // 10, {2 * rank: 0.55, 2 * rank + 1: 0.45}, b""
+    for number in range(0, POINTS + 1, 3):
+        if number <= turn:
+            points += part_point(times[number], "0", None, cputs[number])
+        for task, share in {None: 1, **tasks}.items() if number >= turn else ():
+            points += part_point(times[number], "1", task, share * (cputs[number] - cputs[turn]))
+    first, second = round(cputs[turn], 6), round(cputs[-1] - cputs[turn], 6)
+    own = tuple(Task(task, round(share * second, 6)) for task, share in tasks.items())
+    steps = [Step("0", "0", first, times[turn], task_count=1, exact=True)]
+    steps += [Step("1", "1", second, times[-1] - times[turn], task_count=2, tasks=own, exact=True)]
+    programs = Program("gzip", 0.9 * first), Program(habit.name.replace("-", "_"), second)
+    return {"steps": steps, "programs": largest_programs(programs, round(cputs[-1], 6))}, points
+
+
 class Generator:
     def __init__(self, now: float) -> None:
         self._now, self._chance, self._ids = now, random.Random(7), itertools.count(41000)
@@ -197,5 +215,6 @@ class Generator:
             known |= {"exit_status": 0 if habit.outcome == "completed" else None, **habit.more}
         changes, figures = FigureChanges(), (use.figures() for use in uses)
         packed = map(changes.add_to, itertools.starmap(POINT.pack, points), figures)
-        trace = Trace.of_mixed(0, 0.004, b"".join(packed))
-        return MadeUp(Run.model_validate(known | fields), trace)
+        inside, parts = _inside(habit, HOSTS.index(host), times, [p[1] / 1e6 for p in points])
+        trace = Trace.of_mixed(0, 0.004, b"".join(packed) + parts)
+        return MadeUp(Run.model_validate(known | inside | fields), trace)

@@ -145,7 +145,7 @@ def measure(cluster: Cluster, runs: int) -> None:
             took, ratio = times[slowest], times[worst] / floors[worst]
             report(f"usage of {words}, at worst by {slowest}", f"{took:.2f} s", "1 s", took < 1)
             report(f"  / GROUP BY, at worst by {worst}", f"{ratio:.2f}", "1", ratio <= 1)
-        for sort in "end", "idle", "efficiency":
+        for sort in "end", "idle_cpu_seconds", "efficiency":
             took = timed(lambda _, s=sort: reports.ask("browse", {"month": MONTH, "sort": s}), 3)
             figures = f"{took:.2f} s, {took / floor:.2f}"
             report(f"a month's jobs by {sort}, and / GROUP BY", figures, "1", took <= floor)

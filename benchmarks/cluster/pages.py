@@ -12,23 +12,30 @@ from tests.support.cluster import GIB, Cluster, run
 from tests.support.cluster_service import ServiceProcess, token_of, with_tokens
 
 MONTH, WIDE_JOB = {"month": "2025-11"}, "999999999"
+OF_A_JOB = "job", "timeline"
 ACCOUNT = MONTH | {"account": "a7"}
 # The page, who asks, and its reports.
 PAGES = [
     ("", "u7", [("browse", {"user": "u7"})]),
-    ("?whose=all&month=2025-11&sort=idle", "admin", [("browse", MONTH | {"sort": "idle"})]),
-    ("job?jobid=4711", "admin", [("job", {"jobid": "4711"})]),
-    (f"job?jobid={WIDE_JOB}", "admin", [("job", {"jobid": WIDE_JOB})]),
+    (
+        "?whose=all&month=2025-11&sort=idle_cpu_seconds",
+        "admin",
+        [("browse", MONTH | {"sort": "idle_cpu_seconds"})],
+    ),
+    ("job?jobid=4711", "admin", [(name, {"jobid": "4711"}) for name in OF_A_JOB]),
+    (f"job?jobid={WIDE_JOB}", "admin", [(name, {"jobid": WIDE_JOB}) for name in OF_A_JOB]),
     ("accounts?month=2025-11", "admin", [("bill", MONTH)]),
     (
         "account?name=a7&month=2025-11",
         "admin",
-        [("bill", ACCOUNT), ("bill", ACCOUNT | {"month": "2025-10"})],
+        [("bill", ACCOUNT), ("bill", ACCOUNT | {"month": "2025-10"}), ("usage", ACCOUNT)],
     ),
-    ("statement?name=a7&month=2025-11", "admin", [("bill", ACCOUNT)]),
-    ("waste?month=2025-11", "admin", [("usage", MONTH | {"by": "user", "top": 50})]),
+    ("statement?name=a7&month=2025-11", "admin", [("bill", ACCOUNT), ("usage", ACCOUNT)]),
+    ("waste?month=2025-11", "admin", [("usage", MONTH | {"by": "user"})]),
     ("verdicts?month=2025-11", "admin", [("verdicts", MONTH)]),
     ("coverage?month=2025-11", "admin", [("reconcile", MONTH)]),
+    ("capacity?month=2025-11", "admin", [("capacity", MONTH | {"by": "queue"})]),
+    ("balances", "admin", [("balance", {})]),
     ("explain", "u7", []),
 ]
 
@@ -58,9 +65,3 @@ def measure(cluster: Cluster) -> None:
         files = re.findall(r'<(?:img|script|link)[^>]* (?:src|href)="\./([^"]*)"', wide.decode())
         size = len(wide) + sum(len(get(name.replace("&amp;", "&"))) for name in set(files))
         report("a week on 100 hosts, with all that it loads", f"{size:,} bytes", "1 MB", size < 1e6)
-        for words, path in (
-            ("its chart", f"job.png?jobid={WIDE_JOB}"),
-            ("the chart of one of its hosts", f"job.png?jobid={WIDE_JOB}&host=n007"),
-            ("an account's chart", "account.png?name=a7&month=2025-11"),
-        ):
-            report(words, f"{timed(lambda _, path=path: get(path), 3) * 1e3:.0f} ms")

@@ -50,11 +50,11 @@ The libraries that "cputally profile --plot" needs.
 %package cluster
 Summary:        Job records and bills for a whole cluster, from cputally's agents
 Requires:       cputally = %{version}-%{release}
-Requires:       cputally-plot = %{version}-%{release}
 Requires(post): /usr/sbin/useradd
 Recommends:     munge
-# Its libraries need each other, and nothing more than cputally-plot does.
+# Its libraries need each other, and nothing more than cputally does but these.
 AutoReq:        no
+Requires:       libstdc++.so.6()(64bit) libz.so.1()(64bit)
 
 %description cluster
 The service "cputally collect" gathers every node's records in PostgreSQL or
@@ -81,8 +81,7 @@ build/venv/bin/python -m pip wheel --quiet --no-index --find-links wheels --no-d
 %install
 packaging/stage build/venv/bin/python wheels %{buildroot}
 packaging/stage-extra build/venv/bin/python wheels %{buildroot} plot %{buildroot}
-packaging/stage-extra build/venv/bin/python wheels %{buildroot} cluster %{buildroot} \
-    %{buildroot}%{private_dir}/extras/plot
+packaging/stage-extra build/venv/bin/python wheels %{buildroot} cluster %{buildroot}
 install -m 644 packaging/systemd/cputally-collect.service packaging/systemd/cputally-digest.* \
     -t %{buildroot}%{units}/system
 install -Dm 644 packaging/systemd/10-cputally-login.preset -t %{buildroot}%{units}/system-preset

@@ -33,7 +33,8 @@ QUESTIONS = [
     "job?jobid=4712",
     "job?jobid=4713",
     "jobs",
-    "browse?sort=idle",
+    "browse?sort=idle_cpu_seconds",
+    "timeline?jobid=4711",
     "browse?search=4711&user=ann",
     "verdicts",
     "runs?profiles=1",
@@ -62,15 +63,13 @@ PAGES = [
     "?search=4711",
     "?user=ann&account=hushlab&month=2025-11",
     "?array=4700",
-    *(
-        f"job{kind}?jobid={jobid}"
-        for kind in ("", ".png")
-        for jobid in ("4700", "4711&id=3", "4713")
-    ),
+    *(f"job?jobid={jobid}" for jobid in ("4700", "4711&id=3", "4713")),
+    "advice?user=ann",
+    "balances?account=hushlab",
     "accounts?month=2025-11",
-    *(f"{page}?name=hushlab&month=2025-11" for page in ("account", "account.png", "statement")),
+    *(f"{page}?name=hushlab&month=2025-11" for page in ("account", "statement", "statement.csv")),
     "statement.csv?month=2025-12",
-    *(f"{page}?month=2025-11" for page in ("waste", "verdicts", "coverage")),
+    *(f"{page}?month=2025-11" for page in ("waste", "verdicts", "coverage", "capacity")),
     "explain",
     "report?name=usage&by=user,qos,day",
 ]

@@ -53,16 +53,21 @@ def test_a_database_can_be_backed_up_before_its_upgrade(tmp_path):
 
 
 def test_a_forgotten_user_leaves_no_name_and_every_amount(cluster, tmp_path):
+    verdict = {"rule": "mem", "message": "over", "limit": 1, "measured": 2, "arithmetic": "2 > 1"}
     secret = {
         "user": "zelda",
         "name": "hushed",
         "group": "zelda",
         "cgroup": "/zelda",
         "new": "zelda",
+        "steps": [{"id": "0", "name": "hushed"}],
+        "programs": [{"name": "hushed"}],
+        "violations": [verdict | {"action": "warn", "elapsed_seconds": 1, "program": "hushed"}],
     }
     hers = [run(2, **secret), running(3, time.time() - HOUR, **secret)]
     cluster.store(run(1), *hers, shares=(1, 1))
-    cluster.tell(text := sacct(run(2, **secret), run(4, **secret)))
+    step = sacct(run(4, **secret), JobID="4.0", JobIDRaw="4.0").partition("\n")[2]
+    cluster.tell(text := sacct(run(2, **secret), run(4, **secret)) + step)
     cluster.json("bill", "2025-11", "--close", "--force")
     cluster.cli("credit", "--job=2", "--reason=zelda asked.")
     before = cluster.total(), [cluster.json("bill", f"2025-{n}")["total"] for n in (11, 12)]

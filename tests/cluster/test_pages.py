@@ -1,25 +1,30 @@
 """What the pages say. tests/browser has how they look and behave, and test_access who sees them."""
 
+import csv
 import html
 import json
 import logging
 import re
 import time
+from contextlib import closing
 from urllib.parse import quote, urlencode
 
-import numpy as np
 import pytest
 
 from cputally.cluster.accounting.calendar import DAY, MINUTE
 from cputally.cluster.reports import browse
+from cputally.cluster.reports.timeline import JobTimeline, View
+from cputally.cluster.store import tables
 from cputally.cluster.web import sign_in
-from cputally.cluster.web.pages import explain, job_chart
-from cputally.model.profile import Trace
+from cputally.cluster.web.pages import explain, job_chart, visit
+from cputally.model.join import one_job
+from cputally.model.profile import POINT, Trace
 from cputally.util.units import format_hours as hours
 from tests.support import saved_output
 from tests.support.agent import cputally
 from tests.support.cluster import GIB, HOUR, Cluster, points_of, run, running, sacct
 from tests.support.cluster_service import ServerThread, with_tokens
+from tests.support.connections import ask, connect
 
 MARKUP = '<img src=x onerror="alert(1)">`<b>`\u202e'
 MEMORY = {
@@ -56,7 +61,7 @@ def text_of(reply, status=200):
 
 def listed(service, query):
     page = service.request(f"/?{query}", "ann").text
-    return re.findall(r'<td class="name">\s*<a [^>]*>([^<]*)', page)
+    return re.findall(r'<td class="name"[^>]*>\s*<a [^>]*>([^<]*)', page)
 
 
 def command(service, user, *arguments):
@@ -68,14 +73,15 @@ def test_my_jobs_are_searched_filtered_sorted_and_paged(service, monkeypatch):
         "": "40 20 10 3 2 60 1 30",
         "search=serial_100%25": "2",
         "search=%25": "2",
-        "search=10_1&since=1d": "10",
+        "search=10_1&since=1d": "10_1",
+        "search=1%2B1": "2",
         "outcome=running": "40",
         "outcome=went_wrong": "3",
         "since=7d": "40",
         "month=2025-10": "1",
         "array=10&sort=name": "10_0 10_1 10_2",
         "sort=efficiency": "2 1 60 10 20 30 3 40",
-        "sort=idle&reverse=1&account=physics&month=2025-11": "3 60 10 20 2",
+        "sort=idle_cpu_seconds&reverse=1&account=physics&month=2025-11": "3 60 10 20 2",
         "whose=all&search=50": "",
     }.items():
         assert listed(service, query) == jobids.split(), query
@@ -88,7 +94,8 @@ def test_my_jobs_are_searched_filtered_sorted_and_paged(service, monkeypatch):
 def test_every_figure_equals_the_commands(service):
     total, page = command(service, "ann", "usage")["total"], text_of(service.request("/", "ann"))
     assert f"Efficiency{total['efficiency']:.0%}" in page
-    assert f"Used{hours(total['cput'])} CPU hoursof {hours(total['allocated_cpu_seconds'])}" in page
+    assert f"Used{hours(total['cput'])} CPU hours" in page
+    assert f"Allocated{hours(total['allocated_cpu_seconds'])} CPU hours" in page
     assert f"Idle{hours(total['idle_cpu_seconds'])} CPU" in page
 
     for jobid in 2, 3, 20, 40, 60:
@@ -152,10 +159,39 @@ def test_pasted_text_gets_the_commands_answer_and_is_not_logged(
         for job in json.loads(cputally("explain", tmp_path / "saved", "--format=json").stdout):
             assert job["headline"] in page and all(line in page for line in job["request_lines"])
     assert "line 1 's3cret'" in text_of(paste("s3cret"), 400)
-    assert "paste only one job" in text_of(paste("x" * (2 << 20)), 413)
+    assert "paste only one job" in text_of(paste("x" * (2 << 20) + "x"), 413)
+    assert "paste only one job" in text_of(paste("|" * (3 << 20)), 413)
     monkeypatch.setattr(explain, "explain_all", lambda jobs, config: int("s3" + "cret"))
     assert "Reload the page" in text_of(paste(saved_output.QSTAT), 500)
     assert "internal error" in caplog.text and "s3cret" not in caplog.text
+
+
+def test_explain_tells_of_waiting_and_requeued_jobs_and_of_how_many_there_are(service):
+    def paste(text, **more):
+        return service.request("/explain", "ann", urlencode({"text": text, **more}).encode())
+
+    heading = "JobID|State|Reason|Start|End|Elapsed|TotalCPU|AllocCPUS\n"
+    waiting = text_of(paste("JobId=7 JobName=a\n   JobState=PENDING Reason=Priority"))
+    assert "Waiting" in waiting and "Ended" not in waiting
+    run = "{}|{}|None|2025-11-0{day}T01:00:00|2025-11-0{day}T02:00:00|01:00:00|01:00:00|1\n".format
+    reply = paste(heading + run(8, "REQUEUED", day=1) + run(8, "COMPLETED", day=2))
+    assert all(label in text_of(reply) for label in ("Run 1", "Run 2", "All runs"))
+    assert "REQUEUED|" not in reply.text, "the form is empty, ready for the next paste"
+    assert "kept|" in paste("kept|").text
+    many = heading + "".join(run(number, "COMPLETED", day=1) for number in range(1, 26))
+    many += "\n" * (3 << 19)  # which a form makes three times as long
+    assert "the first 20 of its 25 jobs" in text_of(paste(many))
+    assert "Job 25 " in text_of(paste(many, job="25"))
+
+
+def test_advice_in_words_is_not_offered_as_a_line_to_copy():
+    show = visit.TEMPLATES.get_template("parts.html").module.to_copy
+    assert "Copy" not in show(["# in all: 2 CPUs"]) and "In all: 2 CPUs" in show(
+        ["# in all: 2 CPUs"]
+    )
+    assert '"0">#PBS -l a\n#PBS -l b\n</pre>' in show(
+        ["#PBS -l a", "# in all: 2 CPUs", "#PBS -l b"]
+    )
 
 
 def test_empty_forbidden_and_failed_pages_say_what_to_do(service):
@@ -169,8 +205,10 @@ def test_empty_forbidden_and_failed_pages_say_what_to_do(service):
         ("ann", "/no/such/page", 404, "Go to your jobs"),
         ("ann", "/coverage", 403, "ask the cluster"),
         ("ann", "/?sort=colour", 400, "Check the address"),
-        ("ann", "/account?name=x&month=13", 400, "as in 2026-11"),
-        ("ann", "/job", 400, "Jobid"),
+        ("ann", "/account?name=physics&month=13", 400, "as in 2026-11"),
+        ("ann", "/job", 400, "jobid is missing"),
+        ("ann", "/?page=x", 400, "page must be a whole number"),
+        ("ann", "/statement?name=x", 404, "no account with that name"),
     ):
         assert words in text_of(service.request(path, user), status), path
 
@@ -181,7 +219,7 @@ def test_with_no_rates_an_account_still_has_its_hours(on_sqlite):
     on_sqlite.store(run(1))
     with ServerThread(on_sqlite) as service:
         page = text_of(service.request("/account?name=physics&month=2025-11", "ann"))
-    assert "Held4.0 CPU hours" in page and "have set no rates" in page and "0.00" not in page
+    assert "Allocated4.0 CPU hours" in page and "have set no rates" in page and "0.00" not in page
 
 
 def test_a_link_works_once_and_a_sign_in_ends(service, monkeypatch):
@@ -222,13 +260,133 @@ def test_a_link_works_once_and_a_sign_in_ends(service, monkeypatch):
 def test_a_chart_keeps_the_cput_and_each_spike_and_leaves_out_the_queue():
     first = run(1, "2025-11-01", reported_outcome="requeued", memory_peak_bytes=GIB)
     again = run(1, "2025-11-09", 3, host="n2", memory_peak_bytes=GIB, oom_kills=1)
-    timeline = job_chart.Timeline([first, again], None)
+    timeline = JobTimeline(one_job([first, again]), View())
     for each in first, again:
-        points = np.frombuffer(points_of(each, [1, 9] * 900), "<i8").reshape(-1, 4).copy()
-        points[601, 2] = 7 * GIB
-        timeline.add(each.key, Trace(started=0, tick=0, points=points.tobytes()))
+        points = [list(point) for point in POINT.iter_unpack(points_of(each, [1, 9] * 900))]
+        points[601][2] = 7 * GIB
+        packed = b"".join(POINT.pack(*point) for point in points)
+        timeline.add(each.key, Trace(started=0, tick=0, points=packed))
     assert (timeline.requeues, timeline.edges[-1]) == ([HOUR], 4 * HOUR)
-    assert np.nansum(timeline.cpus) * timeline.edges[1] == pytest.approx(first.cput + again.cput)
-    assert np.nanmax(timeline.memory, axis=1).tolist() == [7 * GIB] * 2
+    used = sum(value or 0 for values in timeline.of("cpus").values() for value in values)
+    assert used * timeline.edges[1] == pytest.approx(first.cput + again.cput)
+    assert [max(filter(None, own)) for own in timeline.of("memory").values()] == [7 * GIB] * 2
     ((_, moment),) = timeline.oom_kills()
     assert moment == pytest.approx(2 * HOUR, abs=120)
+
+
+def test_a_chart_has_a_line_for_the_limit_of_every_rule():
+    def verdict(rule, limit, measured):
+        figures = {"limit": limit, "measured": measured, "elapsed_seconds": 3590}
+        return {"rule": rule, "action": "kill", "message": "", "arithmetic": "", **figures}
+
+    verdicts = (
+        verdict("cput", 7100, 7200),
+        verdict("walltime", 3580, 3590),
+        verdict("gpuidle", 600, 610),
+    )
+    job = run(1, violations=verdicts)
+    timeline = JobTimeline(one_job([job]), View())
+    timeline.add(job.key, Trace(started=0, tick=0, points=points_of(job)))
+    cpus, cput = job_chart.chart_of(timeline, {"cpuburst": 4.7}).panels
+    assert [line.at for line in (*cpus.levels, *cput.levels)] == [4, 4.7, 7100 / 3600]
+    limits = {line.label: round(line.at * 60) for line in cpus.moments if line.style == "limit"}
+    assert limits == {
+        "walltime limit": 3580,
+        "GPUs idle from here": 2980,
+        "gpuidle limit to kill": 3580,
+    }
+
+
+def test_a_list_has_each_jobs_part_of_the_period_and_adds_up_to_usage(cluster):
+    cluster.configure(with_tokens(cluster.directory, "ada") + 'admins = ["ada"]')
+    cluster.store(
+        run(1, "2025-10-31T20:00", 10),
+        run(2, "2025-10-20", reported_outcome="preempted", queue="cheap"),
+        run(2, "2025-11-05", 2, run=2),
+        run(3, "2025-11-06", reported_outcome="requeued"),
+        run(3, "2025-11-07", run=2, host="n2", account="biology"),
+        run(4, "2025-11-30T23:00", 50, user="bob", account=None),
+        *(run(5 + n, "2025-11-30T22:00", 1 + 2 * n, array_id=f"5_{n}") for n in range(2)),
+    )
+    with ServerThread(cluster) as service:
+        for by in "user", "account", "queue", "outcome", "host", "day":
+            for row in command(service, "ada", "usage", "--month=2025-11", f"--by={by}")["rows"]:
+                asked = {"month": "2025-11", by: row[by] or ""}
+                if by == "day":
+                    asked = {"since": row[by], "until": f"{row[by]}T23:59"}
+                found = service.request(f"/api/v1/browse?{urlencode(asked)}", "ada").json()
+                assert {name: found["total"][name] for name in row if name != by} == {
+                    name: value for name, value in row.items() if name != by
+                }
+                assert sum(each["cput"] for each in found["rows"]) == pytest.approx(row["cput"])
+        page = text_of(service.request("/?whose=all&since=any&outcome=preempted", "ada"))
+        assert "2 Completed earlier: Preempted" in page
+        page = text_of(service.request("/job?jobid=3", "ada"))
+        assert "Walltime" in page and "Total 4 04:00:00 02:00:00" in page
+
+
+def test_long_lists_have_pages_and_each_outage_stands_by_itself(on_sqlite, nodes, monkeypatch):
+    monkeypatch.setattr(visit.Visit.page_of, "__defaults__", ("", 2))
+    on_sqlite.configure(with_tokens(on_sqlite.directory, "ada") + 'admins = ["ada"]')
+    on_sqlite.collect(nodes())
+    days = "01", "02", "09"
+    on_sqlite.tell(
+        sacct(*(run(n, f"2025-11-{day}T12:00", host="n7") for n, day in enumerate(days, 1)))
+    )
+    with on_sqlite.open() as database, database.writing() as connection:
+        for day in days:
+            since = round(run(1, f"2025-11-{day}").start * 1e6)
+            gap = {"node_id": 1, "reason": "agent_down", "bucket": since, "amount": 0}
+            connection.execute(
+                tables.gaps.insert().values(since=since, until=since + MINUTE, **gap)
+            )
+    with ServerThread(on_sqlite) as service:
+        pages = [f"/coverage?month=2025-11&page-gaps={n}&page-jobs={n}" for n in (1, 2, 3, 4)]
+        text = " ".join(text_of(service.request(page, "ada")) for page in pages)
+    assert all(f"(from 2025-11-{day} until 2025-11-{day} 00:01:00)" in text for day in days)
+    assert "n7 2025-11-01 2025-11-02 8.0 n7 2025-11-09 2025-11-09 4.0" in text
+    assert "Page 2 of 2, with 3 rows in all" in text
+
+
+def test_an_accounts_pages_agree_in_a_month_with_adjustments_and_with_a_typo_in_the_rates(
+    on_sqlite,
+):
+    cluster = on_sqlite
+    cluster.configure(with_tokens(cluster.directory, "ann", "ada") + 'admins = ["ada"]')
+    cluster.store(
+        run(1), run(2, "2025-12-10"), run(3, user="bob"), run(4, user="bob", account="art")
+    )
+    cluster.cli("bill", "2025-11", "--close", "--force")
+    cluster.store(run(5, ncpus=40))
+    with ServerThread(cluster) as service:
+
+        def page(name, month, account="physics", status=200):
+            return text_of(service.request(f"/{name}?name={account}&month={month}", "ann"), status)
+
+        assert "Total4.40 EURwith 4.00 of credits and adjustments" in page("account", "2025-12")
+        assert "cost 2.20 of it" in page("account", "2025-12")
+        assert "Total: 4.40 EUR CPUs that stood idle cost 2.20" in page("statement", "2025-12")
+        assert "40.0 CPU hours more than this bill charges" in page("account", "2025-11")
+        assert page("statement", "2025-11", "art", 404) == page("statement", "2025-11", "no", 404)
+        reply = service.request("/statement.csv?name=physics&month=2025-11", "ann")
+        assert "statement-physics-2025-11-share-of-ann.csv" in reply.headers["Content-Disposition"]
+        assert {row["complete"] for row in csv.DictReader(reply.text.splitlines())} == {"false"}
+        assert 'href="./accounts?month=2025-11"' in service.request("/?month=2025-11", "ann").text
+        cluster.rates_file.write_text("currency = EUR")
+        assert "Cost0.40 EUR" in page("account", "2025-11")
+        assert "rates have a fault" in page("account", "2025-12")
+        said = service.cli("ann", "bill", "2025-12", status=2).stderr
+        assert str(cluster.directory) not in said + page("account", "2025-12")
+        assert "rates.toml" in text_of(service.request("/", "ada"))
+
+
+def test_signing_in_leads_to_the_page_that_was_asked_for_and_a_preview_spares_the_link(service):
+    refused = service.request("/account?name=physics&month=2025-11")
+    wanted = refused.headers["Set-Cookie"].partition(";")[0]
+    link = service.cli("ann", "link").stdout.strip().removeprefix(service.url)
+    with closing(connect(service.url)) as connection:
+        assert ask(connection, link, method="HEAD").getheader("Set-Cookie") is None
+    target = service.request(link, Cookie=wanted).headers["Location"]
+    assert target == "./account?name=physics&month=2025-11"
+    link = service.cli("ann", "link").stdout.strip().removeprefix(service.url)
+    assert service.request(link, Cookie="cputally_wanted=//example.org").headers["Location"] == "./"

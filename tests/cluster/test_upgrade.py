@@ -53,12 +53,18 @@ def released(request, tmp_path):
     return cluster, json.loads((STORED / f"{request.param}.json").read_text())
 
 
+ADVICE = "findings", "suggestion", "request_lines"
+
+
 def check_answers(cluster, answers):
     for question, answer in answers.items():
         now = cluster.json(*question.split())
         if isinstance(answer, dict):
             # What is missing depends on today's date, and on how long the nodes have been silent.
             for name in ("findings", "headline") if question == "job 24" else ():
+                del answer[name]
+            # Advice now learns from the array's other tasks.
+            for name in ADVICE if question == "job 16_1" else ():
                 del answer[name]
             if answer.get("status") != "closed":
                 answer = {name: v for name, v in answer.items() if name not in ("gaps", "complete")}

@@ -15,7 +15,7 @@ SQLITE = "sqlite:///"
 
 
 def has_extra() -> bool:
-    return all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "matplotlib")))
+    return all(map(find_spec, ("sqlalchemy", "psycopg", "uvicorn", "jinja2")))
 
 
 def need_extra(feature: str) -> None:

@@ -34,6 +34,12 @@ def _split(jobid: str) -> tuple[str, str | None, str | None] | None:
     return match[1], (match[2] or match[3] or "").strip("*") or None, match[4]
 
 
+def task_ids(asked: str) -> list[str]:
+    """Return how each scheduler begins the id of the task that is asked for, if it is one."""
+    number, index, _ = _split(asked) or (None, None, None)
+    return [f"{number}_{index}", f"{number}[{index}]"] if index else []
+
+
 def is_array_of(asked: str, jobid: str, array_id: str | None) -> bool:
     """Whether `asked` names a whole array, of which this job is a task."""
     wanted, task = _split(asked), _split(array_id or jobid)

@@ -32,7 +32,7 @@ def write_advice(kinds: Sequence[KindAdvice], form: str) -> None:
     rows = sorted(((_row(each), each) for each in kinds), key=lambda pair: _rank(pair[0]))
 
     def as_text() -> None:
-        blocks = [_as_text(row, advice) for row, advice in rows]
+        blocks = [_as_text(advice) for _, advice in rows]
         for workflow, (lead, *around) in _CONFIGS.items():
             own = [row["config"] for row, _ in rows if row["workflow"] == workflow]
             if lines := [line for config in own for line in config[1 : -1 if around[1] else None]]:
@@ -105,8 +105,9 @@ def _config(advice: KindAdvice) -> list[str]:
     return []
 
 
-def _as_text(row: Json, advice: KindAdvice) -> str:
-    kind, latest, history, given = advice
+def figures_of_kind(advice: KindAdvice) -> list[tuple[str, str]]:
+    """Return what its jobs needed and asked for, and what the advice would save, with labels."""
+    row, latest, history = _row(advice), advice.latest, advice.history
     cpus = history.average_cpus and f"used up to {format_cpus(history.average_cpus)} on average"
 
     def hours(name: str) -> str | None:
@@ -124,11 +125,16 @@ def _as_text(row: Json, advice: KindAdvice) -> str:
             ("{} hours of time limits", hours("saved_limit_seconds")),
         ),
     }
+    return list(figures.items())
+
+
+def _as_text(advice: KindAdvice) -> str:
+    kind, _, history, given = advice
     whose = f" of {kind.user}" if kind.user else ""
-    title = printable(f"{kind.name}: learnt from {count(row['jobs'], 'job')}{whose}")
+    title = printable(f"{kind.name}: learnt from {count(len(history.uses), 'job')}{whose}")
     request = "\n".join(map(printable, given.request_lines)) or "Keep its request as it is."
     findings = text.filled(each.text for each in given.findings)
-    return "\n\n".join([f"{title}\n{text.labelled(figures.items())}", *findings, request])
+    return "\n\n".join([f"{title}\n{text.labelled(figures_of_kind(advice))}", *findings, request])
 
 
 def _learnt(lesson: Lesson, limit: float | None) -> str:

@@ -85,7 +85,8 @@ def _write_statements(bill: Json) -> None:
     print(f"Bill for {bill['month']} ({bill['time_zone']}): {status_in_words(bill)}.")
     print(render.units_in_words(lines_table(bill, bill["rows"])))
     for account in bill["accounts"]:
-        print(f"\nAccount {printable(account['account'])}")
+        share = ", your own share" if account["account"] in bill["own_shares"] else ""
+        print(f"\nAccount {printable(account['account'])}{share}")
         write(lines_table(bill, [*account["lines"], *account["adjustments"]]))
         for rate in account["rates"]:
             print(f"  Rate for {printable(rate)}")

@@ -121,15 +121,15 @@ def _as_text(job: Job, given: Answer, profile: Sequence[Row] = (), by_host: bool
     figures = text.figure_rows(job.latest)
     if run := latest_as_run(job):
         figures = job_summary.figures(run, profile)
-    return text.render(given, text.labelled(figures), _every_attempt(job))
+    return text.render(given, text.labelled(figures), text.labelled(attempt_rows(job)))
 
 
-def _every_attempt(job: Job) -> str:
+def attempt_rows(job: Job) -> text.Rows:
     """Return a line for each attempt of a job that had several, and one for their total."""
     if len(job.attempts) < 2:
-        return ""
+        return []
     parts = [(f"Run {each.run_count}", fields_of(each)) for each in job.attempts]
-    return text.labelled(
+    return [
         (
             label,
             text.listed(
@@ -139,7 +139,7 @@ def _every_attempt(job: Job) -> str:
             ),
         )
         for label, part in [*parts, ("All runs", _total([job]))]
-    )
+    ]
 
 
 def write_explained(explained: Iterable[tuple[Job, Answer]], form: str) -> None:

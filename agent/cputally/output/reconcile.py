@@ -67,6 +67,12 @@ JOB_COLUMNS = (
     Column("cput", "Our cput", SECONDS),
     Column("scheduler_cput", "Scheduler's", SECONDS),
 )
+MISSING_COLUMNS = (
+    Column("host", "Host", unknown="(not named)"),
+    Column("first_day", "From"),
+    Column("last_day", "To"),
+    Column("unmeasured_cpu_seconds", "Unmeasured", CPU_SECONDS),
+)
 HOST_COLUMNS = (
     Column("host", "Host"),
     Column("gaps", "Gaps"),
@@ -98,4 +104,8 @@ def _write_in_words(report: Json) -> None:
     if jobs:
         render.write_text(Table(JOB_COLUMNS, jobs[:MOST_JOBS_SHOWN]))
         print("and more, which --format csv lists\n" if jobs[MOST_JOBS_SHOWN:] else "")
+    if report["missing"]:
+        title = "Hosts that sent no record of some jobs"
+        render.write_text(Table(MISSING_COLUMNS, report["missing"], title=title))
+        print()
     render.write_text(Table(HOST_COLUMNS, report["hosts"], title="Each host"))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cputally.model.attempt import Attempt
 from cputally.model.checkpoint import Checkpoint
-from cputally.model.job_id import is_named, number_of
+from cputally.model.job_id import is_named, number_of, task_ids
 from cputally.model.profile import POINT, Trace
 from cputally.model.records import FinishedQuery, RecordFilter, RecordPage, RecordQuery
 from cputally.model.run import Run
@@ -48,8 +48,7 @@ _SUMS = {
     "unverified_runs": "sum(account_source IS 'environment')",
     "unverified_cput": "total(cput * (account_source IS 'environment'))",
 }
-# What may follow the number in each: 500.head, 501[3].head and 16_1.
-_ID_FIELDS = {"jobid": ".[", schema.ARRAY_ID: "_["}
+_ID_FIELDS = "jobid", schema.ARRAY_ID
 
 
 class Position(NamedTuple):
@@ -132,12 +131,17 @@ class LedgerReader:
         number = number_of(jobid) or jobid
         ids = [f"SELECT id FROM runs WHERE {field} = :jobid" for field in _ID_FIELDS]
         ids += ["SELECT id FROM runs WHERE jobid = :number"]
+        starts = task_ids(jobid) or [number + after for after in "._["]
         ids += [
-            f"SELECT id FROM runs WHERE {field} > :number || '{after}' "
-            f"AND {field} < :number || '{chr(ord(after) + 1)}'"
-            for field, followers in _ID_FIELDS.items()
-            for after in followers
+            f"SELECT id FROM runs WHERE {field} >= :start{n} AND {field} < :end{n}"
+            for field in _ID_FIELDS
+            for n in range(len(starts))
         ]
+        values = {"jobid": jobid, "number": number}
+        for n, start in enumerate(starts):
+            # After 16_1 comes 16_10, but after 501[3] its server's name.
+            after = "!" if start[-1].isdecimal() else "\U0010ffff"
+            values |= {f"start{n}": start, f"end{n}": start + after}
         query = (
             "SELECT record, state FROM runs LEFT JOIN checkpoints ON run_id = id AND ended IS NULL "
             f"WHERE id IN ({' UNION ALL '.join(ids)}) ORDER BY id"
@@ -145,7 +149,7 @@ class LedgerReader:
         with self._errors():
             found = (
                 Checkpoint.load(state).job() if state else Run.model_validate_json(record)
-                for record, state in self._rows(query, {"jobid": jobid, "number": number})
+                for record, state in self._rows(query, values)
             )
             return by_start([job for job in found if is_named(jobid, job.jobid, job.array_id)])
 

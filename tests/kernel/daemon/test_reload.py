@@ -51,6 +51,7 @@ max_lingering = 0
 steps = true
 compat = "jobstats"
 socket_access = "owner"
+collectors = ["tally"]
 max_connections = 64
 request_timeout = "10m"
 [ledger]

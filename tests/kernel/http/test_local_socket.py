@@ -92,6 +92,7 @@ def test_a_finished_job_goes_only_to_its_owner_by_the_socket_and_the_port(agent,
             job.empty()
             job.remove()
     key = agent.record("ended")["key"]
+    agent.job("runs", when=lambda job: "sleep" in [each["name"] for each in job["programs"]])
     paths = [f"/api/v1/{name}?jobid=ended" for name in ("runs", "summary")]
     paths += ["/api/v1/jobs", "/api/v1/finished", "/api/v1/records?user=nobody"]
     every_route = {*paths, *(line for line in agent.get("/").split() if "/api/" in line)}
@@ -112,6 +113,8 @@ def test_a_finished_job_goes_only_to_its_owner_by_the_socket_and_the_port(agent,
         assert not any("hush-ended" in asked(other, path, by_socket).text for path in every_route)
         assert asked(other, f"/api/v1/profile?key={key}", by_socket).status == 404
         assert "hush-runs" in asked(other, "/api/v1/jobs", by_socket).text
+        assert '"sleep"' in asked(owner, "/api/v1/jobs", by_socket).text
+        assert '"sleep"' not in asked(other, "/api/v1/jobs", by_socket).text
         assert asked(owner, "/api/v1/records", by_socket).status == 403
     agent.reload(f'[exporter]\ncollectors = ["{other}"]')
     assert "hush-ended" in asked(other, "/api/v1/records", by_socket=False).text

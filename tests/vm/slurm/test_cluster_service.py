@@ -173,6 +173,7 @@ def test_no_route_shows_another_users_job_but_to_its_accounts_manager(service, a
         assert not any(word in reply.text for word in ("hush", "alice", key)), name
     assert ask(service, as_user, MANAGER, "profile", key=key).status == 200
     assert ask(service, as_user, "bob", "profile", key=key).status == 404
+    assert ask(service, as_user, "bob", "timeline", jobid=jobs.requeued).status == 404
     others = {
         "status": 200,
         "verdicts": 200,
@@ -189,7 +190,7 @@ def test_no_route_shows_another_users_job_but_to_its_accounts_manager(service, a
     for name, status in others.items():
         reply = ask(service, as_user, "bob", name)
         assert (reply.status, "hush" in reply.text) == (status, False), name
-    assert {*showing, "profile", *others} == set(REPORTS)
+    assert {*showing, "profile", "timeline", *others} == set(REPORTS)
 
 
 def test_no_command_does(as_user, jobs):

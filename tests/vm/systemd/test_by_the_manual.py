@@ -73,7 +73,7 @@ def record(cluster):
     )
     output_of("sh", "-ec", set_up)
     (CONFIG_DIR / "config.d/quick.toml").write_text('[cluster]\ninterval = "3s"\n')
-    dpkg_install("plot.deb", "cluster.deb")
+    dpkg_install("cluster.deb")
     wait_for(lambda: ended["key"] in of_service("runs"))
     yield ended
     output_of("systemctl", "stop", "cputally-collect")

@@ -60,9 +60,9 @@ def record(cluster):
     if STATE.exists():  # an earlier test has installed it, and that is slow
         output_of("systemctl", "start", UNIT)
     else:
-        dpkg_install("plot.deb", "cluster.deb")
+        dpkg_install("cluster.deb")
     yield ended
-    said = output_of("dpkg", "--purge", "--no-triggers", "cputally-cluster", "cputally-plot")
+    said = output_of("dpkg", "--purge", "--no-triggers", "cputally-cluster")
     CONFIG_FILE.unlink()
     log = output_of("journalctl", "--unit", UNIT, "--output", "cat")
     print(log)
@@ -90,7 +90,7 @@ def test_the_service_starts_as_its_user_reads_the_agent_and_answers(record, clus
 
 @pytest.mark.soak
 @pytest.mark.timeout(3000)
-def test_the_manuals_postgresql_with_munge_charts_and_a_reload_in_the_sandbox(record, tmp_path):
+def test_the_manuals_postgresql_with_munge_pages_and_a_reload_in_the_sandbox(record, tmp_path):
     manual = (REPOSITORY / "docs/deployment.md").read_text()
     commands = re.search(r"### PostgreSQL\n.*?```sh\n(.*?)```", manual, re.S)[1]
     output_of("systemctl", "start", "postgresql")
@@ -125,9 +125,6 @@ def test_the_manuals_postgresql_with_munge_charts_and_a_reload_in_the_sandbox(re
     )
     with browser.open(as_alice("link", record["jobid"]).strip()) as page:
         assert "alice" in page.read().decode()
-    with browser.open(f"http://guest:19307/job.png?jobid={record['jobid']}") as chart:
-        assert chart.read().startswith(b"\x89PNG")
-    assert list(Path("/var/cache/cputally-cluster").glob("fontlist*"))
     assert metrics().value("process_resident_memory_bytes")
 
     pid = show("MainPID")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cputally.cluster.accounting.measures import GIB
+from cputally.cluster.accounting.measures import GIB, MEASURES
 from cputally.cluster.accounting.record import Record, label
 from cputally.cluster.accounting.slices import UNKNOWN_WAIT, Slice, labels_of
 from cputally.model.attempt import Attempt
@@ -13,12 +13,6 @@ from cputally.model.job import Job
 from cputally.model.job_id import array_of, id_of_component, number_of
 from cputally.model.run import Run
 
-# The measures that lists show, and so the table `jobs` has.
-LISTED = (
-    *("cput", "allocated_cpu_seconds", "idle_cpu_seconds", "judged_cput", "judged_cpu_seconds"),
-    *("peak_gib_seconds", "judged_gib_seconds"),
-    *("gpu_seconds", "measured_gpu_seconds", "busy_gpu_seconds", "idle_gpu_seconds"),
-)
 # What reconcile adds up by each side's word alone, as the columns `ours_NAME` and `scheduler_NAME`.
 COMPARED = ("allocated_cpu_seconds", "memory_gib_seconds", "gpu_seconds", "cput")
 SIDES = tuple(f"{side}_{name}" for name in COMPARED for side in ("ours", "scheduler"))
@@ -45,7 +39,7 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
     theirs = [(each.ncpus, each.memory_limit, each.gpu_count, each) for each in by_scheduler]
     return {
         **{name: value or None for name, value in labels_of(last).items()},
-        **{name: sum(each[name] for each in slices) for name in LISTED},
+        **{name: sum(each[name] for each in slices) for name in MEASURES},
         "id": job.id,
         "job_key": records[0].job_key,
         "cluster": records[0].cluster,
@@ -61,7 +55,7 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
         "end": max(end for _, end in spans),
         "record_count": len(records),
         "has_run": bool(slices),
-        "is_mixed": any(each["listed_job"] for each in slices),
+        "is_mixed": bool(slices) and bool(job.attempts[1:] or slices[0]["listed_job"]),
         "wait": sum(waits) if waits else None,
         "measured": bool(runs),
         "in_scheduler": bool(by_scheduler),

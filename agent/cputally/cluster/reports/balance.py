@@ -19,11 +19,12 @@ from cputally.cluster.reports.question import Question, Text, report
 from cputally.cluster.store import rows
 from cputally.cluster.store.billing import Books, costs_by_day, rates_of
 from cputally.cluster.store.tables import billed_days, closed_months, grants, members, totals
-from cputally.model.table import Column, Json, Table, data_columns
+from cputally.model.table import Column, Json, Row, Table, data_columns
 from cputally.model.units import MONEY
 from cputally.util.errors import UsageError
 
 PRESENT = 30  # days, whose mean cost is the present rate
+WARN_WITHIN = 30  # days before a grant runs out
 COLUMNS = [
     Column("account", "Account"),
     *(Column(name, name.capitalize(), MONEY) for name in ("granted", "spent", "remaining")),
@@ -46,6 +47,10 @@ class GrantQuestion(Question):
     since: date
     until: date
     reason: Text = ""
+
+
+def is_running_out(row: Row, today: int) -> bool:
+    return bool(row["runs_out"]) and row["runs_out"] <= _day(today + WARN_WITHIN)
 
 
 def _day(day: int | None) -> str | None:
@@ -169,7 +174,8 @@ def balance(context: Context, asked: BalanceQuestion) -> Table:
         gaps=limited(context, found),
         title=f"Balances on {_day(today)}, in {rates.currency}",
         notes=[f"The cost of a day is the mean of the last {PRESENT}. Running jobs count so far."],
-        about=about | {"currency": rates.currency},
+        about=about
+        | {"currency": rates.currency, "departments": sorted(trees.today.departments & {*granted})},
     )
 
 

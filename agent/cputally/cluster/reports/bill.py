@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +10,7 @@ import sqlalchemy as sql
 from pydantic import Field
 
 from cputally.cluster.accounting import rates as rates_file
-from cputally.cluster.accounting.calendar import Period, month_name, month_of, parse_month
+from cputally.cluster.accounting.calendar import Period, month_name, parse_month
 from cputally.cluster.accounting.measures import DIMENSIONS, MEASURES, column_of
 from cputally.cluster.accounting.rates import Rates
 from cputally.cluster.reports import gaps
@@ -26,7 +27,7 @@ from cputally.cluster.store.billing import (
     rates_of,
     total_of,
 )
-from cputally.cluster.store.tables import bill_lines, closed_months
+from cputally.cluster.store.tables import bill_lines, closed_months, grants, members, slices, totals
 from cputally.model.table import Column, Json, Table
 from cputally.model.units import MONEY
 from cputally.output.gaps import gap_lines
@@ -43,6 +44,8 @@ _TITLED = {name: column_of(name) for name in (*LINE_BY[:-1], *BILLED)} | {
     "cost": Column("cost", "Cost", MONEY),
     "idle_cost": Column("idle_cost", "Idle cost", MONEY),
 }
+# By these, a site that has no rates that work still gets each account's hours.
+HOURS_ONLY = 'currency = "-"\n[[rates]]'
 _OF_AN_ENTRY = ("job", "by", "at", "reason")
 COLUMNS = [
     _TITLED.get(name, Column(name))
@@ -55,6 +58,10 @@ COLUMNS = [
 class NoRates(UsageError):
     def __init__(self) -> None:
         super().__init__("there are no rates; give --rates FILE, or set cluster.rates")
+
+
+class BadRates(UsageError):
+    """The service's own rates cannot be read. Only admins are told where they are."""
 
 
 class WithRates(Question):
@@ -76,35 +83,58 @@ def rates_text(context: Context, asked: WithRates) -> tuple[str, str]:
         return asked.rates, asked.rates_name
     if not (path := context.config.cluster.rates):
         raise NoRates
-    return read_text(path, rates_file.MAX_BYTES), str(path)
+    try:
+        Rates.parse(text := read_text(path, rates_file.MAX_BYTES), str(path))
+    except UsageError as error:
+        told = "the cluster's rates have a fault, so open months have no costs; tell its admins"
+        raise BadRates(str(error) if context.viewer.is_admin else told) from error
+    return text, str(path)
 
 
-def costs_of_jobs(context: Context, books: Books, within: Period) -> tuple[dict[int, Charge], str]:
-    """Return what each job cost in the period, by each month's rates, and the latest currency."""
+def current_rates(context: Context, books: Books, month: int) -> Rates:
+    """Return the rates by which a job of that month is priced today."""
+    closed = books.closed(month)
+    return rates_of(closed, True) if closed else Rates.parse(*rates_text(context, WithRates()))
+
+
+def costs_of_jobs(
+    context: Context, books: Books, ids: Collection[int], within: Period
+) -> tuple[dict[int, Charge], str | None]:
+    """Return what each job cost in the period, and in which currency. Without rates, nothing."""
+    theirs = rows.among(context.connection, slices.c.job_id, ids)
+    theirs &= (slices.c.end > within.since) & (slices.c.start < within.until)
     exact: dict[int, Counter[str]] = defaultdict(Counter)
-    first, last = (context.calendar.day_of(moment) for moment in within)
-    rates = None
-    for month in sorted(set(map(month_of, range(first - 1, last + 2)))):
-        if books.period(month).since >= within.until or books.period(month).until <= within.since:
-            continue
-        try:
-            closed, earlier = books.closed(month), rates
-            rates = (
-                rates_of(closed, True) if closed else Rates.parse(*rates_text(context, WithRates()))
-            )
-            priced = books.price_each_job(month, rates, within)
-        except UsageError:  # the bill says what is wrong with the rates, to those who can fix it
-            return {}, ""
-        if earlier and earlier.currency != rates.currency:
-            return {}, ""
-        for job_id, costs in priced.items():
-            exact[job_id].update(costs)
-    if not rates:
-        return {}, ""
+    every = []
+    try:
+        for month in list(
+            context.connection.scalars(sql.select(slices.c.month).where(theirs).distinct())
+        ):
+            every.append(rates := current_rates(context, books, month))
+            for job_id, costs in books.of_jobs(ids).price_each_job(month, rates, within).items():
+                exact[job_id].update(costs)
+    except UsageError:  # the bill says what is wrong with the rates
+        return {}, None
+    if len({each.currency for each in every}) != 1:
+        return {}, None
     return {
         job_id: Charge(cost=rates.rounded(own["cost"]), idle_cost=rates.rounded(own["idle_cost"]))
         for job_id, own in exact.items()
     }, rates.currency
+
+
+def is_known_account(context: Context, name: str) -> bool:
+    """Return whether the viewer may know of the account. Somebody else's looks like none."""
+    asked, viewer = Owned(account=name[:700].replace("\0", "")), context.viewer
+    used = sql.select(totals.c.day).where(
+        totals.c.rollup == "by owner", context.chosen(totals, asked)
+    )
+    if name in viewer.accounts or context.connection.scalar(used.limit(1)):
+        return True
+    listed = sql.select(members.c.user).where(context.chosen(members, asked))
+    granted = sql.select(grants.c.account).where(
+        grants.c.account == asked.account, sql.literal(viewer.is_admin)
+    )
+    return bool(context.connection.scalar(sql.union_all(listed, granted).limit(1)))
 
 
 def _priced(
@@ -188,7 +218,7 @@ def bill(context: Context, asked: BillQuestion) -> Table:
         lines, of_sources = _priced(context, books, month, rates)
         if closed:
             about["status"] = "trial"
-        else:
+        elif asked.rates != HOURS_ONLY:
             lines += [*_late(books, month, rates), *_entries(books, month, rates)]
     about |= {
         "month": asked.month,
@@ -197,7 +227,14 @@ def bill(context: Context, asked: BillQuestion) -> Table:
         "free_outcomes": sorted(rates.free_outcomes),
         **_statements(context, month, lines, rates),
     }
-    return Table(COLUMNS, _every_line(about), gaps=_gaps(context, lines, of_sources), about=about)
+    viewer, names = context.viewer, {line.account for line in lines if line.account}
+    about["own_shares"] = [] if viewer.is_admin else sorted(names - set(viewer.accounts))
+    # In a file of its own, a part of an account must not pass for all of it.
+    listed = [
+        row | {"complete": False} if row["account"] in about["own_shares"] else row
+        for row in _every_line(about)
+    ]
+    return Table(COLUMNS, listed, gaps=_gaps(context, lines, of_sources), about=about)
 
 
 def _has_the_rates(closed: sql.Row[Any], asked: BillQuestion) -> bool:

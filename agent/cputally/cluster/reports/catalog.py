@@ -20,6 +20,31 @@ from cputally.util.errors import NotFound, UsageError
 for module in pkgutil.iter_modules(reports.__path__, f"{reports.__name__}."):
     importlib.import_module(module.name)
 
+# By pydantic's name for what is wrong.
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "extra_forbidden": "is nothing that this takes",
+    "literal_error": "must be one of {expected}",
+    "value_error": "cannot be that: {error}",
+    "string_too_long": "is too long; it may have {max_length} characters",
+    "string_too_short": "must not be empty",
+    "string_pattern_mismatch": "has characters that it cannot have",
+    "greater_than": "must be more than {gt}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than": "must be less than {lt}",
+    "less_than_equal": "must be at most {le}",
+    "decimal_max_places": "may have at most {decimal_places} decimals",
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number",
+    **dict.fromkeys(
+        ("float_parsing", "decimal_parsing", "finite_number"), "must be a number, as in 12.5"
+    ),
+    **dict.fromkeys(
+        ("date_from_datetime_parsing", "date_from_datetime_inexact"),
+        "must be a day, as in 2027-01-01",
+    ),
+}
+
 
 @contextmanager
 def as_usage_errors() -> Iterator[None]:
@@ -28,7 +53,8 @@ def as_usage_errors() -> Iterator[None]:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))[:80]
-        raise UsageError(f"{place}: {problem['msg']}") from error
+        why = _PLAIN_WORDS.get(problem["type"], "cannot be that").format(**problem.get("ctx", {}))
+        raise UsageError(f"`{place}` {why}") from error
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from cputally.cluster.store import imports, machine
 from cputally.cluster.store.account_trees import AccountTrees
 from cputally.cluster.store.billing import Books
 from cputally.cluster.store.tables import slices, totals
-from cputally.cluster.store.totals import Sums
+from cputally.cluster.store.totals import Filter, Sums
 from cputally.cluster.store.waits import waits_in
 from cputally.config.cluster import Cluster
 from cputally.config.schema import Config
@@ -126,8 +126,8 @@ class Context:
     def gap(self, reason: str, text: str) -> Json:
         return gaps.gap(self, reason, text, of_held=False)
 
-    def books(self, asked: Question) -> Books:
-        return Books(self.connection, self.calendar, partial(self.chosen, asked=asked))
+    def books(self, asked: Question, chosen: Filter | None = None) -> Books:
+        return Books(self.connection, self.calendar, chosen or partial(self.chosen, asked=asked))
 
     def gaps(self, sums: Sums, by: Sequence[str], total: Amounts) -> list[Json]:
         """Return what these sums lack, given what they were grouped by and their total."""

@@ -4,15 +4,14 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date
 from typing import Any
 from urllib.parse import urlencode
 
 import sqlalchemy as sql
 
-from cputally.cluster.accounting.calendar import DAY, SECOND, Period
+from cputally.cluster.accounting.calendar import DAY, SECOND
 from cputally.cluster.reports import advice, bill
-from cputally.cluster.reports.balance import BalanceQuestion, balance
+from cputally.cluster.reports.balance import BalanceQuestion, balance, is_running_out
 from cputally.cluster.reports.context import Context, Viewer
 from cputally.cluster.reports.jobs import JobRow
 from cputally.cluster.reports.question import Owned, Question, Text, report
@@ -27,7 +26,6 @@ from cputally.util.units import count, format_hours
 
 WEEK = 7  # days
 WORST_KINDS = 3
-WARN_WITHIN = 30  # days before a grant runs out
 MOST_ROWS = 30
 _ADDRESS = re.compile(r"\w[\w.+-]*(@[A-Za-z0-9][A-Za-z0-9.-]*)?", re.ASCII)
 
@@ -87,9 +85,10 @@ def _about_waste(context: Context, since: int) -> Iterator[str]:
     if _weight(context, wasteful) < 1:
         return
     words = f"Since {context.calendar.local(since):%Y-%m-%d}, your {_in_words(wasteful)}."
-    ids, start = [row.id for row in wasteful], min(row.start for row in wasteful)
-    books = context.books(Owned()).of_jobs(ids)
-    costs, currency = bill.costs_of_jobs(context, books, Period(start, context.now))
+    ids = [row.id for row in wasteful]
+    costs, currency = bill.costs_of_jobs(
+        context, context.books(Owned()), ids, context.calendar.all_time
+    )
     if idle_cost := sum(each.idle_cost for each in costs.values()):
         words += f" That cost {MONEY.show(idle_cost)} {currency}."
     yield _paragraph(f"{words} A job that asks for less also starts sooner.")
@@ -121,12 +120,7 @@ def _about_accounts(context: Context, since: int) -> Iterator[str]:
             yield f"`cputally usage --by account,user` also has the other {rest}."
     balances = balance(context, BalanceQuestion()) if context.config.cluster.rates else None
     left = [row for row in (balances.rows if balances else ()) if row["account"] in managed]
-    ending = [
-        row
-        for row in left
-        if row["runs_out"]
-        and date.fromisoformat(row["runs_out"]).toordinal() <= today + WARN_WITHIN
-    ]
+    ending = [row for row in left if is_running_out(row, today)]
     if not (own or any(not row["is_spent"] for row in ending)):
         return
     for row in ending:

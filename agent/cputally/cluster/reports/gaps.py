@@ -206,29 +206,31 @@ def stored_in(period: Period) -> sql.ColumnElement[bool]:
     return (gaps.c.until > period.since) & (gaps.c.since.is_(None) | (gaps.c.since < period.until))
 
 
-def _stored(context: "Context", period: Period, is_known: Callable[[str], bool]) -> Iterator[Json]:
+def _episodes(context: "Context", period: Period) -> list[list[Any]]:
+    """Return the stored gaps. Those of one node and reason are one only if they adjoin."""
     since = sql.func.min(sql.func.coalesce(gaps.c.since, context.calendar.all_time.since))
-    found = context.connection.execute(
-        sql.select(
-            gaps.c.node_id,
-            gaps.c.reason,
-            since,
-            sql.func.max(gaps.c.until),
-            sql.func.sum(gaps.c.amount),
-            sql.func.max(gaps.c.detail),
-            sql.func.count(),
-        )
-        .where(stored_in(period))
-        .group_by(gaps.c.node_id, gaps.c.reason)
-        .having(
-            (gaps.c.reason != "unattributed") | (sql.func.sum(gaps.c.amount) >= LEAST_UNATTRIBUTED)
-        )
-        .order_by(gaps.c.node_id, gaps.c.reason)
-    ).all()
+    is_counted = gaps.c.reason.in_(["unattributed", "bad_record"])  # and not listed one by one
+    apart = sql.case((is_counted, 0), else_=gaps.c.bucket).label("apart")
+    sums = sql.func.max(gaps.c.until), sql.func.sum(gaps.c.amount), sql.func.max(gaps.c.detail)
+    query = sql.select(gaps.c.node_id, gaps.c.reason, since, *sums, sql.func.count(), apart)
+    query = query.where(stored_in(period)).group_by(gaps.c.node_id, gaps.c.reason, apart)
+    found: list[list[Any]] = []
+    for *row, _ in context.connection.execute(query.order_by(gaps.c.node_id, gaps.c.reason, since)):
+        _, reason, first, last, amount, _, times = row
+        if found and found[-1][:2] == row[:2] and first <= found[-1][3]:
+            earlier = found[-1]
+            earlier[3:] = max(earlier[3], last), earlier[4] + amount, earlier[5], earlier[6] + times
+        elif reason != "unattributed" or amount >= LEAST_UNATTRIBUTED:
+            found.append(row)
+    return found
+
+
+def _stored(context: "Context", period: Period, is_known: Callable[[str], bool]) -> Iterator[Json]:
+    found = _episodes(context, period)
     if not found:
         return
     by_id = {node.id: node for node in load_nodes(context.connection)}
-    cput = cput_by_host(context, period) if any(r.reason == "unattributed" for r in found) else {}
+    cput = cput_by_host(context, period) if any(row[1] == "unattributed" for row in found) else {}
     for node_id, reason, first, last, amount, detail, times in found:
         node, amount, more = by_id.get(node_id), int(amount), {}
         if node and reason == "unattributed":

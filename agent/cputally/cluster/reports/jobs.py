@@ -19,7 +19,7 @@ from cputally.cluster.store.rows import among
 from cputally.cluster.store.tables import jobs, nodes, profiles, runs
 from cputally.model.attempt import Attempt
 from cputally.model.job import Doubt, Job
-from cputally.model.job_id import is_named, number_of
+from cputally.model.job_id import id_of_component, is_array_of, is_named, number_of, task_ids
 from cputally.model.join import one_job
 from cputally.model.profile import Trace
 from cputally.model.run import Run
@@ -97,12 +97,27 @@ def load_jobs(context: Context, rows: Sequence[JobRow]) -> list[Job]:
     return found
 
 
+def named(jobid: str) -> sql.ColumnElement[bool]:
+    """Return the rows that an owner's id may name, without the rest of an array."""
+    jobid = id_of_component(jobid) or jobid
+    number = number_of(jobid) or jobid
+    if not (tasks := task_ids(jobid)):
+        return (jobs.c.number == number) | (jobs.c.array_number == number)
+    own = (jobs.c.array_id == tasks[0], jobs.c.array_id.startswith(tasks[1], autoescape=True))
+    is_pbs_task = (jobs.c.number == number) & jobs.c.jobid.startswith(tasks[1], autoescape=True)
+    return ((jobs.c.array_number == number) & sql.or_(*own)) | is_pbs_task
+
+
+def is_array(context: Context, jobid: str) -> bool:
+    """Return whether the latest job that the id names is a whole array."""
+    query = jobs.select().where(named(jobid), context.viewer.sees(jobs))
+    row = context.connection.execute(query.order_by(jobs.c.start.desc()).limit(1)).first()
+    return bool(row and is_array_of(jobid, row.jobid, row.array_id))
+
+
 def find_rows(context: Context, asked: JobQuestion) -> tuple[list[JobRow], int]:
     """Return the latest job of each id that fits, and how many earlier ones had the same id."""
-    number = number_of(asked.jobid) or asked.jobid
-    query = jobs.select().where(
-        (jobs.c.number == number) | (jobs.c.array_number == number), context.viewer.sees(jobs)
-    )
+    query = jobs.select().where(named(asked.jobid), context.viewer.sees(jobs))
     if asked.id is not None:
         query = query.where(jobs.c.id == asked.id)
     if asked.scheduler:
@@ -243,12 +258,6 @@ def traces(context: Context, keys: list[str]) -> Iterable[tuple[str, Trace]]:
     with context.connection.execute(query.execution_options(yield_per=20)) as rows:
         for key, *fields in rows:
             yield key, Trace(**dict(zip(Trace.model_fields, fields, strict=True)))
-
-
-def with_profiles(context: Context, keys: list[str]) -> set[str]:
-    """Return those of a visible job's runs that have a profile."""
-    is_asked = among(context.connection, profiles.c.key, keys)
-    return set(context.connection.scalars(sql.select(profiles.c.key).where(is_asked)))
 
 
 def _some_profiles(context: Context, keys: list[str]) -> Json:

@@ -3,12 +3,12 @@
 import sqlalchemy as sql
 
 from cputally import __version__
-from cputally.cluster.accounting.calendar import DAY, Period
+from cputally.cluster.accounting.calendar import DAY, Period, month_name
 from cputally.cluster.reports.context import Context
 from cputally.cluster.reports.gaps import of_hosts
 from cputally.cluster.reports.question import Question, report
 from cputally.cluster.store.nodes import load_nodes
-from cputally.cluster.store.tables import imports, nodes
+from cputally.cluster.store.tables import closed_months, imports, nodes
 from cputally.model.table import Json
 
 
@@ -16,6 +16,7 @@ from cputally.model.table import Json
 def status(context: Context, asked: Question) -> Json:
     last_day = Period(context.now - DAY, context.calendar.all_time.until)
     read_until = context.connection.scalar(sql.select(sql.func.max(imports.c.until)))
+    last_closed = context.connection.scalar(sql.select(sql.func.max(closed_months.c.month)))
     return {
         "version": __version__,
         "user": context.viewer.name,
@@ -26,5 +27,6 @@ def status(context: Context, asked: Question) -> Json:
             not node.has_no_agent for node in load_nodes(context.connection, ~nodes.c.is_retired)
         ),
         "scheduler_read_until": context.calendar.show(read_until) if read_until else None,
+        "last_closed": last_closed and month_name(last_closed),
         "gaps": list(of_hosts(context, last_day))[:100],
     }

@@ -14,9 +14,10 @@ from cputally.cluster.accounting.record import Record, label
 from cputally.cluster.store import rows, tables
 from cputally.cluster.store.records import load_records, save_records
 from cputally.model.run import Run
+from cputally.model.steps import Step
 
 ALIAS = "(forgotten {})"
-_PERSONAL = {"name", "uid", "group", "cgroup"}
+_PERSONAL = {"name", "uid", "group", "cgroup", "programs"}
 
 
 def _digest(connection: Connection) -> Callable[[str], str]:
@@ -25,15 +26,26 @@ def _digest(connection: Connection) -> Callable[[str], str]:
     return lambda name: hashlib.sha256(f"{salt}{label(name)}".encode()).hexdigest()
 
 
+def _unnamed(steps: Sequence[Step]) -> tuple[Step, ...]:
+    return tuple(replace(step, name=step.id) for step in steps)
+
+
+def _anonymous_run(run: Run, alias: str) -> Run:
+    # A field that this version does not know could hold anything.
+    kept = {name: getattr(run, name) for name in Run.model_fields.keys() - _PERSONAL}
+    verdicts = [each.model_copy(update={"program": None}) for each in run.violations]
+    unnamed = {"user": alias, "steps": _unnamed(run.steps), "violations": verdicts}
+    return Run.model_validate(kept | unnamed)
+
+
 def _anonymous(record: Record, alias: str) -> Record:
     content = record.content
     if isinstance(content, Run):
-        # A field that this version does not know could hold anything.
-        known = content.model_dump(include=Run.model_fields.keys() - _PERSONAL)
-        stored = Run.model_validate_json(record.data).model_dump(include=set(known))
-        data = Run.model_validate(stored | {"user": alias}).compact()
-        return replace(record, data=data, content=Run.model_validate(known | {"user": alias}))
-    content = replace(content, user=alias, name=None)
+        data = _anonymous_run(Run.model_validate_json(record.data), alias).compact()
+        return replace(record, data=data, content=_anonymous_run(content, alias))
+    content = replace(
+        content, user=alias, name=None, workflow_rule=None, steps=_unnamed(content.steps)
+    )
     return replace(record, data=Record.of_attempt(content, record.cluster).data, content=content)
 
 

@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from cputally.cluster.accounting.availability import Stretch
 from cputally.cluster.accounting.coverage import Gap, Node
-from cputally.cluster.accounting.job_row import LISTED, SIDES
+from cputally.cluster.accounting.job_row import SIDES
 from cputally.cluster.accounting.measures import (
     DIMENSIONS,
     MEASURES,
@@ -97,7 +97,7 @@ _index(profiles, "end")
 # See accounting.job_row.
 jobs = _table(
     "jobs",
-    dict.fromkeys(["id", "start", "end", *LISTED, "record_count"], int)
+    dict.fromkeys(["id", "start", "end", *MEASURES, "record_count"], int)
     | dict.fromkeys(["has_run", "is_mixed", "measured", "in_scheduler"], bool)
     | {"wait": int | None}
     | dict.fromkeys(["array_number", *OF_AN_ATTEMPT], str | None)
@@ -109,10 +109,13 @@ jobs = _table(
 )
 HAS_VERDICTS = jobs.c.verdicts.is_not(None)
 _index(jobs, "end", where=HAS_VERDICTS, name="jobs_with_verdicts_by_end")
+# Its parts may lie in different groups, or have days between them.
+IS_MIXED = jobs.c.is_mixed.is_(True)
+_index(jobs, "end", where=IS_MIXED, name="mixed_jobs_by_end")
 IS_UNFINISHED = jobs.c.state != sql.literal_column("'finished'")
 _index(jobs, "end", where=IS_UNFINISHED, name="unfinished_jobs_by_end")
 _index(jobs, "number")
-_index(jobs, "array_number", where=jobs.c.array_number.is_not(None))
+_index(jobs, "array_number", "array_id", where=jobs.c.array_number.is_not(None))
 _index(jobs, "end", where=jobs.c.array_number.is_not(None), name="tasks_by_end")
 _index(jobs, "end", "id")
 _index(jobs, "user", "end")

@@ -26,7 +26,8 @@ Result = TypeVar("Result")
 
 
 class TooLarge(UsageError):
-    pass
+    def __init__(self) -> None:
+        super().__init__(f"that is more than the limit of {MAX_BODY_BYTES >> 20} MiB")
 
 
 STATUSES: dict[type[Exception], int] = {
@@ -81,10 +82,10 @@ class ServerState:
         return Reports(self.database, self.config, self.gate.admit(identity), QUERY_TIME_LIMIT)
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, most: int = MAX_BODY_BYTES) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise TooLarge(f"that is more than the limit of {MAX_BODY_BYTES >> 20} MiB")
+        if len(body) > most:
+            raise TooLarge
     return bytes(body)

@@ -158,9 +158,12 @@ class Routes:
         )
         return _json(answer.model_dump_json())
 
-    def _listed_runs(self, caller: Caller) -> list[Run]:
-        runs = self._source.jobs()
-        return [run for run in runs if run.state != "finished" or _may_see(caller, run)]
+    def _listed_runs(self, caller: Caller, with_parts: bool = True) -> list[Run]:
+        return [
+            run if _may_see(caller, run) else run.as_listed()
+            for run in self._source.jobs(with_parts=with_parts)
+            if run.state != "finished" or _may_see(caller, run)
+        ]
 
     def _jobs(self, request: Request, caller: Caller) -> Response:
         body = RUN_LIST.dump_json(self._listed_runs(caller), ensure_ascii=True)
@@ -168,7 +171,7 @@ class Routes:
         return _json(body)
 
     def _node(self, request: Request, caller: Caller) -> Response:
-        node = self._source.node(self._listed_runs(caller))
+        node = self._source.node(self._listed_runs(caller, with_parts=False))
         return _json(json.dumps(asdict(node), separators=(",", ":")))
 
     def _records(self, request: Request, caller: Caller) -> Response:

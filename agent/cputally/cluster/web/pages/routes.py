@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -22,13 +23,15 @@ from cputally.util.errors import CputallyError, NotFound
 log = logging.getLogger(__name__)
 
 COOKIE = "cputally_session"
+WANTED = "cputally_wanted"  # the page that a browser asked for before it had signed in
 VIEWS: dict[str, Callable[[Visit], Response]] = {
     "": jobs.job_list,
     "job": jobs.one_job,
-    "job.png": jobs.chart,
+    "advice": jobs.advice,
     "accounts": accounts.every_account,
     "account": accounts.one_account,
-    "account.png": accounts.chart,
+    "balances": accounts.balances,
+    "capacity": admin.capacity,
     "statement": accounts.statement,
     "statement.csv": accounts.statement_csv,
     "waste": admin.waste,
@@ -60,7 +63,11 @@ def routes(state: ServerState) -> list[BaseRoute]:
             where = "".join(traceback.format_tb(error.__traceback__))
             log.error("internal error %s; please report it. Traceback:\n%s", type(error), where)
             status, message = 500, "the service met a fault of its own"
-        return visit.render("problem", status, code=status, message=message)
+        response = visit.render("problem", status, code=status, message=message)
+        if status == 401 and visit.page in VIEWS and (visit.page or query):
+            wanted = quote(link(visit.page, **query), safe="")[:2000]
+            response.set_cookie(WANTED, wanted, max_age=1800, path=None, httponly=True)
+        return response
 
     return [*map(static, STATIC), Route("/{page:path}", page, methods=["GET", "POST"])]
 
@@ -77,7 +84,7 @@ async def _answer(visit: Visit, request: Request) -> Response:
     visit.signed_in = visit.state.reports(identity)
     if not (view := VIEWS.get(visit.page)):
         raise NotFound("there is no such page")
-    visit.body = await read_body(request)
+    visit.body = await read_body(request, explain.MAX_FORM_BYTES)
     return await visit.state.turns.run(identity.user, partial(view, visit))
 
 
@@ -113,8 +120,14 @@ def _sign_in(visit: Visit, request: Request) -> Response:
     if not (session := sign_in.start_session(visit.state, visit.query.get("link", ""), request)):
         raise Unidentified("that link has been used, or is more than 10 minutes old")
     sign_in.end_session(visit.state, request.cookies.get(COOKIE, ""))
-    target = link("job", **jobid) if (jobid := visit.given("jobid")) else link("")
-    return _set_cookie(visit, request, RedirectResponse(target, 303), session)
+    page, _, query = unquote(request.cookies.get(WANTED, "")).removeprefix("./").partition("?")
+    target = link(page, **dict(parse_qsl(query))) if page in VIEWS else link("")
+    if jobid := visit.given("jobid"):
+        target = link("job", **jobid)
+    response = _set_cookie(visit, request, RedirectResponse(target, 303), session)
+    if WANTED in request.cookies:
+        response.delete_cookie(WANTED, path=None)  # type: ignore[arg-type]
+    return response
 
 
 def _sign_out(visit: Visit, request: Request) -> Response:

@@ -1,10 +1,12 @@
 """One request for a page: who asks, with what, and how the answer becomes HTML."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
@@ -13,7 +15,10 @@ from starlette.responses import HTMLResponse
 
 from cputally import __version__
 from cputally.cluster.accounting import calendar
+from cputally.cluster.accounting.measures import FIGURES, FILTERS, NONE, column_of
+from cputally.cluster.reports.browse import SORTS
 from cputally.cluster.reports.catalog import Reports
+from cputally.cluster.reports.context import Viewer
 from cputally.cluster.store.database import now
 from cputally.cluster.web.state import ServerState
 from cputally.model.table import Column, Json, Row, Table
@@ -22,12 +27,50 @@ from cputally.output import gaps
 from cputally.util import units
 from cputally.util.text import printable
 
+ROWS_ON_A_PAGE = 50
 UNKNOWN = "\N{EN DASH}"
 
 
 def link(page: str, /, **query: object) -> str:
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"./{page}?{given}" if given else f"./{page}"
+
+
+class Page(NamedTuple):
+    """One page of a list."""
+
+    items: Sequence[Any]
+    key: str  # of the query
+    number: int
+    pages: int
+    count: int  # type: ignore[assignment]
+
+
+_COSTS = {
+    "cost": Column("cost", "Cost", MONEY),
+    "idle_cost": Column("idle_cost", "Idle cost", MONEY),
+}
+
+
+def _group_of(columns: Sequence[Column], row: Row) -> dict[str, object]:
+    """Return the query that chooses the jobs of a report's row."""
+    names = {column.name for column in columns}
+    query: dict[str, object] = {name: row[name] or NONE for name in names.intersection(FILTERS)}
+    if "day" in names:
+        query |= {"since": row["day"], "until": date.fromisoformat(row["day"]) + timedelta(1)}
+    if "month" in names:
+        query["month"] = row["month"]
+    if "kind" in row:  # a bill has lines apart for what no node measured
+        query["measured"] = str(row["measured"]).lower()
+    return query
+
+
+def _jobs_behind(column: Column, row: Row, query: dict[str, object]) -> str | None:
+    """Return the list of jobs that a value leads to, with those that have most of it first."""
+    name = column.name
+    if name in query or (name in (*FIGURES, *_COSTS) and column.of(row) is not None):
+        return link("", whose="all", **query, sort=name if name in SORTS else None)
+    return None
 
 
 def _as_text(value: object) -> object:
@@ -55,7 +98,14 @@ TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 TEMPLATES.globals.update(link=link, version=__version__, count=units.count, complete=gaps.COMPLETE)
+TEMPLATES.globals.update(
+    group_of=_group_of,
+    jobs_behind=_jobs_behind,
+    figure_names=[name for name, each in FIGURES.items() if each.title],
+    figure_column=lambda name: _COSTS.get(name) or column_of(name),
+)
 TEMPLATES.filters.update(
+    brief=lambda number: f"{number:,.4g}" if abs(number) < 1000 else f"{number:,.0f}",
     with_code=_with_code,
     span=gaps.span_in_words,
     hours=_unless_none(units.format_hours),
@@ -84,6 +134,20 @@ class Visit:
         assert self.signed_in
         return self.signed_in
 
+    @cached_property
+    def viewer(self) -> Viewer:
+        """Return who asks, with every account that they manage, also through a department."""
+        if not self.reports.viewer.accounts:
+            return self.reports.viewer
+        with self.reports.context() as context:
+            return context.viewer
+
+    def page_of(self, items: Sequence[Any], name: str = "", size: int = ROWS_ON_A_PAGE) -> Page:
+        key, pages = f"page-{name.lower()[:20]}".strip("-"), max(math.ceil(len(items) / size), 1)
+        asked = self.query.get(key, "")[:9]
+        number = min(max(int(asked), 1), pages) if asked.isdecimal() else 1
+        return Page(items[(number - 1) * size : number * size], key, number, pages, len(items))
+
     def given(self, *names: str) -> dict[str, str]:
         return {name: self.query[name] for name in names if name in self.query}
 
@@ -101,7 +165,8 @@ class Visit:
 
     def here(self, **changes: object) -> str:
         """Return this view with some of its query changed, from its first page."""
-        return link(self.page, **{**self.query, "page": None, **changes})
+        kept = {name: value for name, value in self.query.items() if not name.startswith("page")}
+        return link(self.page, **kept | changes)
 
     def date(self, seconds: float) -> str:
         moment = self.state.database.calendar.local(calendar.microseconds(seconds))
