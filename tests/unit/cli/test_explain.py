@@ -84,7 +84,7 @@ def test_sacct(explain):
     assert (serial["name"], serial["cput"], serial["walltime"]) == ("a|b", 7140, 7200)
     assert serial["mem_request_bytes"] == 16 * 4000 << 20
     assert serial["request_lines"] == [
-        "#SBATCH --cpus-per-task=1 --mem-per-cpu=5G --time=10:00:00 --ntasks=1"
+        "#SBATCH --cpus-per-task=1 --mem-per-cpu=5G --time=12:00:00 --ntasks=1"
     ]
     assert too_big["headline"] == "Job 32_4 ran out of memory: its limit was 2.0 GiB."
     assert (too_big["cput"], too_big["suggestion"]["mem_bytes"]) == (270.5, 4 * GIB)

@@ -107,7 +107,7 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
             ["out_of_memory"],
             [],
         ),
-        ({"walltime_limit": 48 * HOUR}, ["too_much_time"], ["#SBATCH --time=6:00:00"]),
+        ({"walltime_limit": 48 * HOUR}, ["too_much_time"], ["#SBATCH --time=12:00:00"]),
         ({"walltime_limit": 48 * HOUR, "run_count": 2}, [], []),
         ({"walltime_limit": 48 * HOUR, "outcome": "failed", "exit_status": 1}, ["failed"], []),
         ({"walltime_limit": 48 * HOUR, "outcome": None, "exit_status": 143}, [], []),

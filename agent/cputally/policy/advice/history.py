@@ -27,6 +27,7 @@ class Resource(NamedTuple):
     trust: float  # the margin shrinks with this power of the number of jobs
     first_spare: float  # added after a single job; it shrinks as the margin does
     spare: float  # always added
+    first_share: float  # of its own limit, which a single job is not enough to take away
     noise: float  # differences smaller than this say nothing of a kind
     rounded_up: Callable[[float], int]
     show: Callable[[float], str]
@@ -49,6 +50,7 @@ MEMORY = Resource(
     trust=0.85,
     first_spare=512 * MIB,
     spare=0,
+    first_share=0,
     noise=256 * MIB,
     rounded_up=_rounded_memory,
     show=lambda size: format_size(int(size)),
@@ -60,6 +62,7 @@ TIME = Resource(
     trust=0.75,
     first_spare=2400,
     spare=300,  # a short job can lose that much to one slow file server
+    first_share=0.25,
     noise=900,
     rounded_up=_rounded_time,
     show=format_span,
@@ -128,9 +131,12 @@ class Lesson:
             return min(self.safe, most)
         if not (may_lower and self.jobs) or self.doubt:
             return None
+        request = self.safe
+        if limit and self.jobs == 1:
+            request = max(request, self.resource.rounded_up(limit * self.resource.first_share))
         # A small saving is worth having if many jobs make it.
-        saving = (limit - self.safe) * self.jobs if limit else math.inf
-        return self.safe if saving >= max(self.resource.least_saving(self._limits), 1) else None
+        saving = (limit - request) * self.jobs if limit else math.inf
+        return request if saving >= max(self.resource.least_saving(self._limits), 1) else None
 
     def range_in_words(self) -> str:
         least, most = map(self.resource.show, (self.least, self.most))
