@@ -28,7 +28,7 @@ def cluster():
         "Licenses=matlab:1",
         "GresTypes=gpu",
         "PartitionName=short Nodes=ALL MaxTime=5",
-        "SchedulerParameters=batch_sched_delay=0,sched_interval=2,bf_interval=2",
+        "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2",
         mariadb_dir=REPOSITORY / "build/mariadb-queue",
     )
     for line in ACCOUNTING.splitlines():

@@ -3,15 +3,22 @@
 With in-vm's --out, what Slurm printed is saved there, as for tests/support/pastes/real.
 """
 
+import io
 import json
+import multiprocessing
 import os
+import pwd
 import re
 import shlex
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from cputally.cli.main import main
 from cputally.model.attempt import Attempt
 from cputally.policy.advice.finding import Suggestion
 from cputally.policy.advice.request_lines import request_lines
@@ -35,8 +42,29 @@ def save(name, *commands):
         Path(folder, f"{name.replace(',', '')}.txt").write_text("\n\n".join(texts) + "\n")
 
 
+@cache
+def alices_process():
+    """One for every question, since each start of Python costs the guest seconds."""
+    alice = pwd.getpwnam("alice")
+
+    def become_alice():
+        os.setgroups([])
+        os.setgid(alice.pw_gid)
+        os.setuid(alice.pw_uid)
+        os.environ["HOME"] = alice.pw_dir
+        os.chdir(alice.pw_dir)
+
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"), become_alice)
+
+
+def printed_by(*arguments):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), write_through=True)) as printed:
+        assert main(list(arguments)) == 0
+    return printed.buffer.getvalue()
+
+
 def ask(jobid):
-    return json.loads(output_of(*AS_ALICE, "job", jobid, "--format=json"))
+    return json.loads(alices_process().submit(printed_by, "job", jobid, "--format=json").result())
 
 
 def told(slurm, jobid, reason, clears, *shown):
@@ -189,6 +217,8 @@ def test_one_command_answers_for_a_job_that_runs_or_has_ended(slurm):
     answer = ask(again)
     assert (answer["attempts"], answer["outcome"]) == (2, "cancelled")
 
+
+def test_a_job_that_ran_out_of_memory_is_told_by_its_own_flag(slurm):
     fill = "dd if=/dev/zero of=/dev/null bs=90M count=1"
     killed = slurm.submit(fill, "--mem-per-cpu=64M")
     save("out_of_memory", ended(killed, "OUT_OF_MEMORY"), f"cat /tmp/slurm-{killed}.out")
