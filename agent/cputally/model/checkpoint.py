@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from cputally.model.reading import Reading
 from cputally.model.run import Run
 from cputally.model.stored import Json, StoredFormat, UnknownFields
 from cputally.model.tracked_run import TrackedRun
 
+# Users' text cannot hold this, since JSON escapes their quotes.
+READING_MARK = b',"reading":{"at":'
 # Format 1 stored a reading as a list: its time, these figures, and read_while_empty.
 _FORMAT_1_FIGURES = """
     cput cput_user cput_system throttled waiting usage_cpus peak_cpus memory_bytes memory_peak_bytes
@@ -35,6 +38,12 @@ class Checkpoint:
 
     def dump(self) -> bytes:
         return _FORMAT.dump(self, self.unknown)
+
+    def dump_reading(self) -> bytes:
+        """Return the end of `dump`, from READING_MARK on. Most checkpoints change no more."""
+        reading = {name: getattr(self.reading, name) for name in Reading.__slots__}
+        end = {"reading": reading, "at": self.at, "parent_inode": self.parent_inode}
+        return b"," + to_json(end).removeprefix(b"{")
 
     def job(self) -> Run:
         return self.run.job(self.reading, self.at, empty_after=math.inf)

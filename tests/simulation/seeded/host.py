@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cputally.daemon.discovery.directory_watches import _APPEARED, Event
 from cputally.host.registry import FORMAT
+from cputally.model.checkpoint import READING_MARK
 from cputally.model.machine import Machine
 from tests.simulation.kernel import SimulatedCgroup
 
@@ -125,6 +126,9 @@ class Ledger:
                 self.records[key] = entry.record
                 del self.checkpoints[key]
         self.checkpoints |= {k: v for k, v in batch.progress.items() if k in self.checkpoints}
+        for key in batch.readings.keys() & self.checkpoints.keys():
+            unchanged = self.checkpoints[key].partition(READING_MARK)[0]
+            self.checkpoints[key] = unchanged + batch.readings[key]
         self.unattributed = batch.unattributed
 
 

@@ -16,6 +16,7 @@ from cputally.model.checkpoint import Checkpoint
 from cputally.model.outcome import Ending
 from cputally.model.profile import PROFILE_NAMES, FigureChanges
 from cputally.model.run import Run
+from cputally.model.tracked_run import TrackedRun
 from cputally.model.unattributed import UnattributedCpu
 
 FLUSH_AFTER = 0.2
@@ -33,7 +34,7 @@ class Recorder(Observer):
         self._saved_unattributed = b""
         self._batch = Batch()
         self._dirty: dict[int, bool] = {}  # by token: whether more than its counters changed
-        self._by_checkpoint_age: OrderedDict[int, None] = OrderedDict()
+        self._by_checkpoint_age: OrderedDict[int, TrackedRun] = OrderedDict()  # as saved
         self._figure_changes: dict[int, FigureChanges] = {}  # by token
         self._flush_planned = False
         tracker.loop.every(lambda: tracker.config.ledger.checkpoint_interval, self._round)
@@ -97,17 +98,20 @@ class Recorder(Observer):
     def _checkpoint(self, live: LiveRun, rewrite: bool) -> None:
         config, run = self._tracker.config, live.run
         reading, now = live.probe.reading(), self._tracker.loop.now()
-        checkpoint = Checkpoint(run, reading, now, live.parent_inode, live.unknown_fields).dump()
+        checkpoint = Checkpoint(run, reading, now, live.parent_inode, live.unknown_fields)
         is_finished = run.state(now, config.discovery.empty_after) == "finished"
         if rewrite or is_finished:
-            self._add_entry(run.job(reading, now, config.discovery.empty_after), live, checkpoint)
+            record = run.job(reading, now, config.discovery.empty_after)
+            self._add_entry(record, live, checkpoint.dump())
+        elif self._by_checkpoint_age.get(live.token) is run and not live.unknown_fields:
+            self._batch.readings[run.key] = checkpoint.dump_reading()
         else:
-            self._batch.progress[run.key] = checkpoint
+            self._batch.progress[run.key] = checkpoint.dump()
         self._take_trace(live)
         self._by_checkpoint_age.pop(live.token, None)
         if is_finished:  # nothing changes until processes return
             return
-        self._by_checkpoint_age[live.token] = None
+        self._by_checkpoint_age[live.token] = run
         if run.clock.emptied is not None:
             wait = run.clock.emptied + config.discovery.empty_after - now
             if wait < config.ledger.checkpoint_interval:

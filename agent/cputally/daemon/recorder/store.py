@@ -16,6 +16,7 @@ from pathlib import Path
 from pydantic_core import from_json, to_json
 
 from cputally.host.facts import boot_id
+from cputally.model.checkpoint import READING_MARK
 from cputally.model.outcome import Ending
 from cputally.model.run import Run
 from cputally.sources import ledger_schema as schema
@@ -37,6 +38,10 @@ _STORE_RUN = """
 _STORE_CHECKPOINT = (
     "INSERT OR REPLACE INTO checkpoints SELECT id, :checkpoint FROM runs WHERE key = :key"
 )
+_STORE_READING = """
+    UPDATE checkpoints SET state = CAST(substr(state, 1, instr(state, ?3) - 1) || ?2 AS BLOB)
+    WHERE run_id = (SELECT id FROM runs WHERE key = ?1) AND instr(state, ?3)
+"""
 _DROP_CHECKPOINT = "DELETE FROM checkpoints WHERE run_id = (SELECT id FROM runs WHERE key = :key)"
 
 
@@ -82,6 +87,7 @@ class Batch:
     profiles: list[tuple[str, bytes]] = field(default_factory=list)
     unattributed: bytes | None = None
     endings: list[Ending] = field(default_factory=list)
+    readings: dict[str, bytes] = field(default_factory=dict)  # newer ends of checkpoints, by key
 
     @property
     def finals(self) -> list[Entry]:
@@ -90,7 +96,10 @@ class Batch:
     def extend(self, later: "Batch") -> None:
         for key in later.entries:
             self.progress.pop(key, None)
+        for key in (*later.entries, *later.progress):
+            self.readings.pop(key, None)
         self.entries |= later.entries
+        self.readings |= later.readings
         self.progress |= later.progress
         self.profiles += later.profiles
         self.endings += later.endings
@@ -189,6 +198,9 @@ class Store:
                 "UPDATE checkpoints SET state = ?2 "
                 "WHERE run_id = (SELECT id FROM runs WHERE key = ?1)",
                 batch.progress.items(),
+            )
+            database.executemany(
+                _STORE_READING, ((key, end, READING_MARK) for key, end in batch.readings.items())
             )
             database.executemany(
                 "INSERT INTO profiles (run_id, points) SELECT id, ?2 FROM runs WHERE key = ?1",
