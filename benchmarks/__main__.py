@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import advising, gpus, jitter, queries, sampling, scale
+from benchmarks import advising, gpus, inside, jitter, queries, sampling, scale
 from benchmarks.cluster import importing, ingest, large_store, pages, polling
 from tests.support.cgroups import why_no_cgroups
 from tests.support.cluster import Cluster
@@ -26,6 +26,7 @@ OF_AGENT = {
         work, 128, 100, 1.15, 55, arguments.window, not arguments.no_netdata
     ),
     "1000": lambda work: sampling.measure(work, 1000, 10, 1.3, 60, arguments.window, peer=False),
+    "inside": lambda work: inside.measure(work, arguments.window),
     "gpus": lambda work: gpus.measure(work, arguments.window),
     "scale": lambda work: scale.measure(work, arguments.window / 2),
     "queries": queries.measure,

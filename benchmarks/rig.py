@@ -6,14 +6,14 @@ import signal
 import subprocess
 import time
 import urllib.error
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
 from cputally.host.registry import Registry
 from cputally.model.registration import Registration
-from tests.support.agent import AgentProcess
+from tests.support.agent import CPUTALLY, AgentProcess
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 BUILD = Path(__file__).parent.parent / "build/benchmarks"
@@ -24,6 +24,7 @@ DRIFT = 1.013
 CONFIG = """
 [sampling]
 interval = {interval}
+{sampling}
 [enforce]
 mode = "warn"
 cpuburst = true
@@ -94,10 +95,12 @@ class MeasuredAgent(AgentProcess):
         jobs: int,
         more: str = "",
         env: dict[str, str] | None = None,
+        sampling: str = "",
+        program: Sequence[str] = CPUTALLY,
     ) -> None:
         self.cgroup = sandbox.make(f"measured/{directory.name}")
-        config = CONFIG.format(interval=1 / hz) + more
-        super().__init__(directory, root.path, config, prefix=in_cgroup(self.cgroup), env=env)
+        config = CONFIG.format(interval=1 / hz, sampling=sampling) + more
+        super().__init__(directory, root.path, config, in_cgroup(self.cgroup), program, env=env)
         for number in range(1, jobs + 1):
             Registry(self.run_dir).write(Registration(str(number), "slurm", ncpus=1))
 

@@ -62,6 +62,20 @@ def test_an_agent_behind_tls_and_a_password_gives_the_kernels_cput(
     assert on_sqlite.json("usage")["complete"]
 
 
+def test_steps_programs_and_their_profiles_reach_the_cluster(on_sqlite, sandbox, serve):
+    agent, (job, task) = serve(), sandbox.slurm_job("5")
+    task.spin()
+    agent.job("5", when=lambda run: run["programs"][0]["name"] == "sh")
+    job.remove()
+    record = agent.record("5")
+    cput_of(on_sqlite, "5", agent)
+    stored = on_sqlite.json("job", "5")
+    assert (stored["steps"], stored["programs"]) == (record["steps"], record["programs"])
+    assert stored["syscall_read_bytes"] == record["syscall_read_bytes"] > 0
+    by_task = "profile", "5", "--by=task"
+    assert on_sqlite.json(*by_task) == json.loads(agent.cli(*by_task, "--format=json").stdout)
+
+
 def built(place, commit, extras=""):
     """Return a release's command, built from this repository's history."""
     for command in (

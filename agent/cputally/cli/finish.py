@@ -16,6 +16,7 @@ from cputally.model.attempt import Attempt
 from cputally.model.outcome import OUTCOMES, Ending, decide_outcome
 from cputally.model.pbs_status import read_pbs_status
 from cputally.output import answer as text
+from cputally.output.inside import summary_rows
 from cputally.policy.advice.answer import answer
 from cputally.policy.advice.history import History
 from cputally.policy.advice.use import Use
@@ -60,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         record, history = _ask_agent(run_dir.state_dir(arguments), ending)
         facts = Attempt.from_run_fields(record)
         given = answer(facts, history.limits, history)
-        summary = text.render(given, text.figures(facts))
+        summary = text.render(given, text.figures(facts), text.labelled(summary_rows(facts)))
         is_json = arguments.format == "json"
         print(json.dumps(record | given.as_json() | {"summary": summary}) if is_json else summary)
     return 0

@@ -27,7 +27,7 @@ class Sampling(Section):
     interval: Annotated[Duration, between(0.01, 10)] = 0.1
     slow_interval: Annotated[Duration, between(0.1, 3600)] = 10
     memory_interval: Annotated[Duration, between(0.01, 3600)] = 0.8
-    program_interval: Annotated[Duration, between(0, 3600)] = 30
+    program_interval: Annotated[Duration, between(0, 3600)] = 60
 
 
 class Pattern(Section):

@@ -80,16 +80,18 @@ class Cgroup:
         usage = parse_keyed_value(content, "usage_usec")
         return None if usage is None else usage / 1e6
 
-    def task_cputs(self, payload: str, limit: int) -> dict[int, float]:
-        """Return the CPU time in each task_N of a payload, by N. What is gone is left out."""
-        cputs = {}
+    def task_ids(self, payload: str, limit: int) -> list[int]:
+        """Return the N of each task_N in a payload. There are none if it is gone."""
         with suppress(OSError), self._opened() as directory:
-            for name in cgroupfs.subdirectories(directory, payload, limit + 1):
-                if task := _TASK.fullmatch(name):
-                    content = cgroupfs.read_small(f"{payload}/{name}/{files.CPU_STAT}", directory)
-                    if (usage := parse_keyed_value(content, "usage_usec")) is not None:
-                        cputs[int(task[1])] = usage / 1e6
-        return cputs
+            names = cgroupfs.subdirectories(directory, payload, limit + 1)  # and task_special
+            return [int(task[1]) for name in names if (task := _TASK.fullmatch(name))]
+        return []
+
+    def task_cput(self, payload: str, task: int) -> float | None:
+        """None if it cannot be read. To save time, this alone does not check the inode."""
+        content = cgroupfs.read_small(f"{self.path}/{payload}/task_{task}/{files.CPU_STAT}")
+        usage = parse_keyed_value(content, "usage_usec")
+        return None if usage is None else usage / 1e6
 
     def only_root_can_freeze(self, inner: str) -> bool:
         """Whether the cgroup at the relative path `inner` is root's. False if that is unknown."""

@@ -12,7 +12,7 @@ from cputally.model.efficiency import CpuUse, ratio
 from cputally.model.gpu_count import count_gpus
 from cputally.model.job_id import owners_id
 from cputally.model.outcome import Outcome
-from cputally.model.steps import Step
+from cputally.model.steps import Program, Step
 
 if TYPE_CHECKING:
     from cputally.model.run import Run
@@ -26,9 +26,10 @@ class Breach(NamedTuple):
     message: str = ""
     measured: float | None = None  # in CPUs, bytes or seconds
     requested: float | None = None  # what the scheduler held it against
-    arithmetic: str | None = None  # only cputally's own verdicts have these three
+    arithmetic: str | None = None  # only cputally's own verdicts have these four
     elapsed_seconds: float | None = None
     detail: str | None = None
+    program: str | None = None
 
     @property
     def is_about_cpus(self) -> bool:
@@ -114,7 +115,11 @@ class Attempt:
     energy: int | None = None
     disk_read: int | None = None
     disk_written: int | None = None
+    syscall_read: int | None = None
+    syscall_written: int | None = None
+    io_waiting: float | None = None
     steps: tuple[Step, ...] = ()
+    programs: tuple[Program, ...] = ()
     breaches: list[Breach] = field(default_factory=list)
     # What the source itself cannot tell, as sentences.
     doubts: list[str] = field(default_factory=list)
@@ -205,6 +210,8 @@ class Attempt:
             cput_is_lower_bound=given["exact"] is False,
             walltime_is_lower_bound=given["start_estimated"] or given["end_estimated"],
             breaches=[_breach(dict(each)) for each in given["violations"]],
+            steps=tuple(map(Step.of, given["steps"])),
+            programs=tuple(map(Program.of, given["programs"])),
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -227,12 +234,12 @@ GPU_SHARES = ("shard", "mps")
 RECORD_DEFAULTS: dict[str, Any] = {
     each.name: [] if each.default is MISSING else each.default
     for each in fields(Attempt)
-    if each.name not in ("runs", "record", "as_measured", "doubts")
+    if each.name not in ("runs", "record", "as_measured", "doubts", "programs")
 }
 _SAME_NAMES = """
     scheduler state outcome exit_status name user account queue start end ncpus threads select
     walltime_limit cput_limit cput walltime cpupercent peak_cpus waiting throttled oom_kills
-    gpus_used memory_stalled request_flags
+    gpus_used memory_stalled request_flags io_waiting
 """
 # The fields of an attempt that a run has too, each with its name there.
 RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
@@ -247,6 +254,8 @@ RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
     "energy": "energy_joules",
     "disk_read": "io_read_bytes",
     "disk_written": "io_write_bytes",
+    "syscall_read": "syscall_read_bytes",
+    "syscall_written": "syscall_write_bytes",
 }
 
 

@@ -102,6 +102,7 @@ def fields_of(attempt: Attempt) -> dict[str, Any]:
     given = {name: getattr(attempt, own) for own, name in RUN_FIELDS.items()}
     given |= {name: getattr(attempt, name) for name in ("host_count", "task_count")}
     given["mem_request_bytes"] = attempt.memory_limit
+    given["steps"] = [step.as_json() for step in attempt.steps]
     for name in "account", "queue", "ncpus":
         if getattr(attempt.record or attempt, name):
             given[f"{name}_source"] = "registered"
@@ -119,7 +120,6 @@ def fields_of(attempt: Attempt) -> dict[str, Any]:
             "run": attempt.run_count,
             "host": ",".join(attempt.host_names)[:64] or "?",
             "final": attempt.state == "finished",
-            "steps": [step.as_json() for step in attempt.steps],
         }
     )
 

@@ -15,6 +15,7 @@ from cputally.model.job import Job, add_up
 from cputally.model.job_id import task_of
 from cputally.model.outcome import STARTS_AGAIN, Outcome, decide_outcome
 from cputally.model.run import Run
+from cputally.model.steps import join_steps
 from cputally.util.units import whole_if_possible
 
 MINUTE, DAY = 60, 86400
@@ -238,6 +239,7 @@ def _attempt(runs: Sequence[Run], record: Attempt | None, known: dict[str, Any])
     for name in _THE_NODES_KNOW_BEST:
         if getattr(attempt, name) is None:
             setattr(attempt, name, getattr(record, name))
+    attempt.steps = join_steps(attempt.steps, record.steps)
     attempt.task_count = max(attempt.task_count or 1, record.task_count or 1)
     if attempt.ncpus != attempt.as_measured.ncpus:
         attempt.threads = None
@@ -257,7 +259,7 @@ def _measured(runs: Sequence[Run]) -> Attempt:
         attempt = Attempt.from_run_fields(vars(runs[0]))
     else:
         attempt = Attempt.from_run_fields(add_up([list(map(vars, runs))]))
-        for name in "waiting", "throttled":  # advice holds these against the walltime
+        for name in "waiting", "throttled", "io_waiting":  # advice holds these against walltime
             values = [value for run in runs if (value := getattr(run, name)) is not None]
             setattr(attempt, name, max(values, default=None))
     attempt.runs = runs

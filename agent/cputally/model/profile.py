@@ -107,21 +107,17 @@ class Trace(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         yield figures | {name: value for name, value in latest.items() if value is not None}
 
     def part_rows(self, run: Run, by_task: bool) -> list[PartRow]:
-        """Return the rows of each step, or of each task. A step of one task stands for that."""
+        """Return the rows of each step, or of each task."""
         ids = {step.id.encode()[:8]: step.id for step in run.steps}
         series: dict[tuple[str, int | None], dict[int, int]] = defaultdict(dict)
         for at, task, mark, usage, step in PART_POINT.iter_unpack(self.figure_points):
             if mark == PART_MARK:
                 name = ids.get(step := step.rstrip(b"\0")) or step.decode(errors="replace")
                 series[name, None if task < 0 else task][at] = usage
-        if by_task:
-            only = {step.id: step.tasks[0].id for step in run.steps if len(step.tasks) == 1}
-            for (name, task), points in list(series.items()):
-                whole = series[name, None]
-                if task is None and name in only:
-                    series[name, only[name]] = points
-                elif task is not None and whole and not whole[began := min(whole)]:
-                    points.setdefault(began, 0)
+        began = {name: min(each) for (name, task), each in series.items() if task is None}
+        for (name, _), points in series.items():
+            if name in began and not series[name, None][began[name]]:  # its start was seen
+                points.setdefault(began[name], 0)
         rows = [
             row
             for (name, task), points in series.items()

@@ -144,13 +144,14 @@ class ProgramTally:
         use = self.use = saved or ProgramUse()
         self.processes = {process.pid: process for process in use.processes}
         self._totals = {program.name: program.as_json() for program in use.programs}
+        self.saw_children = False  # in the latest look, some process had waited for one
         self._counted_before = use.newest
         self._read, self._written = use.read, use.written
         self._credited: dict[str, float] = defaultdict(float)  # in the look that is being added
 
     def add(self, look: Look, glimpses: Mapping[int, Glimpse], cput: float) -> ProgramUse:
         """Take in a look, whose processes become the tally's. `cput` was read after it."""
-        earlier, self._credited = self.use, defaultdict(float)
+        earlier, self._credited, self.saw_children = self.use, defaultdict(float), False
         tails, newcomers = self._follow_processes(look, glimpses)
         # A process that was moved into the job brings CPU time that is not the job's.
         room = cput - earlier.named - sum(self._credited.values())
@@ -229,6 +230,7 @@ class ProgramTally:
         """Credit what a process has used between two reads, and give the later one its rate."""
         own = max(now.own - before.own, 0)
         counted = before.children + estate.cput
+        self.saw_children |= now.children > before.children
         children = self._pay(estate.tails, max(now.children - counted, 0))
         self._credit(now.name, own, children)
         read, written = (before.read or 0) + estate.read, (before.written or 0) + estate.written

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, TypeAdapter, field_validator
 
 from cputally.model.attempt import memory_asked_for
 from cputally.model.cpu_allocation import NcpusSource
@@ -15,7 +15,7 @@ from cputally.model.resources.energy import Energy
 from cputally.model.resources.gpu import Gpu
 from cputally.model.resources.io import Io
 from cputally.model.resources.memory import Memory
-from cputally.model.steps import Program, Step
+from cputally.model.steps import Program, Step, check_parts
 
 Rule = Literal["cpuburst", "cpuaverage", "mem", "cput", "walltime", "gpuidle"]
 Action = Literal["warn", "throttle", "kill", "impossible"]
@@ -115,6 +115,8 @@ class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
     steps: tuple[Step, ...] = ()
     programs: tuple[Program, ...] = ()
 
+    _parts_are_possible = field_validator("steps", "programs")(check_parts)
+
     def model_post_init(self, context: object) -> None:
         """Work out a finished run's outcome, which a record of format 1 does not have."""
         if self.state == "finished" and self.outcome is None:
@@ -164,7 +166,9 @@ RUN_LIST = TypeAdapter(list[Run])
 FIGURES = figures_of(base for base in reversed(Run.__bases__) if issubclass(base, Resource))
 COUNTERS = tuple(each.name for each in FIGURES if isinstance(each.metric, Counter))
 # Many nodes have none of these, and their outputs do not mention them.
-DEVICE_FIGURES = frozenset({*Gpu.model_fields, *Energy.model_fields, *Io.model_fields})
+DEVICE_FIGURES = frozenset(
+    {*Gpu.model_fields, *Energy.model_fields, "io_read_bytes", "io_write_bytes"}
+)
 # Each field that is exported as a number, and its metric.
 JOB_METRICS = {
     "start": Gauge("start_time_seconds", "When the run began, in seconds since the epoch."),

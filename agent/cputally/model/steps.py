@@ -83,6 +83,17 @@ class Program(_Part):
     pinned_cpus: int = 0  # to this many CPUs
 
 
+def check_parts(parts: Sequence[Step | Task | Program]) -> Sequence[Step | Task | Program]:
+    """Return them. Raises ValueError for a figure that no job can have."""
+    for part in parts:
+        for name in part.__slots__:
+            if isinstance(value := getattr(part, name), tuple):
+                check_parts(value)
+            elif isinstance(value, int | float) and not 0 <= value < 1 << 63:  # nor is NaN
+                raise ValueError(f"a {name} is negative, or too large to be real")
+    return parts
+
+
 def fewest_steps(steps: Iterable[Step]) -> tuple[Step, ...]:
     """Return the steps in Slurm's order, within MAX_STEPS and MAX_TASKS. No cput is lost."""
     steps = sorted(steps, key=_worth, reverse=True)

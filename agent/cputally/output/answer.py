@@ -80,10 +80,11 @@ def figure_rows(facts: Attempt) -> Rows:
         "Energy": shown(facts.energy, format_energy),
         "Local disk": listed(
             ("read {}", shown(facts.disk_read, format_size)),
-            (
-                "written {} (NFS and Lustre are not counted)",
-                shown(facts.disk_written, format_size),
-            ),
+            ("written {}", shown(facts.disk_written, format_size)),
+        ),
+        "All I/O": listed(
+            ("read at least {}", shown(facts.syscall_read, format_size)),
+            ("written at least {}", shown(facts.syscall_written, format_size)),
         ),
     }.items()
 

@@ -15,7 +15,7 @@ from cputally.model.run import Run
 from cputally.model.table import Column, Json, Table, data_columns, shown_column
 from cputally.model.units import BYTES, NUMBER, SECONDS, SHARE
 from cputally.output import answer as text
-from cputally.output import hosts, job_summary, render
+from cputally.output import hosts, inside, job_summary, render
 from cputally.output.jobs import runs_table
 from cputally.policy.advice.answer import answer
 from cputally.policy.advice.finding import Answer
@@ -112,16 +112,22 @@ def summary_of_run(
     run: Run, profile: Sequence[Row], limits: Advice, width: int = text.WIDTH
 ) -> str:
     figures = text.labelled(job_summary.figures(run, profile))
-    return text.render(answer_for(one_job([run]), limits), figures, width=width)
+    job = one_job([run])
+    return text.render(answer_for(job, limits), figures, *_inside(job), width=width)
+
+
+def _inside(job: Job) -> list[str]:
+    return ["\n".join(render.text_lines(table)) for table in inside.tables(job.latest)]
 
 
 def _as_text(job: Job, given: Answer, profile: Sequence[Row] = (), by_host: bool = False) -> str:
     if by_host or len({run.host for run in job.runs}) > 1:
-        return text.render(given, text.figures(job.latest), *hosts.blocks(job))
+        return text.render(given, text.figures(job.latest), *hosts.blocks(job), *_inside(job))
     figures = text.figure_rows(job.latest)
     if run := latest_as_run(job):
         figures = job_summary.figures(run, profile)
-    return text.render(given, text.labelled(figures), text.labelled(attempt_rows(job)))
+    attempts = text.labelled(attempt_rows(job))
+    return text.render(given, text.labelled(figures), *_inside(job), attempts)
 
 
 def attempt_rows(job: Job) -> text.Rows:

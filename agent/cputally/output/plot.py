@@ -1,19 +1,22 @@
 """A profile as a picture, with the request and the limits drawn in."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cputally.model.profile import Row
+from cputally.model.profile import PartRow, Row
 from cputally.model.run import Rule, Run
 from cputally.output import device_series
 from cputally.util.text import printable
 from cputally.util.units import format_number, format_size
 
 USED, CACHED, REQUESTED, VERDICT = "#0072b2", "#56b4e9", "#333333", "#cc3311"
-LIMIT_COLOURS = ("#d55e00", "#e69f00")
+LIMIT_COLOURS, OTHERS = ("#d55e00", "#e69f00"), "#bbbbbb"
+NAMED_LINES, MOST_LINES = 7, 600
 
 
 def plot(run: Run, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: Path) -> None:
@@ -22,10 +25,7 @@ def plot(run: Run, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: 
     count = 1 + has_memory + len(others)
     figure = Figure(figsize=(10, 1.5 + 2.5 * count), layout="constrained")
     panels = list(figure.subplots(count, sharex=True, squeeze=False).flat)
-    span = rows[-1].elapsed_seconds
-    unit, seconds = (
-        ("hours", 3600) if span > 10800 else ("minutes", 60) if span > 300 else ("seconds", 1)
-    )
+    unit, seconds = _unit_for(rows[-1].elapsed_seconds)
     times = [row.elapsed_seconds / seconds for row in rows]
     _draw_cpu(panels[0], run, times, rows, cpu_limits)
     if has_memory:
@@ -38,9 +38,42 @@ def plot(run: Run, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: 
     for violation in run.violations:
         label = f"{violation.rule}: {violation.action}"
         panels[0].axvline(violation.elapsed_seconds / seconds, color=VERDICT, label=label)
+    _save(figure, run, times[-1], unit, path)
+
+
+def plot_parts(run: Run, rows: Sequence[PartRow], path: Path) -> None:
+    """Draw a line for each step or task. Only the busiest have a colour and a name."""
+    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    usage, used = figure.subplots(2, sharex=True)
+    unit, seconds = _unit_for(rows[-1].elapsed_seconds)
+    series = defaultdict(list)
+    for row in rows:
+        task = "" if row.task is None else f", task {row.task}"
+        series[printable(f"step {row.step}{task}").replace("$", r"\$")].append(row)
+    busiest = sorted(series, key=lambda name: -series[name][-1].cput_seconds)
+    for place, name in enumerate(busiest[:MOST_LINES]):
+        style: dict[str, Any] = {"color": f"C{place}", "label": name, "zorder": 3}
+        if place >= NAMED_LINES:
+            label = f"{len(series) - NAMED_LINES} others" if place == NAMED_LINES else None
+            style = {"color": OTHERS, "label": label, "linewidth": 0.8}
+        times = [row.elapsed_seconds / seconds for row in series[name]]
+        cpus = [(row.cpu_utilization or 0) / 100 for row in series[name]]
+        usage.step(times, cpus, where="pre", **style)
+        used.plot(times, [row.cput_seconds / seconds for row in series[name]], **style)
+    usage.set_ylabel("CPUs")
+    used.set_ylabel(f"cput, {unit}")
+    _save(figure, run, rows[-1].elapsed_seconds / seconds, unit, path)
+
+
+def _unit_for(span: float) -> tuple[str, int]:
+    return ("hours", 3600) if span > 10800 else ("minutes", 60) if span > 300 else ("seconds", 1)
+
+
+def _save(figure: Figure, run: Run, end: float, unit: str, path: Path) -> None:
+    panels = figure.axes
     for panel in panels:
         panel.set_ylim(0, panel.dataLim.y1 * 1.1 if panel.dataLim.y1 > 0 else 1)
-        panel.set_xlim(0, times[-1] or 1)
+        panel.set_xlim(0, end or 1)
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
         panel.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -89,6 +89,7 @@ COLUMNS = (
     JOBID,
     Column("USER", 8, lambda job, *_: job.user, "user", priority=2),
     Column("NAME", 14, lambda job, *_: job.name, priority=5),
+    Column("PROGRAM", 12, lambda job, *_: figures.program(job), priority=5),
     _number("USED", 6, figures.usage, "{:.2f}".format, "used"),
     _number("NCPUS", 6, lambda job: job.ncpus, format_number, "ncpus"),
     Column("OF REQUEST", GAUGE_WIDTH + 5, _gauge, "request", priority=1),

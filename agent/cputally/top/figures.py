@@ -40,3 +40,8 @@ def verdicts(run: Run, with_rules: bool = True) -> list[str]:
 
 def remarks(run: Run) -> list[str]:
     return [run.state] * (run.state != "running") + ["gpu"] * holds_gpus(run)
+
+
+def program(run: Run) -> str | None:
+    """Return the program that has used most of its CPU time."""
+    return run.programs[0].name if len(run.programs) > 1 else None

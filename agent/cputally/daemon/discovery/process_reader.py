@@ -28,6 +28,7 @@ BUSY = 0.05  # CPUs
 MUCH_IO = 16 << 20
 STUCK_AFTER = 2.0
 TICKS = os.sysconf("SC_CLK_TCK")
+_IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|julia|node|java|R|bash|dash|sh|zsh|t?csh)[\d.]*")
 # Only flags that take no value may come first: anything else could make an argument of it.
 _SCRIPT = re.compile(
@@ -113,8 +114,8 @@ class ProcessReader:
             process = _parse_stat(pid, read_small(f"{self._proc}/{pid}/stat"), now - began)
             if not process:
                 return None
-            if with_io and len(io := read_small(f"{self._proc}/{pid}/io").split(None, 4)) > 4:
-                process.read, process.written = int(io[1]), int(io[3])
+            if with_io and (io := _IO.match(read_small(f"{self._proc}/{pid}/io"))):
+                process.read, process.written = int(io[1]), int(io[2])
             if known and known.command == process.command:
                 process.name = known.name
             else:

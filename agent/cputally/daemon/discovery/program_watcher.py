@@ -22,12 +22,13 @@ from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.program_tally import Glimpse, Look, Process, ProgramTally
 
-FIRST_GAP = 0.5
+FIRST_GAP, GAPS_GROW_BY = 0.5, 3
 STEPS_AT_LEAST_EVERY = 30.0
-# Of one CPU. Looks before sampling.program_interval share the first, and each run may save up
-# EARLY_RESERVE seconds of it. No run's looks ever take more than the second.
-EARLY_SHARE, EARLY_RESERVE, LARGEST_SHARE = 0.0005, 0.02, 0.005
-GLANCES_IN_A_RUN, GLANCES_IN_A_SECOND = 16, 48
+# A run has this many early looks in reserve, and all runs earn more with this share of one CPU.
+RESERVE, EARLY_SHARE = 12, 0.0005
+# The most of one CPU that a run's looks take: while its reserve lasts, and after that.
+SHARE_WITH_RESERVE, SHARE_WITHOUT = 0.05, 0.005
+GLANCES_IN_A_SECOND = 16  # on a node with more busy processes, the runs take turns
 USAGE_CHANGE = 0.25  # of its usage, or of one CPU if that is more
 MOST_STUCK_READS = 2  # so that one job cannot take every thread
 LAST_LOOK_TIMEOUT = 1.0
@@ -43,7 +44,7 @@ class _Watch:
     gap: float = FIRST_GAP
     looked_at: float = -math.inf
     cost: float = 0.0  # the CPU time that the latest look took
-    reserve: float = EARLY_RESERVE
+    reserve: float = RESERVE
     payloads: int = 0
     config: object = None  # by which its next look was planned
     task: object = None  # stands for the look or glance that is under way
@@ -107,9 +108,11 @@ class ProgramWatcher(Observer):
         self._plan(watch, max(self._loop.now() + wait, self._affordable_at(watch)))
 
     def _affordable_at(self, watch: _Watch) -> float:
-        longest = self._tracker.config.sampling.program_interval
-        saving = (watch.cost - watch.reserve) * len(self._watches) / EARLY_SHARE
-        return watch.looked_at + max(min(saving, longest), watch.cost / LARGEST_SHARE)
+        if watch.reserve >= 1:
+            return watch.looked_at + watch.cost / SHARE_WITH_RESERVE
+        earning = (1 - watch.reserve) * watch.cost * len(self._watches) / EARLY_SHARE
+        routine = self._tracker.config.sampling.program_interval / 2
+        return watch.looked_at + max(min(earning, routine), watch.cost / SHARE_WITHOUT)
 
     def _plan(self, watch: _Watch, due: float) -> None:
         """Bring the next look forward to `due`."""
@@ -140,7 +143,7 @@ class ProgramWatcher(Observer):
                 self._plan(watch, now + max(FIRST_GAP, watch.reader.stuck_reads()))
                 return
         longest = self._tracker.config.sampling.program_interval or STEPS_AT_LEAST_EVERY
-        watch.gap = min(2 * watch.gap, longest)
+        watch.gap = min(GAPS_GROW_BY * watch.gap, longest)
         if live.run.clock.running:
             self._plan(watch, max(now + watch.gap, self._affordable_at(watch)))
 
@@ -187,9 +190,11 @@ class ProgramWatcher(Observer):
         if watch.task is not task:
             return
         watch.task, now = None, self._loop.now()
-        saved = (now - watch.looked_at) * EARLY_SHARE / len(self._watches)
-        watch.cost, watch.looked_at = 2 * cost, now  # adding it up takes as long again
-        watch.reserve = max(min(watch.reserve + saved, EARLY_RESERVE) - watch.cost, 0)
+        waited, watch.looked_at = now - watch.looked_at, now
+        watch.cost = 1.5 * max(cost, 1e-5)  # with the main thread's part
+        earned = waited * EARLY_SHARE / len(self._watches) / watch.cost
+        is_early = waited < self._tracker.config.sampling.program_interval / 2
+        watch.reserve = max(min(watch.reserve + earned, RESERVE) - int(is_early), 0)
         if look:
             self._add(watch, look)
         if watch.due < (affordable := self._affordable_at(watch)):
@@ -203,12 +208,15 @@ class ProgramWatcher(Observer):
         read = live.probe.read()
         use = watch.tally.add(look, glimpses, read.cput if read else live.probe.cput())
         self._tracker.set_programs(live, use)
+        # Where children come and go, one can live for long with no change in the job's usage.
+        if watch.tally.saw_children and watch.due < math.inf:
+            self._plan(watch, self._loop.now() + self._tracker.config.sampling.program_interval / 2)
         if use.at > earlier.at:
             cpus = (use.cput - earlier.cput) / (use.at - earlier.at)
             change = USAGE_CHANGE * max(cpus, 1)
             live.probe.expect_usage(cpus - change, cpus + change)
         busy = (each for each in look.processes if each.cpus >= BUSY)
-        watch.busy = sorted(busy, key=attrgetter("cpus"))[-GLANCES_IN_A_RUN:]
+        watch.busy = sorted(busy, key=attrgetter("cpus"))[-GLANCES_IN_A_SECOND:]
         if watch.busy:
             self._glanced.setdefault(watch)
 

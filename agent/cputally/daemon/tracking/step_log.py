@@ -5,6 +5,7 @@ never waits for Python. Its tasks' cgroups stay a little longer, and are read fr
 """
 
 import itertools
+import math
 from dataclasses import replace
 
 from cputally.daemon.sampling.sampler import Probe
@@ -18,6 +19,7 @@ from cputally.util.text import decode
 
 MAX_OPEN_STEPS = 1024  # any more are only counted
 READ_WHILE_RUNNING = 64  # the others are read when they end
+TASKS_START_WITHIN = 10.0
 MAX_POINT_BYTES = 1 << 20  # that wait for the recorder
 
 
@@ -63,7 +65,11 @@ class StepLog:
         if began is not None and not (has_ended and earlier.exact):
             took = round(max(now - began - clock.suspended(now), 0), 6)
         cputs = {task.id: task.cput for task in earlier.tasks}
-        cputs |= self._cgroup.task_cputs(payload, MAX_TASKS + 1)
+        # Slurm makes all of a step's tasks as it starts.
+        is_settled = cputs and not has_ended and (earlier.walltime or math.inf) > TASKS_START_WITHIN
+        for task in list(cputs) if is_settled else self._cgroup.task_ids(payload, MAX_TASKS + 1):
+            if (cput := self._cgroup.task_cput(payload, task)) is not None:
+                cputs[task] = max(cput, cputs.get(task, 0))
         tasks = tuple(itertools.starmap(Task, sorted(cputs.items())))
         step = Step(
             id=earlier.id,
@@ -111,9 +117,8 @@ class StepLog:
 
     def _add_points(self, now: float, step: Step) -> None:
         if len(self._points) < MAX_POINT_BYTES:
-            tasks = step.tasks if len(step.tasks) > 1 else ()  # the step stands for its only task
             self._points += part_point(now, step.id, None, step.cput or 0.0)
-            self._points += b"".join(part_point(now, step.id, t.id, t.cput) for t in tasks)
+            self._points += b"".join(part_point(now, step.id, t.id, t.cput) for t in step.tasks)
 
 
 def _step_of(payload: str) -> str:

@@ -11,6 +11,7 @@ from cputally.policy.advice.finding import Answer
 from cputally.policy.advice.gpus import advise_on_gpus
 from cputally.policy.advice.headline import headline
 from cputally.policy.advice.history import History
+from cputally.policy.advice.inside import name_the_causes
 from cputally.policy.advice.memory import advise_on_memory
 from cputally.policy.advice.request_lines import keep_the_memory, remark_on, request_lines
 from cputally.policy.advice.use import ran_to_its_end, use_of
@@ -67,6 +68,7 @@ def answer(
     if facts.outcome == "failed" and facts.exit_status:
         given.add("failed", _likely_cause(facts, "The last lines of its output"))
     advise_on_cpus(facts, history, given, is_long_enough and shows_its_cpus)
+    name_the_causes(facts, limits, given)
     advise_on_gpus(facts, history, given, is_long_enough and is_whole)
     may_lower = is_whole and history.is_enough
     advise_on_memory(facts, history, given, may_lower)
@@ -153,6 +155,9 @@ def _verdict(breach: Breach) -> str:
     text += f': "{breach.message}".' if breach.message else "."
     if breach.arithmetic:
         text += f" That is: {breach.arithmetic}."
+    if breach.program:
+        which = "largest" if breach.rule == "mem" else "busiest"
+        text += f' Its {which} program was "{breach.program}".'
     if breach.detail and breach.action in ("warn", "impossible"):
         text += f" Note: {breach.detail}."
     return text
