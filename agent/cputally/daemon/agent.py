@@ -117,6 +117,7 @@ class Agent:
             self._owner_resolver,
             self._enforcement,
             # A closed run's cput is settled before the recorder stores it with that total.
+            discovery.removed_time,
             discovery.unattributed_meter,
             node_meter,
             ProgramWatcher(tracker, errors),

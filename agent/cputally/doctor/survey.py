@@ -53,6 +53,9 @@ class Survey:
     def vanished(self, directory: Directory) -> None:
         pass
 
+    def ignored(self, parent: Directory) -> None:
+        pass
+
     def missed(self, job: Directory) -> None:
         pass
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from cputally.daemon.discovery.directory_watches import DirectoryWatches
 from cputally.daemon.discovery.registrar import Registrar
+from cputally.daemon.discovery.removed_time import RemovedTime
 from cputally.daemon.discovery.tree import CgroupTree, Directory
 from cputally.daemon.runtime.error_counter import ErrorCounter
 from cputally.daemon.sampling.sampler import Probe
@@ -55,6 +56,7 @@ class JobDiscovery:
         self._errors = errors
         self._descriptors = descriptors
         self._runs: dict[Directory, LiveRun] = {}
+        self.removed_time = RemovedTime(tracker, self.tree, self._runs.get)
         self._steps: dict[Directory, StepProbe] = {}
         self._unwatched: set[LiveRun] = set()
         self._rescanned_at = self._rescan_took = 0.0
@@ -133,6 +135,7 @@ class JobDiscovery:
                 self.unattributed_meter.add_parent(
                     directory.path, directory.inode, layout, just_made
                 )
+                self.removed_time.add_parent(directory)
             return True
         live = self._runs[directory.job]
         if directory.is_payload:
@@ -163,6 +166,7 @@ class JobDiscovery:
             self._tracker.close(live)
         elif directory.layout is None:
             self.unattributed_meter.remove_parent(directory.inode)
+            self.removed_time.remove_parent(directory.inode)
         elif directory.is_payload:
             live = self._runs[directory.job]
             self._tracker.remove_payload(live, _within(live, directory))
@@ -172,6 +176,10 @@ class JobDiscovery:
         found = _found_job(job)
         registration = self.registrar.take_for_missed(found.layout.scheduler, found.path_id)
         self._tracker.record_missed(found, registration)
+        self.removed_time.lose_track(found.parent_inode)
+
+    def ignored(self, parent: Directory) -> None:
+        self.removed_time.lose_track(parent.inode)
 
     def report_error(self, kind: str, message: str) -> None:
         self._errors.report(kind, message)

@@ -6,12 +6,13 @@ own subtree is ever seen. The main thread calls it, and job_discovery turns what
 
 import os
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from cputally.daemon.discovery.directory_watches import DirectoryWatches
+from cputally.daemon.discovery.directory_watches import DirectoryWatches, Event
 from cputally.daemon.runtime.loop import STALLED_AFTER
 from cputally.model.schedulers import Layout
 from cputally.util.text import decode
@@ -66,6 +67,9 @@ class Listener(Protocol):
     def missed(self, job: Directory) -> None:
         """A job came and went before it could be opened."""
 
+    def ignored(self, parent: Directory) -> None:
+        """A directory that is not followed came or went in this one."""
+
     def report_error(self, kind: str, message: str) -> None: ...
 
 
@@ -75,6 +79,7 @@ class CgroupTree:
         self.root = Directory(root, 0, 0, None, layouts)
         self._listener = listener
         self._by_watch: dict[int, Directory] = {}
+        self._waiting: deque[Event] = deque()
         self._drained_at = 0.0
         self.events_lost = False
         self.incomplete = True  # something is unwatched, unread or declined
@@ -86,7 +91,7 @@ class CgroupTree:
     def drain(self) -> None:
         """Call at least every second. Events carry no time, so they are dated by this call."""
         began = time.monotonic()
-        for event in self.watches.read():
+        for event in self._events():
             if event.overflowed:
                 self.events_lost = True
                 self._listener.report_error("overflow", "the inotify queue overflowed; rescanning")
@@ -98,7 +103,23 @@ class CgroupTree:
                 outlived = known and not event.appeared and parent.children.get(event.name) is known
                 if known and outlived and known.is_job:
                     self._listener.missed(known)
+                elif not known and event.name not in parent.children:
+                    self._listener.ignored(parent)
         self._drained_at = began
+
+    def _events(self) -> Iterator[Event]:
+        while True:
+            if not self._waiting:
+                self._waiting.extend(self.watches.read())
+            if not self._waiting:
+                return
+            yield self._waiting.popleft()
+
+    def has_news_of(self, directory: Directory) -> bool:
+        """Tell whether a child may have come or gone that the listener has not heard of."""
+        self._waiting.extend(self.watches.read())
+        news = (each for each in self._waiting if each.overflowed or each.watch == directory.watch)
+        return self.needs_rescan or any(news)
 
     def rescan(self) -> None:
         inside_jobs = self.needs_rescan

@@ -58,6 +58,7 @@ class LiveRun:
     empty_by: float | None = None
     # What a look-up has yet to find out. Until it has, no output shows the run.
     awaiting: tuple[Awaited, ...] = ()
+    last_cput: float | None = None  # proved after its cgroup was removed
     unknown_fields: UnknownFields = ()  # of the checkpoint that it was restored from
 
     @property
@@ -132,7 +133,7 @@ class Observer:
         """Called when its usage leaves the range that `Probe.expect_usage` was given."""
 
     def closing(self, live: LiveRun) -> None:
-        """Called just before the final record is made. It may still call `set_programs`."""
+        """Called just before the final record is made. It may still add to the run."""
 
     def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         """Called with the final record. `live` is None if this agent never had the run open."""

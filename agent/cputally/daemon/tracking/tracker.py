@@ -176,6 +176,8 @@ class Tracker:
         del self.live[live.token]
         self._poller.forget(live)
         run, reading, now = live.run, live.probe.reading(), self.loop.now()
+        if live.last_cput is not None:
+            reading = Reading(reading.at, reading.figures | {"cput": live.last_cput}, True)
         if run.clock.emptied is None:
             # No event said that the cgroup emptied. After a stall, end the run at its last read.
             stalled = not reading.at or now > reading.at + 2 * self.config.sampling.interval + 1
@@ -391,6 +393,10 @@ class Tracker:
     def set_programs(self, live: LiveRun, use: ProgramUse) -> None:
         live.run = live.run.copy_with(programs=use)
         self._tell(lambda observer: observer.looked_into(live), self._look_observers)
+
+    def set_last_cput(self, live: LiveRun, cput: float) -> None:
+        """Call while it closes, with the proven total of a cgroup whose last read was missed."""
+        live.last_cput = cput
 
     def set_cap(self, live: LiveRun, cap: Cap | None) -> None:
         """Call just after cpu.max is written, so that the agent's cap is not taken for ncpus."""
