@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.cluster.conftest import cluster, new_url, on_sqlite, postgres  # noqa: F401
 from tests.support.paths import REPOSITORY
 
 SCREENS = {

@@ -1,56 +1,35 @@
-"""Each page as each role, as a person would get to it."""
+"""Each page of the demo as each role, as a person would get to it."""
 
-import http.client
-import threading
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import re
+from datetime import date, timedelta
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support import saved_output
-from tests.support.cluster import Cluster, run
-from tests.support.cluster_service import ServerThread, with_tokens
-from tests.support.paths import REPOSITORY
+from tests.support.browser import check, follow, follow_every_figure, open_job
 
-SCREENSHOTS = REPOSITORY / "build/screenshots"
-ADMINS_PAGES = {"Waste": "Who wastes most", "Verdicts": "Verdicts", "Coverage": "Coverage"}
-expect.set_options(timeout=30_000)
-
-
-def follow(page, name, **options):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name, **options).first.click()
-
-
-def open_job(page, name):
-    follow(page, "Jobs", exact=True)
-    with page.expect_navigation():
-        page.get_by_role("row").filter(has_text=name).first.get_by_role("link").first.click()
-
-
-def check(page, heading, screenshot):
-    """It has its heading, its style and its charts, and needs no scrolling sideways."""
-    expect(page.get_by_role("heading", level=1)).to_contain_text(heading)
-    assert page.evaluate("getComputedStyle(document.querySelector('.top')).display") == "flex"
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    too_wide = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.className)"
-    assert page.locator("html, .card").evaluate_all(too_wide) == []
-    page.screenshot(path=SCREENSHOTS / f"{screenshot}.png", full_page=True)
+ROLES = "researcher", "manager", "admin"
+ADMINS_PAGES = {
+    "Capacity": "Capacity",
+    "Waste": "Who wastes most",
+    "Verdicts": "Verdicts",
+    "Coverage": "Coverage",
+}
 
 
 @pytest.mark.parametrize("screen", ["wide", "phone"])
-@pytest.mark.parametrize("role", ["researcher", "manager", "admin"])
+@pytest.mark.parametrize("role", ROLES)
 def test_each_page_as_each_role(new_page, links, role, screen):
     page, name = new_page(screen), f"{role}-{screen}"
     page.goto(links[role])
     expect(page.locator(".banner")).to_contain_text("made up")
-    check(page, "All jobs" if role == "admin" else "My jobs", f"{name}-jobs")
+    check(page, "Overview" if role == "admin" else "My jobs", f"{name}-first")
     open_job(page, "align-reads")
     check(page, "align-reads", f"{name}-job")
-    assert ("dark" in page.locator(".chart").first.evaluate("i => i.currentSrc")) == (
-        screen == "phone"
-    )
+    for heading in "Advice", "Balances":
+        follow(page, heading)
+        check(page, heading, f"{name}-{heading.lower()}")
 
     follow(page, "Accounts")
     follow(page, "←")
@@ -101,7 +80,7 @@ def test_a_researcher_gets_from_a_search_to_the_advice_by_keyboard(new_page, lin
     tab_to("[name=search]")
     with page.expect_navigation():
         page.keyboard.type("assemble\n")
-    tab_to(".name a")
+    tab_to("td.name a")
     with page.expect_navigation():
         page.keyboard.press("Enter")
     expect(page.locator(".answer")).to_contain_text("ran out of memory")
@@ -128,7 +107,7 @@ def test_arrays_hosts_sorting_and_downloads_work_without_scripts(new_page, links
     open_job(page, "fold-proteins")
     host = page.locator("tbody a").first.inner_text()
     follow(page, host)
-    expect(page.get_by_role("heading", name=f"CPU and memory on {host}")).to_be_visible()
+    expect(page.get_by_role("heading", name=f"Use over time on {host}")).to_be_visible()
     follow(page, "Jobs", exact=True)
     follow(page, "Efficiency")
     expect(page.locator("tbody tr").first).to_contain_text("call-variants")
@@ -140,55 +119,55 @@ def test_arrays_hosts_sorting_and_downloads_work_without_scripts(new_page, links
     assert download.value.path().read_text().startswith("bill,kind,month,account,user")
 
 
-@contextmanager
-def proxy(forward):
-    """`forward` is given a path, and gives the server's URL, the path there, and more headers."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            url, path, more = forward(self.path)
-            with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as server:
-                server.request("GET", path, headers=dict(self.headers) | more)
-                reply = server.getresponse()
-                self.send_response_only(reply.status)
-                for header in reply.getheaders():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(reply.read())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+@pytest.mark.parametrize("role", ROLES)
+def test_every_figure_leads_to_jobs_that_add_up_to_it(new_page, links, role):
+    page = new_page()
+    page.goto(links[role])
+    days = date.today() - timedelta(50), date.today() - timedelta(25), date.today()
+    compared, outgrown = follow_every_figure(page, {f"{day:%Y-%m}" for day in days})
+    assert compared > 100
+    # One job of the demo came after its month was closed, and that month's pages say so.
+    assert len({re.search(r"month=([\d-]+)", each[0])[1] for each in outgrown}) <= 1
 
 
-def test_a_link_works_behind_a_proxy_that_takes_its_prefix_off(new_page, links):
-    url, _, link = links["researcher"].rpartition("/")
-    with proxy(lambda path: (url, path.partition("/portal/tally")[2] or "/lost", {})) as outside:
-        page = new_page()
-        page.goto(f"{outside}/portal/tally/{link}")
-        open_job(page, "fit-model")
-        check(page, "fit-model", "behind-a-proxy")
-        expect(page.locator(".answer code")).to_have_text("export OMP_NUM_THREADS=4")
-        assert [cookie["path"] for cookie in page.context.cookies()] == ["/portal/tally"]
+def test_a_chart_has_a_cursor_zoom_and_a_legend(new_page, links):
+    page = new_page()
+    page.goto(links["researcher"])
+    open_job(page, "align-reads")
+    chart, values = page.locator(".chart"), page.locator(".chart output")
+    chart.focus()
+    page.keyboard.press("End")
+    expect(values).to_contain_text(re.compile(r"CPUs.*: \D+\d"))
+
+    panel = chart.locator(".panel").first
+    panel.scroll_into_view_if_needed()
+    box, whole = panel.bounding_box(), float(chart.get_attribute("data-end"))
+    whole *= float(chart.get_attribute("data-seconds"))
+    page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 20)
+    assert len({each.get_attribute("x") for each in chart.locator(".cursor").all()}) == 1
+    with page.expect_navigation():
+        page.mouse.up()
+    span = map(float, re.search(r"since=([\d.]+)&until=([\d.]+)", page.url).groups())
+    assert list(span) == pytest.approx([whole / 4, whole / 2], abs=whole / 50)
+
+    follow(page, "The whole time")
+    follow(page, "By step")
+    buttons = chart.locator(".legend button")
+    name = buttons.first.inner_text()
+    assert buttons.count() > 1
+    buttons.first.click()
+    shown = chart.locator("path:not(.off)").evaluate_all("all => all.map(p => p.dataset.label)")
+    assert set(shown) == {name}
+    check(page, "align-reads", "by-step")
 
 
-def test_a_proxy_that_keeps_its_prefix_signs_its_users_in(new_page, tmp_path):
-    cluster = Cluster(f"sqlite:///{tmp_path}/cluster.sqlite", tmp_path)
-    with_tokens(tmp_path, "proxy")
-    secret = tmp_path / "proxy.token"
-    secret.chmod(0o600)
-    cluster.configure(
-        'allow_users = true\nurl = "http://portal.example.org/node/db/19307"\n'
-        'proxy_header = "X-User"\nproxy_addresses = ["127.0.0.1"]\n'
-        f'proxy_secret_file = "{secret}"\nproxy_sign_out_url = "/logout"'
-    )
-    cluster.store(run(1, name="<script>alert(1)</script>"), shares=(1, 2))
-    more = {"X-User": "ann", "X-Cputally-Proxy-Secret": secret.read_text().strip()}
-    with ServerThread(cluster) as service, proxy(lambda path: (service.url, path, more)) as outside:
-        page = new_page()
-        page.goto(f"{outside}/node/db/19307")
-        open_job(page, "<script>")
-        check(page, "<script>alert(1)</script>", "signed-in-by-a-proxy")
-        assert page.url.startswith(f"{outside}/node/db/19307/job?")
-        expect(page.get_by_role("link", name="Sign out")).to_have_attribute("href", "/logout")
+def test_after_back_the_boxes_show_the_filters_of_the_list(new_page, links):
+    page = new_page()
+    page.goto(links["researcher"])
+    page.get_by_label("Outcome").select_option("failed")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Show").click()
+    page.go_back()
+    expect(page.get_by_label("Outcome")).to_have_value("")

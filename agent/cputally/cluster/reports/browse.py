@@ -12,7 +12,7 @@ from typing import Any, Literal
 import sqlalchemy as sql
 from pydantic import Field
 
-from cputally.cluster.accounting.calendar import Period, parse_month, seconds
+from cputally.cluster.accounting.calendar import Period, month_of, seconds
 from cputally.cluster.accounting.measures import MEASURES, OF_AN_ATTEMPT, column_of, figures_of
 from cputally.cluster.reports import bill, reconcile
 from cputally.cluster.reports.context import Context
@@ -217,13 +217,17 @@ def _add_costs(
         own = [costs[task].cost for task in tasks.get(row["id"], ()) if task in costs]
         row["cost"] = f"{sum(own, Decimal()):f}" if own else None
     total: Json = {"currency": currency}
-    if currency and asked.month and has_only_filters and "account" in asked.filters():
-        month = parse_month(asked.month)
-        if asked.filters().keys() <= set(LINE_BY):
-            with suppress(CputallyError):  # that month's jobs are no longer kept
-                lines = books.price(month, bill.current_rates(context, books, month))
-                charge = total_of(line.charge for line in lines if not line.not_charged)
-                total |= {"cost": f"{charge.cost:f}", "idle_cost": f"{charge.idle_cost:f}"}
+    first, last = (context.calendar.day_of(each) for each in (period.since, period.until - 1))
+    is_on_one_bill = has_only_filters and (month := month_of(first)) == month_of(last)
+    if currency and is_on_one_bill and {"account"} <= asked.filters().keys() <= set(LINE_BY):
+        with suppress(CputallyError):  # that month's jobs are no longer kept
+            charge = total_of(
+                of_day
+                for line in books.price(month, bill.current_rates(context, books, month))
+                for day, of_day in line.days.items()
+                if first <= day <= last and not line.not_charged
+            )
+            total |= {"cost": f"{charge.cost:f}", "idle_cost": f"{charge.idle_cost:f}"}
     return total
 
 

@@ -59,6 +59,7 @@ def every_account(visit: Visit) -> Response:
         "accounts",
         bill=bill,
         table=_table(bill, "account", bill["accounts"], *(totals if is_adjusted else ())),
+        unbilled=_not_on_the_bill(visit, bill),
         departments=bill_report.departments_table(bill),
         reasons=bill_report.WHY_NOT_CHARGED,
     )
@@ -70,10 +71,12 @@ def _change(now: Json | None, before: Json | None, figure: str) -> str | None:
     return f"{Decimal(now[figure]) / Decimal(before[figure]) - 1:+.0%}"
 
 
-def _not_on_the_bill(visit: Visit, bill: Json, name: str) -> float:
-    """Return the CPU seconds that the account's jobs held in the month, beyond what it charges."""
-    held = visit.ask("usage", month=bill["month"], account=name)["total"]["allocated_cpu_seconds"]
-    return round(held - (own["allocated_cpu_seconds"] if (own := _own(bill)) else 0), 3)  # type: ignore[no-any-return]
+def _not_on_the_bill(visit: Visit, bill: Json, name: str | None = None) -> float:
+    """Return the CPU seconds that its accounts' jobs held in the month, beyond what it charges."""
+    charged = {each["account"]: each["allocated_cpu_seconds"] for each in bill["accounts"]}
+    rows = visit.ask("usage", month=bill["month"], account=name, by="account")["rows"]
+    held = (row["allocated_cpu_seconds"] for row in rows if name or row["account"] in charged)
+    return float(round(sum(held) - sum(charged.values()), 3))
 
 
 def one_account(visit: Visit) -> Response:
