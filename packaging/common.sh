@@ -26,7 +26,7 @@ system_python() {
 copy_source() {
     mkdir -p "$1"
     tar -c --exclude='*.so' --exclude=__pycache__ --exclude='*.egg-info' --exclude='.*_cache' \
-        pyproject.toml setup.py MANIFEST.in Makefile README.md _fastpath agent docs packaging |
+        pyproject.toml setup.py MANIFEST.in Makefile README.md CHANGELOG.md _fastpath agent docs packaging |
         tar -x -C "$1"
 }
 

@@ -1,4 +1,4 @@
-# Alerts for cputally. They need recording.rules.yml, and docs/dashboards.md explains them.
+# Alerts for cputally. They need recording.rules.yml, and docs/prometheus.md explains them.
 groups:
   - name: cputally.job-alerts
     rules:

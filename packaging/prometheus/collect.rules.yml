@@ -1,4 +1,4 @@
-# Alerts for the cluster service, `cputally collect`. docs/dashboards.md explains them.
+# Alerts for the cluster service, `cputally collect`. docs/prometheus.md explains them.
 groups:
   - name: cputally.collect-alerts
     rules:

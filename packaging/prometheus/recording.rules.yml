@@ -1,4 +1,4 @@
-# Recording rules for cputally. docs/cluster.md says what each series means.
+# Recording rules for cputally. docs/metrics.md says what each series means.
 #
 # A run is one job's stay on one host: cluster, instance, scheduler, jobid and run.
 # `cluster` is an optional target label, for a Prometheus that serves several clusters.

@@ -103,7 +103,7 @@ def test_a_kill_an_outage_and_a_retirement_reach_the_pages(new_page, on_sqlite, 
 
         cluster.cli("collect", "--retire", gap["host"])
         follow(page, "Overview")
-        expect(page.get_by_text("cannot be read")).to_have_count(0)
+        expect(page.locator("main")).not_to_contain_text("cannot be read")
         follow(page, "Coverage")
         expect(page.locator("details.note")).to_contain_text("retired")
         check(page, "Coverage", "retired")

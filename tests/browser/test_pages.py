@@ -27,6 +27,8 @@ def test_each_page_as_each_role(new_page, links, role, screen):
     check(page, "Overview" if role == "admin" else "My jobs", f"{name}-first")
     open_job(page, "align-reads")
     check(page, "align-reads", f"{name}-job")
+    expect(page.get_by_role("region", name="Steps")).to_contain_text("compute")
+    expect(page.get_by_role("region", name="Programs")).to_contain_text("gzip")
     for heading in "Advice", "Balances":
         follow(page, heading)
         check(page, heading, f"{name}-{heading.lower()}")

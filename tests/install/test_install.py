@@ -33,7 +33,7 @@ def pip(venv, *arguments):
 
 
 def check_that_it_runs(venv, sandbox):
-    """`run` uses both native modules, and the top extra is not installed."""
+    """`run` uses both native modules."""
     cputally = venv / "bin/cputally"
     assert run(cputally, "--version") == f"cputally {__version__}\n"
     where = "import cputally.cli.serve, cputally._linux as native; print(native.__file__)"
@@ -92,7 +92,7 @@ def test_from_a_git_url(source, tmp_path, sandbox):
     run("git", "init", "--quiet", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All", cwd=source)
-    pip(tmp_path / "venv", "install", "--no-compile", f"git+file://{source}")
+    pip(tmp_path / "venv", "install", "--no-compile", f"cputally[top] @ git+file://{source}")
     shutil.rmtree(source)
     check_that_it_runs(tmp_path / "venv", sandbox)
 

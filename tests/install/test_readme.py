@@ -8,7 +8,9 @@ from tests.install.checkout import CHECKOUT, copy_checkout
 from tests.support.cgroups import NOBODY
 from tests.support.wait import wait_for
 
-START, TRY = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
+README = (CHECKOUT / "README.md").read_text()
+# The two that need a scheduler are run in the guest, by tests/vm/billing.
+INSTALL, _, _, START, TRY = re.findall(r"```sh\n(.*?)```", README, re.S)
 # Root's agent has no config, so its default directories are hidden from the rest of the machine.
 PRIVATE = "mount -t tmpfs state /var/lib && mount -t tmpfs run /run && "
 
@@ -39,6 +41,8 @@ def test_as_an_ordinary_user_and_as_root(sandbox, public_dir):
     own = sandbox.make("delegated")
     for name in (".", "cgroup.procs"):
         os.chown(own.path / name, NOBODY, NOBODY)
+    options = {"cwd": clone, "env": environment, "uid": NOBODY}
+    assert own.spawn("sh", "-ec", f"{INSTALL}cputally advise --help", **options).wait() == 0
     follow_the_readme(own, clone, environment, NOBODY)
     shown = follow_the_readme(sandbox.make("root"), clone, environment, None)
     assert re.search(r"^\d+ +1 +run +root ", shown, re.M)

@@ -14,7 +14,7 @@ from tests.support.paths import REPOSITORY
 from tests.support.wait import wait_for
 
 PAGES = {
-    path: path.read_text() for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    path: path.read_text() for path in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
 }
 
 
@@ -60,7 +60,7 @@ def test_every_metric_is_described_and_no_other(sandbox, agents, tmp_path):
 
 def test_every_metric_of_the_cluster_service_is_described_and_no_other():
     scrape = generate_latest(CollectorMetrics(Collector(None, 60, None))).decode()
-    described = {n for n in first_cells(PAGES[REPOSITORY / "docs/service.md"]) if "_collect_" in n}
+    described = {n for n in first_cells(PAGES[REPOSITORY / "docs/metrics.md"]) if "_collect_" in n}
     assert set(re.findall(r"^# TYPE (cputally_\w+)", scrape, re.M)) == described
 
 

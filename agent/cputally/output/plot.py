@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from cputally.model.profile import PartRow, Row
 from cputally.model.run import Rule, Run
 from cputally.output import device_series
+from cputally.output.limit_lines import cput_limit_of, moments_of
 from cputally.util.text import printable
-from cputally.util.units import format_number, format_size
+from cputally.util.units import format_hms, format_number, format_size
 
 USED, CACHED, REQUESTED, VERDICT = "#0072b2", "#56b4e9", "#333333", "#cc3311"
 LIMIT_COLOURS, OTHERS = ("#d55e00", "#e69f00"), "#bbbbbb"
@@ -22,7 +23,8 @@ NAMED_LINES, MOST_LINES = 7, 600
 def plot(run: Run, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: Path) -> None:
     has_memory = any(row.memory_bytes is not None for row in rows)
     others = device_series.panels_of([run])
-    count = 1 + has_memory + len(others)
+    cput_limit = cput_limit_of(run)
+    count = 1 + has_memory + len(others) + bool(cput_limit)
     figure = Figure(figsize=(10, 1.5 + 2.5 * count), layout="constrained")
     panels = list(figure.subplots(count, sharex=True, squeeze=False).flat)
     unit, seconds = _unit_for(rows[-1].elapsed_seconds)
@@ -30,14 +32,19 @@ def plot(run: Run, rows: Sequence[Row], cpu_limits: Mapping[Rule, float], path: 
     _draw_cpu(panels[0], run, times, rows, cpu_limits)
     if has_memory:
         _draw_memory(panels[1], run, times, rows)
+    if cput_limit:
+        panel, label = panels.pop(), f"cput limit: {format_hms(cput_limit)}"
+        panel.plot(times, [row.cput_seconds / seconds for row in rows], color=USED, label="cput")
+        panel.axhline(cput_limit / seconds, color=LIMIT_COLOURS[0], linestyle=":", label=label)
+        panel.set_ylabel(f"cput, {unit}")
     for panel, shown in zip(panels[1 + has_memory :], others, strict=True):
         for (label, name), colour in zip(shown.curves.items(), (USED, CACHED), strict=False):
             values = device_series.curve(shown, name, [row.figures for row in rows])
             panel.step(times, values, where="pre", color=colour, label=label)
         panel.set_ylabel(shown.title)
-    for violation in run.violations:
-        label = f"{violation.rule}: {violation.action}"
-        panels[0].axvline(violation.elapsed_seconds / seconds, color=VERDICT, label=label)
+    for label, at, is_limit in moments_of(run):
+        colour, style = (LIMIT_COLOURS[0], ":") if is_limit else (VERDICT, "-")
+        panels[0].axvline(at / seconds, color=colour, linestyle=style, label=label)
     _save(figure, run, times[-1], unit, path)
 
 

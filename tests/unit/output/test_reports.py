@@ -120,6 +120,15 @@ def test_utilisation_is_smooth_although_time_is_charged_in_ticks(tick, interval)
     assert all(94 <= row.cpu_utilization <= 106 for row in rows)
 
 
+def test_a_plot_has_a_line_for_each_limit_of_time(tmp_path):
+    idle = {"rule": "gpuidle", "action": "warn", "limit": 6, "measured": 7, "elapsed_seconds": 9}
+    verdicts = [idle | {"message": "", "arithmetic": ""}]
+    job = record(1, cput=9, walltime=10, cput_limit=8, walltime_limit=10, violations=verdicts)
+    plot(job, trace_of([(0, 0), (10, 9)]).rows(job), {}, tmp_path / "plot.svg")
+    drawn = (tmp_path / "plot.svg").read_text()
+    assert all(f"{rule} limit" in drawn for rule in ("cput", "walltime", "gpuidle"))
+
+
 def test_a_zero_interval_divides_nothing(tmp_path):
     job = record(1, cput=0.5, walltime=0, ncpus=1)
     (row,) = trace_of([(0, 0), (0, 0.5)]).rows(job)

@@ -32,7 +32,7 @@ def test_promtool_passes_every_case(name):
 
 
 def test_the_manual_lists_every_alert_with_its_severity():
-    manual = (REPOSITORY / "docs/dashboards.md").read_text()
+    manual = (REPOSITORY / "docs/prometheus.md").read_text()
     listed = dict(re.findall(r"^\| `(Cputally\w+)` \| (\w+) ", manual, re.MULTILINE))
     assert listed == severities(*FILES)
 

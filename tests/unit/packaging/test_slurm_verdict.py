@@ -69,6 +69,11 @@ def test_short_of_a_kill_it_only_tells_the_owner(deliver, action, outcome):
     assert done.returncode == 0
 
 
+def test_the_message_names_the_busiest_program(deliver):
+    _, calls = deliver(ON_TWO_HOSTS, action="warn", program="bwa\n")
+    assert calls[0].endswith(f"{VIOLATION.message}. Program: bwa" + r"\n")
+
+
 @pytest.mark.parametrize(
     ("listing", "cancelled"),
     [

@@ -157,6 +157,18 @@ def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
     assert all(f"Account {account}" in printed for account in ACCOUNTS)
 
 
+def test_the_readmes_ways_in_for_a_researcher_and_an_admin(ran, tmp_path):
+    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)
+    jobid = output_of("sacct", "-anXP", "-S", "now-1days", "-o", "JobIDRaw").split()[0]
+    environment = os.environ | {"PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+    researcher, admin = (
+        subprocess.check_output(["sh", "-ec", block], cwd=tmp_path, env=environment, text=True)
+        for block in (blocks[1].replace("4711", jobid), blocks[2])
+    )
+    assert f"Job {jobid}" in researcher and "learnt from" in researcher
+    assert all(account in admin for account in ACCOUNTS)
+
+
 def test_capacity_agrees_with_sreport_and_waits_with_sacct(ran, tmp_path):
     output_of("date", "--set=+1 hour")  # sreport knows only whole hours, so this test comes last
     collect(tmp_path, ran[1])

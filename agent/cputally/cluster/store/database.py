@@ -128,8 +128,10 @@ class Database:
         try:
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            # It holds everybody's jobs, so only its owner may read it.
-            os.close(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600))
+            # To close a file drops every lock that SQLite holds on it in this process.
+            if not (path.is_file() and os.access(path, os.R_OK | os.W_OK)):
+                # It holds everybody's jobs, so only its owner may read it.
+                os.close(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600))
         except OSError as error:
             cure = ". `cputally collect` makes it" if isinstance(error, FileNotFoundError) else ""
             raise CputallyError(

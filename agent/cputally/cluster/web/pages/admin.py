@@ -92,9 +92,10 @@ def overview(visit: Visit) -> Response:
 def _what_needs_attention(visit: Visit, gaps: list[Json]) -> Iterator[tuple[str, str]]:
     """Yield each matter in words, with the page that has more."""
     month, before = visit.months["this"], visit.months["before"]
-    if hosts := {gap["host"] for gap in gaps if gap["reason"] in ("unreachable", "not_read")}:
+    unread = [gap for gap in gaps if gap["host"] and gap["reason"] in ("unreachable", "not_read")]
+    if hosts := {gap["host"] for gap in unread}:
         yield f"{count(len(hosts), 'host')} cannot be read", link("coverage")
-    if others := [g for g in gaps if g["reason"] not in ("unreachable", "not_read", "not_ended")]:
+    if others := [gap for gap in gaps if gap not in unread and gap["reason"] != "not_ended"]:
         yield f"This month's figures have {count(len(others), 'other gap')}", link("coverage")
     given = visit.ask("verdicts", month=month)["counts"]
     if any(kind.endswith(":kill") for kind in given):
@@ -110,5 +111,6 @@ def _what_needs_attention(visit: Visit, gaps: list[Json]) -> Iterator[tuple[str,
     today = visit.state.database.calendar.day_of(visit.now)
     if ending := [row for row in visit.ask("balance")["rows"] if is_running_out(row, today)]:
         yield f"The grants of {count(len(ending), 'account')} are running out", link("balances")
-    if visit.ask("status")["last_closed"] != before:
+    is_open = visit.ask("status")["last_closed"] != before
+    if is_open and visit.ask("usage", month=before)["rows"]:
         yield f"The bill for {before} has not been closed", link("accounts", month=before)

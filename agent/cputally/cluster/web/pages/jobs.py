@@ -17,7 +17,7 @@ from cputally.cluster.web.pages.visit import Visit, link
 from cputally.model.job_id import id_of_component, number_of
 from cputally.model.outcome import Outcome
 from cputally.model.table import Table
-from cputally.output import answer, job_summary
+from cputally.output import answer, inside, job_summary
 from cputally.output import hosts as shares
 from cputally.output.advice import figures_of_kind
 from cputally.output.job import answer_for, latest_as_run
@@ -121,7 +121,7 @@ def one_job(visit: Visit) -> Response:
         chart=chart,
         timeline=timeline,
         view=view,
-        inside=[],
+        inside=inside.tables(job.latest),
         earlier=earlier,
     )
 
