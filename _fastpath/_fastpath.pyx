@@ -1,7 +1,7 @@
 # cython: language_level=3, cdivision=True, boundscheck=False, wraparound=False, auto_pickle=False
 """The sampler and inotify as Python sees them. _fastpath.pyi documents each call.
 
-These calls keep the GIL while they wait for a lock, which takes one job's read at most. If they
+These calls keep the GIL while they wait for a lock, which takes a few jobs' reads at most. If they
 released it, they would later wait for it while holding the lock, and so stall the sampler.
 """
 

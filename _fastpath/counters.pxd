@@ -3,7 +3,7 @@
 from libc.errno cimport ENODEV, errno
 from libc.stdint cimport INT64_MAX, int64_t
 
-from parse cimport ABSENT
+from parse cimport ABSENT, name_t, parse_leading_key
 from state cimport RING_SIZE, RING_STEPS, figures_t, probe_t, sample_t
 from system cimport MILLISECOND, monotonic_ns, reread
 from table cimport MAX_FIGURES, parse_file, store_file, table_t
@@ -49,6 +49,23 @@ cdef inline void slide_window(probe_t *probe, int64_t usage, int64_t window) noe
         drop_entries(probe, old_enough)
 
 
+cdef inline void take_usage(table_t *table, probe_t *probe, int64_t usage, int64_t at,
+                            int64_t window) noexcept nogil:
+    if probe.empty and usage != probe.figures.values[table.cput]:
+        force_events_reread(probe)  # something ran, so the cgroup may no longer be empty
+    probe.figures.values[table.cput] = usage
+    probe.figures.at = at
+    probe.figures.read_while_empty = probe.empty
+    slide_window(probe, usage, window)
+
+
+cdef inline int64_t peek_usage(name_t *key, probe_t *probe) noexcept nogil:
+    """Reads only the file's first line. ABSENT if anything is unusual: then use read_counters."""
+    cdef char[64] text
+    cdef Py_ssize_t length = reread(probe.fd, text, sizeof(text))
+    return parse_leading_key(text, length, key) if length > 0 else ABSENT
+
+
 cdef inline bint read_counters(table_t *table, probe_t *probe, int64_t window,
                                int64_t *clock) noexcept nogil:
     """`clock` holds a time before the read, and gets the time after it."""
@@ -76,10 +93,6 @@ cdef inline bint read_counters(table_t *table, probe_t *probe, int64_t window,
     if usage == ABSENT or usage < probe.figures.values[table.cput]:
         probe.figures.read_while_empty = False
         return False
-    if probe.empty and usage != probe.figures.values[table.cput]:
-        force_events_reread(probe)  # something ran, so the cgroup may no longer be empty
+    take_usage(table, probe, usage, clock[0], window)
     store_file(&table.files[0], parsed, probe.figures.values)
-    probe.figures.at = clock[0]
-    probe.figures.read_while_empty = probe.empty
-    slide_window(probe, usage, window)
     return True

@@ -69,6 +69,23 @@ cdef inline void parse_keyed(const char *text, size_t length, name_t *keys, int 
         text = line_end + 1
 
 
+cdef inline int64_t parse_leading_key(const char *text, size_t length,
+                                      name_t *key) noexcept nogil:
+    """The value on a keyed file's first line, if that has this key and is whole."""
+    cdef size_t place, digits_from = key.length + 1
+    cdef int64_t value = 0
+    if length <= digits_from or text[key.length] != c' ':
+        return ABSENT
+    for place in range(<size_t>key.length):
+        if text[place] != key.text[place]:
+            return ABSENT
+    for place in range(digits_from, min(length, digits_from + 18)):  # which cannot overflow
+        if not c'0' <= text[place] <= c'9':
+            return value if text[place] == c'\n' and place > digits_from else ABSENT
+        value = value * 10 + (text[place] - c'0')
+    return ABSENT
+
+
 cdef inline int64_t parse_key(const char *text, size_t length, const char *key) noexcept nogil:
     """One key of a keyed file. `key` must be shorter than NAME_SIZE."""
     cdef name_t name

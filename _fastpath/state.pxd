@@ -1,7 +1,8 @@
 # What the sampling thread and Python share.
 #
 # `sampler_t.lock` guards the slabs of probes and the buckets of watches. `probe_t.lock` guards one
-# probe. They are taken in that order, and the first is never held across a read of a file.
+# probe. They are taken in that order, and the first is never held across a read of a file. Only
+# a sweep holds the locks of several probes.
 
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from posix.unistd cimport write

@@ -5,28 +5,33 @@ from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from posix.time cimport CLOCK_THREAD_CPUTIME_ID, timespec
 from posix.unistd cimport close, read
 
-from counters cimport force_events_reread, read_counters
+from counters cimport SLOW_READ, force_events_reread, peek_usage, read_counters, take_usage
 from job_files cimport open_cgroup
+from parse cimport ABSENT
 from slots cimport next_slab
 from slow_files cimport (
     add_point, plan_slow_read, read_events, read_memory, read_slow_files, refresh, report_events,
     trace,
 )
 from state cimport (
-    CACHE_LINE, POPULATED, RING_SIZE, RING_STEPS, SETTLE_SLOTS, SLAB_SLOTS, USAGE_CHANGED,
-    WATCH_BUCKETS, events_watch_t, notify, pace_t, probe_t, sampler_t, settle_t, slab_t,
+    CACHE_LINE, POPULATED, RING_SIZE, SETTLE_SLOTS, SLAB_SLOTS, USAGE_CHANGED,
+    WATCH_BUCKETS, events_watch_t, notify, pace_t, probe_t, sampler_t, settle_t, slab_t, stats_t,
 )
 from steps cimport read_step
 from system cimport (
     IN_MODIFY, IN_Q_OVERFLOW, MILLISECOND, POLLIN, SECOND, __builtin_ctzll, __builtin_prefetch,
     clock_ns, inotify_event, monotonic_ns, pollfd, ppoll, pthread_mutex_lock, pthread_mutex_unlock,
 )
+from table cimport table_t
 
 cdef enum:
     # A cgroup can be reported empty before its last task's last slice is charged.
     SETTLE_DELAY = 3 * MILLISECOND
     # A long sweep looks for ending jobs this often, because their cgroups are about to go.
     SLABS_BETWEEN_EVENTS = 8
+    GROUP = 8
+    # All of cpu.stat is parsed once in 2 ** 30 ns, about a second, and at every event.
+    WHOLE_FILE_SHIFT = 30
     EVENT_READS = 64  # a whole default queue; a flood cannot hold up sweeps for longer
 
 
@@ -141,55 +146,81 @@ cdef inline void report_usage(sampler_t *sampler, probe_t *probe) noexcept nogil
         probe.least_usage, probe.most_usage = -INFINITY, INFINITY
 
 
-cdef inline int sample(sampler_t *sampler, probe_t *probe, pace_t *pace,
-                       int64_t *clock) noexcept nogil:
-    """1 for a read that worked, and -1 for one that failed. The probe is locked."""
-    if probe.gone:
-        return 0
-    if clock[0] - probe.ring_at >= pace.window // RING_STEPS:
-        __builtin_prefetch(&probe.ring[(probe.ring_tail + 2) % RING_SIZE], 0)
-        __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
-    cdef bint fresh = read_counters(&sampler.table, probe, pace.window, clock)
-    if probe.gone:
-        return 0
+cdef inline void do_what_is_due(sampler_t *sampler, probe_t *probe, pace_t *pace, int64_t now,
+                                bint fresh) noexcept nogil:
     if not probe.least_usage <= probe.figures.usage_cpus <= probe.most_usage:
         report_usage(sampler, probe)
-    if clock[0] + pace.interval // 2 >= probe.memory_due:
-        probe.memory_due = clock[0] + pace.memory_interval
+    if now + pace.interval // 2 >= probe.memory_due:
+        probe.memory_due = now + pace.memory_interval
         read_memory(&sampler.table, probe)
-    if fresh and probe.trace_capacity and clock[0] + pace.interval // 2 >= probe.trace_due:
+    if fresh and probe.trace_capacity and now + pace.interval // 2 >= probe.trace_due:
         trace(sampler, probe, pace)
-    if clock[0] >= probe.slow_due:
+    if now >= probe.slow_due:
         refresh(sampler, probe)
-        plan_slow_read(probe, clock[0], pace.slow_interval)
-    return 1 if fresh else -1
+        plan_slow_read(probe, now, pace.slow_interval)
+
+
+cdef inline void sample(sampler_t *sampler, probe_t **group, int count, pace_t *pace,
+                        int64_t *clock, stats_t *stats) noexcept nogil:
+    """Reads a few probes between two readings of the clock, which then date them all."""
+    cdef table_t *table = &sampler.table
+    cdef int64_t[GROUP] usages
+    cdef int64_t before = clock[0]
+    cdef probe_t *probe
+    cdef bint fresh
+    cdef int place
+    for place in range(count):
+        probe = group[place]
+        if place + 1 < count:
+            prefetch(group[place + 1])
+        pthread_mutex_lock(&probe.lock)
+        usages[place] = ABSENT
+        if not probe.gone and probe.figures.at >> WHOLE_FILE_SHIFT == before >> WHOLE_FILE_SHIFT:
+            __builtin_prefetch(&probe.ring[(probe.ring_tail + 2) % RING_SIZE], 0)
+            __builtin_prefetch(&probe.ring[probe.ring_head % RING_SIZE], 1)
+            usages[place] = peek_usage(&table.keys[table.cput], probe)
+    clock[0] = monotonic_ns()
+    cdef int64_t after = clock[0]
+    for place in range(count):
+        probe = group[place]
+        fresh = after - before < SLOW_READ and usages[place] >= max(
+            probe.figures.values[table.cput], 0)
+        if fresh:
+            take_usage(table, probe, usages[place], after, pace.window)
+        else:
+            fresh = read_counters(table, probe, pace.window, clock)
+        if not probe.gone:
+            stats.samples += fresh
+            stats.errors += not fresh
+            do_what_is_due(sampler, probe, pace, clock[0], fresh)
+        pthread_mutex_unlock(&probe.lock)
 
 
 cdef inline void sweep(sampler_t *sampler, pace_t *pace) noexcept nogil:
-    cdef uint64_t taken, samples = 0, errors = 0, slabs = 0
+    cdef uint64_t taken, slabs = 0
     cdef int64_t clock = monotonic_ns()
-    cdef int outcome
-    cdef probe_t *probe
+    cdef stats_t counted = stats_t(0, 0, 0, 0, 0)
+    cdef (probe_t *)[GROUP] group
+    cdef int count
     cdef slab_t *slab = next_slab(sampler, NULL, &taken)
     while slab != NULL:
         while taken:
-            probe = &slab.slots[__builtin_ctzll(taken)].probe
-            taken &= taken - 1
+            count = 0
+            while taken and count < GROUP:
+                group[count] = &slab.slots[__builtin_ctzll(taken)].probe
+                taken &= taken - 1
+                count += 1
             if taken:
                 prefetch(&slab.slots[__builtin_ctzll(taken)].probe)
-            pthread_mutex_lock(&probe.lock)
-            outcome = sample(sampler, probe, pace, &clock)
-            pthread_mutex_unlock(&probe.lock)
-            samples += outcome > 0
-            errors += outcome < 0
+            sample(sampler, group, count, pace, &clock, &counted)
         slabs += 1
         if slabs % SLABS_BETWEEN_EVENTS == 0:
             handle_events(sampler, pace)
             settle(sampler, pace)
         slab = next_slab(sampler, slab, &taken)
     pthread_mutex_lock(&sampler.lock)
-    sampler.stats.samples += samples
-    sampler.stats.errors += errors
+    sampler.stats.samples += counted.samples
+    sampler.stats.errors += counted.errors
     sampler.stats.swept_at = clock
     pthread_mutex_unlock(&sampler.lock)
 
