@@ -42,6 +42,11 @@ CASES = {
         [run(15 * HOUR, replace(PINNED, cput=15 * HOUR, pinned_seconds=5))],
         '16 busy threads of "omp" were tied to 1 CPU',
     ),
+    "pinned_threads after a long wait": (
+        [run(600, replace(PINNED, cput=600, pinned_seconds=590))],
+        [run(600, replace(PINNED, cput=600, pinned_seconds=100))],
+        "For 9 minutes 50 seconds",
+    ),
     "waited_for_io": (
         [run(300, Program("tar", 300, syscall_bytes=5 << 30), ncpus=1, io_waiting=3000)],
         [run(15 * HOUR, Program("tar", HOUR, syscall_bytes=5 << 30), io_waiting=3000)],

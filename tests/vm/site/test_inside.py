@@ -52,7 +52,6 @@ def test_each_fault_gets_its_finding_and_its_twin_none(answers, code):
     assert (faulty & OF_THE_INSIDE, healthy & OF_THE_INSIDE) == ({code}, set())
     for job in answers[code]:
         assert sum(each["cput"] for each in job["programs"]) == approx(job["cput"], abs=1e-4)
-        print(job["jobid"], "exact:", job["exact"])
 
 
 def test_steps_have_the_kernels_figures_and_the_schedulers_words(answers):
@@ -62,8 +61,9 @@ def test_steps_have_the_kernels_figures_and_the_schedulers_words(answers):
     assert [step["outcome"] for step in ran] == ["completed", "failed", "completed"]
     assert all(step["exact"] and step["memory_needed_bytes"] for step in ran)
     assert 0.9 < steps["first"]["tasks"][0]["cput"] < steps["first"]["cput"]
-    # What is left is what each slurmstepd used after its tasks had ended.
-    assert 0 <= job["cput"] - sum(step["cput"] for step in steps.values()) < 2
+    # What is left is what each slurmstepd used after its tasks had ended: up to a second
+    # each under emulation.
+    assert 0 <= job["cput"] - sum(step["cput"] for step in steps.values()) < len(steps)
 
 
 def test_the_jobs_output_and_its_profile_tell_of_its_tasks(answers, agent):

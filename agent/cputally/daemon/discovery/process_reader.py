@@ -32,7 +32,7 @@ _IO = re.compile(rb"rchar: (\d+)\nwchar: (\d+)")
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|julia|node|java|R|bash|dash|sh|zsh|t?csh)[\d.]*")
 # Only flags that take no value may come first: anything else could make an argument of it.
 _SCRIPT = re.compile(
-    rb"[^\0]*\0(?:(?:-[uOBxw]+|-jar|-[XD][^\0]+|--no-[a-z]+|--slave)\0)*(?:--file=)?"
+    rb"[^\0]*\0(?:(?:-[uOBSxw]+|-jar|-[XD][^\0]+|--no-[a-z]+|--slave)\0)*(?:--file=)?"
     rb"(?!-)(?:[^\0]*/)?([^\0/]+\.(?:py|pl|rb|jl|js|jar|[Rr]|[a-z]{0,2}sh))\0"
 )
 
@@ -47,6 +47,8 @@ class Request(NamedTuple):
 
 
 class ProcessReader:
+    __slots__ = ("_inode", "_path", "_proc", "_reading", "_unexplained")
+
     def __init__(self, path: str, inode: int, proc: str = "/proc") -> None:
         self._path, self._inode, self._proc = path, inode, proc
         self._reading: dict[int, float] = {}  # since when each pid is being read

@@ -27,7 +27,7 @@ def name_the_causes(facts: Attempt, limits: "Advice", answer: Answer) -> None:
     _name_the_overuser(facts, programs, answer)
     if not facts.walltime or facts.walltime < limits.min_walltime:
         return
-    if pinned := _pinned_threads(facts, programs):
+    if pinned := _pinned_threads(facts, programs, limits):
         answer.suggestion.ncpus = None  # it would use them, if it could
         _replace(answer, GUESSES, Finding("pinned_threads", pinned))
     elif waited := _waited_for_io(facts, programs, limits):
@@ -91,12 +91,19 @@ def _name_the_overuser(facts: Attempt, programs: Sequence[Program], answer: Answ
     _extend(answer, "more_threads_than_cpus", sentence)
 
 
-def _pinned_threads(facts: Attempt, programs: Sequence[Program]) -> str | None:
-    program = max(programs, key=lambda each: each.pinned_seconds, default=None)
-    if not program or program.pinned_seconds < WORTH_NAMING * (facts.walltime or 0):
+def _matters(facts: Attempt, limits: "Advice", seconds: float, cput: float) -> bool:
+    """Tell whether a part of the job took much of its time, or did most of its work."""
+    is_most_of_the_work = seconds >= limits.min_walltime and cput > (facts.cput or 0) / 2
+    return is_most_of_the_work or seconds >= WORTH_NAMING * (facts.walltime or 0)
+
+
+def _pinned_threads(facts: Attempt, programs: Sequence[Program], limits: "Advice") -> str | None:
+    program = max(programs, key=lambda each: each.pinned_seconds, default=Program(""))
+    seconds = program.pinned_seconds
+    if not (seconds and _matters(facts, limits, seconds, seconds * program.pinned_cpus)):
         return None
     return (
-        f"For {format_span(program.pinned_seconds)}, {program.pinned_threads} busy threads of "
+        f"For {format_span(seconds)}, {program.pinned_threads} busy threads of "
         f'"{program.name}" were tied to {count(program.pinned_cpus, "CPU")} and took turns, while '
         "the job's other CPUs stood idle. Look for `taskset`, OMP_PROC_BIND or mpirun's binding"
         + (", and give srun the job's `--cpus-per-task`." if facts.scheduler == "slurm" else ".")
@@ -117,7 +124,7 @@ def _waited_for_io(facts: Attempt, programs: Sequence[Program], limits: "Advice"
 
 def _uneven_tasks(facts: Attempt, limits: "Advice") -> str | None:
     for step in sorted(facts.steps, key=lambda step: -(step.walltime or 0)):
-        if len(step.tasks) < 2 or (step.walltime or 0) < WORTH_NAMING * (facts.walltime or 0):
+        if len(step.tasks) < 2 or not _matters(facts, limits, step.walltime or 0, step.cput or 0):
             continue
         *others, busiest = sorted(step.tasks, key=lambda task: task.cput)
         average = fmean(task.cput for task in others)
