@@ -261,7 +261,7 @@ RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
 
 def memory_asked_for(run: Mapping[str, Any]) -> int | None:
     """Return a run's registered memory, or else the lower of its cgroup's two limits."""
-    limits = filter(None, (run.get("memory_high_bytes"), run["memory_limit_bytes"]))
+    limits = filter(None, (run.get("memory_high_bytes"), run.get("memory_limit_bytes")))
     asked: int | None = run["mem_request_bytes"] or min(limits, default=None)
     return asked
 

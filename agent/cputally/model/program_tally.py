@@ -83,12 +83,9 @@ class ProgramUse:
     io_stalled: float | None = None
     io_blocked: float = 0.0  # by samples, which also see waits that the kernel does not count
 
-    def figures(self) -> dict[str, Any]:
-        return {
-            "syscall_read_bytes": self.read,
-            "syscall_write_bytes": self.written,
-            "io_waiting": round(max(self.io_stalled or 0, self.io_blocked), 6) if self.at else None,
-        }
+    @property
+    def io_waiting(self) -> float | None:
+        return round(max(self.io_stalled or 0.0, self.io_blocked), 6) if self.at else None
 
     def programs_at(self, walltime: float, cput: float) -> tuple[Program, ...]:
         """Return the programs. What was used since the look goes to those that were running."""
@@ -136,14 +133,26 @@ class _Estate:
 
 _NO_ESTATE = _Estate()
 _BY_AGE = attrgetter("started", "pid")
+_FIELDS = attrgetter(*Program.__slots__)
 _NEW_TOTALS = {name: getattr(Program(""), name) for name in Program.__slots__}
 
 
 class ProgramTally:
+    __slots__ = (
+        "_counted_before",
+        "_credited",
+        "_read",
+        "_totals",
+        "_written",
+        "processes",
+        "saw_children",
+        "use",
+    )
+
     def __init__(self, saved: ProgramUse | None = None) -> None:
         use = self.use = saved or ProgramUse()
         self.processes = {process.pid: process for process in use.processes}
-        self._totals = {program.name: program.as_json() for program in use.programs}
+        self._totals: dict[str, dict[str, Any]] = {}  # between looks, only those not in `use`
         self.saw_children = False  # in the latest look, some process had waited for one
         self._counted_before = use.newest
         self._read, self._written = use.read, use.written
@@ -152,6 +161,8 @@ class ProgramTally:
     def add(self, look: Look, glimpses: Mapping[int, Glimpse], cput: float) -> ProgramUse:
         """Take in a look, whose processes become the tally's. `cput` was read after it."""
         earlier, self._credited, self.saw_children = self.use, defaultdict(float), False
+        for program in earlier.programs:
+            self._totals[program.name] = dict(zip(Program.__slots__, _FIELDS(program), strict=True))
         tails, newcomers = self._follow_processes(look, glimpses)
         # A process that was moved into the job brings CPU time that is not the job's.
         room = cput - earlier.named - sum(self._credited.values())
@@ -182,6 +193,7 @@ class ProgramTally:
             io_stalled=look.io_stalled or earlier.io_stalled,
             io_blocked=earlier.io_blocked + (seconds * max(1 - cpus, 0) if is_blocked else 0),
         )
+        self._credited.clear()
         return self.use
 
     def _follow_processes(
@@ -310,7 +322,7 @@ class ProgramTally:
         if len(kept) > SAVED_NAMES:
             # Half a minute at its present rate gives a new program the chance to grow.
             kept.sort(key=lambda each: -each["cput"] - 30 * running.get(each["name"], 0))
-            self._totals = {each["name"]: each for each in kept[:MAX_NAMES]}
+        self._totals = {each["name"]: each for each in kept[SAVED_NAMES:MAX_NAMES]}
         return tuple(Program(**each) for each in kept[:SAVED_NAMES])
 
     def _largest_processes(self) -> tuple[tuple[Process, ...], int]:

@@ -127,7 +127,7 @@ class Run(Io, Energy, Gpu, Memory, Cpu, _Description):
     def from_fields(cls, fields: dict[str, Any]) -> "Run":
         run = cls.model_validate(fields)
         # pydantic gives each instance a set of the names that were given, which is half of its
-        # memory. A scrape holds a Run for every run at once, so they share one set.
+        # memory. A list of jobs holds a Run for every run at once, so they share one set.
         object.__setattr__(run, "__pydantic_fields_set__", _ALL_FIELDS)
         return run
 

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
+from cputally.model.attempt import memory_asked_for
 from cputally.model.cpu_allocation import CpuAllocation
 from cputally.model.cpupercent import MovingAverage
 from cputally.model.device_use import DeviceUse
@@ -136,96 +137,95 @@ class TrackedRun:
         return subjob[0] if subjob else None
 
     def job(
-        self,
-        reading: Reading,
-        now: float,
-        empty_after: float,
-        closed_by: Closure | None = None,
-        with_parts: bool = True,
+        self, reading: Reading, now: float, empty_after: float, closed_by: Closure | None = None
     ) -> Run:
-        """Return it as a Run. A scrape needs no steps or programs, and saves their cost."""
         if closed_by and reading.cput is None:  # gone before its first read: a lower bound
             zero = reading.figures | {"cput": 0.0}
             reading = replace(reading, figures=zero, read_while_empty=False)
-        figures = self._sampled_figures(reading)
-        clock, allocation, registered = self.clock, self.allocation, self.registration
         state = "finished" if closed_by else self.state(now, empty_after)
-        finished = state == "finished"
-        until, suspended = clock.until(now), clock.suspended(now)
-        walltime = clock.walltime(now) if suspended else until - clock.started
-        average = reading.cput / walltime if walltime and reading.cput is not None else None
-        account, account_source = _label(registered.account, self.variables.get("account"))
-        queue, queue_source = _label(registered.queue, self.variables.get("queue"))
-        cput, needed = reading.cput or 0.0, memory_needed(figures, walltime)
-        parts: dict[str, Any] = self.programs.figures() if self.programs else {}
-        if self.steps and with_parts:
-            parts["steps"] = self.steps.listed(cput, needed, finished)
-        if self.programs and with_parts:
-            parts["programs"] = self.programs.programs_at(walltime, cput)
-        return Run.from_fields(
-            {
-                "key": self.key,
-                "jobid": self.jobid,
-                "run": self.number,
-                "scheduler": self.scheduler,
-                "host": self.host,
-                "state": state,
-                "cgroup": self.cgroup,
-                "user": self.owner,
-                "uid": self.uid,
-                "group": registered.group or self.group,
-                "account": account,
-                "account_source": account_source,
-                "queue": queue,
-                "queue_source": queue_source,
-                "name": registered.name or self.variables.get("name"),
-                "array_id": self._array_id(),
-                "ncpus": allocation.ncpus,
-                "ncpus_source": allocation.source,
-                "threads": allocation.threads,
-                "cpuset": self.cpuset,
-                "gpus": registered.gpus,
-                "exec_vnode": registered.exec_vnode,
-                "select": registered.select,
-                "host_count": registered.hosts or _count(self.variables.get("hosts")),
-                "task_count": _count(self.variables.get("tasks")),
-                "cpus_per_task": _count(self.variables.get("cpus_per_task")),
-                "request_flags": [name for name in self.variables if name.startswith("--")],
-                "mem_request_bytes": registered.mem,
-                "cput_limit": registered.cput,
-                "walltime_limit": registered.walltime,
-                "start": clock.started + self.date_offset,
-                "start_estimated": self.start_estimated,
-                "end": until + self.date_offset if finished else None,
-                "end_estimated": self.end_estimated,
-                "walltime": walltime,
-                "suspended": suspended,
-                **{name: each for name, each in figures.items() if name not in _NOT_IN_A_RUN},
-                "memory_needed_bytes": needed,
-                **parts,
-                **_raised_peaks(figures, average),
-                **(self.devices.figures(finished) if self.devices else {}),
-                "cpupercent": self.average.percent,
-                "usage_cpus": 0.0 if finished else reading.figures.get("usage_cpus"),
-                "average_cpus": average,
-                "efficiency": CpuUse.of(reading.cput, allocation.ncpus, walltime).efficiency,
-                "violations": self.violations,
-                "final": closed_by is not None,
-                "exact": self._is_exact(reading, closed_by) if finished else None,
-                "closed_by": closed_by,
-                **(self.ending.fields() if self.ending and finished else {}),
-            }
-        )
+        fields, finished = self._exported_fields(reading, now, state), state == "finished"
+        registered, variables, walltime = self.registration, self.variables, fields["walltime"]
+        cput, needed = reading.cput or 0.0, memory_needed(fields, walltime)
+        for name in _NOT_IN_A_RUN:
+            fields.pop(name, None)
+        fields |= {
+            "key": self.key,
+            "host": self.host,
+            "cgroup": self.cgroup,
+            "group": registered.group or self.group,
+            "account_source": _source(registered.account, fields["account"]),
+            "queue_source": _source(registered.queue, fields["queue"]),
+            "name": registered.name or variables.get("name"),
+            "threads": self.allocation.threads,
+            "select": registered.select,
+            "host_count": registered.hosts or _count(variables.get("hosts")),
+            "task_count": _count(variables.get("tasks")),
+            "cpus_per_task": _count(variables.get("cpus_per_task")),
+            "request_flags": [name for name in variables if name.startswith("--")],
+            "cput_limit": registered.cput,
+            "start_estimated": self.start_estimated,
+            "end_estimated": self.end_estimated,
+            "suspended": self.clock.suspended(now),
+            "memory_needed_bytes": needed,
+            "efficiency": CpuUse.of(reading.cput, self.allocation.ncpus, walltime).efficiency,
+            "io_waiting": self.programs and self.programs.io_waiting,
+            "steps": self.steps.listed(cput, needed, finished) if self.steps else (),
+            "programs": self.programs.programs_at(walltime, cput) if self.programs else (),
+            "final": closed_by is not None,
+            "closed_by": closed_by,
+        }
+        if finished:
+            fields["end"] = self.clock.until(now) + self.date_offset
+            fields |= {"usage_cpus": 0.0, "exact": self._is_exact(reading, closed_by)}
+            fields |= self.ending.fields() if self.ending else {}
+        return Run.from_fields(fields)
 
-    def measured_figures(self, reading: Reading) -> dict[str, Any]:
-        """Return the figures that a profile may keep, without the cost of a whole Run."""
-        figures: dict[str, Any] = self._sampled_figures(reading)
-        for source in self.devices, self.programs:
-            figures = figures | source.figures() if source else figures
+    def for_a_scrape(self, reading: Reading, now: float, empty_after: float) -> Run:
+        """Return what the metrics and the node's view read of it. That costs a quarter of a Run."""
+        state = self.state(now, empty_after)
+        if state == "finished" or (self.devices and self.devices.gpus):  # these have more series
+            return self.job(reading, now, empty_after)
+        exported = _Exported()
+        exported.__dict__ = self._exported_fields(reading, now, state)
+        return cast("Run", exported)
+
+    def _exported_fields(self, reading: Reading, now: float, state: State) -> dict[str, Any]:
+        registered, walltime, cput = self.registration, self.clock.walltime(now), reading.cput
+        average = cput / walltime if walltime and cput is not None else None
+        fields: dict[str, Any] = {
+            "jobid": self.jobid,
+            "run": self.number,
+            "scheduler": self.scheduler,
+            "state": state,
+            "user": self.owner,
+            "uid": self.uid,
+            "account": registered.account or self.variables.get("account"),
+            "queue": registered.queue or self.variables.get("queue"),
+            "array_id": self._array_id(),
+            "ncpus": self.allocation.ncpus,
+            "ncpus_source": self.allocation.source,
+            "cpuset": self.cpuset,
+            "gpus": registered.gpus,
+            "exec_vnode": registered.exec_vnode,
+            "mem_request_bytes": registered.mem,
+        }
+        fields["walltime_limit"], fields["violations"] = registered.walltime, self.violations
+        fields["start"], fields["walltime"] = self.clock.started + self.date_offset, walltime
+        fields["cpupercent"], fields["average_cpus"] = self.average.percent, average
+        fields |= self.measured_figures(reading, state == "finished")
+        _raise_peaks(fields, average)
+        return fields
+
+    def measured_figures(self, reading: Reading, is_finished: bool = False) -> dict[str, Any]:
+        """Return the figures of the sampler, the devices and /proc, without the cost of a Run."""
+        figures: dict[str, Any] = reading.figures
+        if self.earlier_peaks:
+            figures = figures | self.peaks(reading)
+        if self.devices:
+            figures = figures | self.devices.figures(is_finished)
+        if (use := self.programs) and use.read is not None:
+            figures = figures | {"syscall_read_bytes": use.read, "syscall_write_bytes": use.written}
         return figures
-
-    def _sampled_figures(self, reading: Reading) -> dict[str, int | float]:
-        return reading.figures | self.peaks(reading) if self.earlier_peaks else reading.figures
 
     def peaks(self, reading: Reading) -> dict[str, int | float]:
         """Each peak over the run's whole life, across restarts of the agent."""
@@ -244,22 +244,38 @@ _NOT_IN_A_RUN = frozenset(PageCache.model_fields)
 _ALL_FIELDS = attrgetter(*TrackedRun.__slots__)
 
 
-def _raised_peaks(figures: dict[str, int | float], average: float | None) -> dict[str, int | float]:
-    """Raises a peak to a figure that proves it too low: the average, or the highest sample."""
-    raised = {}
+class _Exported:
+    """Stands for an unfinished Run in a scrape. It has only TrackedRun._exported_fields."""
+
+    gpu_devices = ()
+
+    @property
+    def memory_asked_for(self) -> int | None:
+        return memory_asked_for(vars(self))
+
+    def as_listed(self) -> "_Exported":
+        return self  # no output that is made from it names a program
+
+
+for _figure in FIGURES:
+    if _figure.source or _figure.metric:
+        setattr(_Exported, _figure.name, None)
+
+
+def _raise_peaks(figures: dict[str, Any], average: float | None) -> None:
+    """Raise a peak to a figure that proves it too low: the average, or the highest sample."""
     if average is not None and average > figures.get("peak_cpus", average):
-        raised["peak_cpus"] = average
+        figures["peak_cpus"] = average
     sampled = figures.get("memory_sampled_peak_bytes", 0)
     if sampled > figures.get("memory_peak_bytes", sampled):
-        raised["memory_peak_bytes"] = sampled
-    return raised
+        figures["memory_peak_bytes"] = sampled
 
 
 def _count(claimed: str | None) -> int | None:
     return int(claimed) if claimed and claimed.isdecimal() and len(claimed) < 8 else None
 
 
-def _label(registered: str | None, claimed: str | None) -> tuple[str | None, LabelSource | None]:
+def _source(registered: str | None, label: str | None) -> LabelSource | None:
     if registered:
-        return registered, "registered"
-    return claimed, "environment" if claimed else None
+        return "registered"
+    return "environment" if label else None

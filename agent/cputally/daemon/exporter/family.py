@@ -1,6 +1,7 @@
 """Builds prometheus-client's metric families."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from prometheus_client import Metric
 from prometheus_client.samples import Sample
@@ -20,6 +21,18 @@ def family(name: str, documentation: str, series: Iterable[tuple[Labels, float |
         for labels, value in series
         if value is not None
     ]
+    return metric
+
+
+def column(
+    name: str, documentation: str, labels: Sequence[Labels], values: Sequence[float | None]
+) -> Metric:
+    """Return what `family` would for these pairs. If all are known, it takes half the time."""
+    if None in values:
+        return family(name, documentation, zip(labels, values, strict=True))
+    metric = family(name, documentation, ())
+    samples = zip(repeat(name), labels, values, *map(repeat, _OPTIONAL_FIELDS), strict=False)
+    metric.samples = list(map(_new_tuple, repeat(Sample), samples))
     return metric
 
 

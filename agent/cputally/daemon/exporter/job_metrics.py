@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from prometheus_client import Metric
 
-from cputally.daemon.exporter.family import Labels, family
+from cputally.daemon.exporter.family import Labels, column, family
 from cputally.daemon.exporter.source import StepUsage
 from cputally.model.run import DEVICE_FIGURES, JOB_METRICS, Run
 from cputally.util.text import label_value
@@ -41,9 +41,10 @@ def job_metrics(runs: Sequence[Run]) -> Iterator[Metric]:
     )
     for field, metric in JOB_METRICS.items():
         values = list(map(attrgetter(field), runs))
-        if field in DEVICE_FIGURES and values.count(None) == len(values):
-            continue  # a node without the device has not even the metric's name
-        yield family(f"cputally_job_{metric.name}", metric.help, zip(labels, values, strict=True))
+        if values.count(None) < len(values):
+            yield column(f"cputally_job_{metric.name}", metric.help, labels, values)
+        elif field not in DEVICE_FIGURES:  # a node without the device has not even the name
+            yield family(f"cputally_job_{metric.name}", metric.help, ())
     yield family(
         "cputally_job_violation",
         "A rule that the job broke, and what was done.",

@@ -52,7 +52,7 @@ class Source(Protocol):
     def status(self) -> Status: ...
 
     def jobs(self, jobid: str | None = None, with_parts: bool = True) -> list[Run]:
-        """Live runs, and finished ones that still linger."""
+        """Live runs, and finished ones that still linger. Without parts, see `for_a_scrape`."""
 
     def node(self, runs: Sequence[Run]) -> NodeView:
         """The node with these jobs on it. Raises CputallyError if its hardware was never read."""

@@ -15,6 +15,7 @@ from cputally.daemon.tracking.tracker import Tracker
 from cputally.model.checkpoint import Checkpoint
 from cputally.model.outcome import Ending
 from cputally.model.profile import PROFILE_NAMES, FigureChanges
+from cputally.model.reading import Reading
 from cputally.model.run import Run
 from cputally.model.tracked_run import TrackedRun
 from cputally.model.unattributed import UnattributedCpu
@@ -54,7 +55,7 @@ class Recorder(Observer):
         if live:
             self._dirty.pop(live.token, None)
             self._by_checkpoint_age.pop(live.token, None)
-            self._take_trace(live)
+            self._take_trace(live, live.probe.reading())
             self._figure_changes.pop(live.token, None)
         self._add_entry(run, live, None)
         self._plan_flush()
@@ -107,7 +108,7 @@ class Recorder(Observer):
             self._batch.readings[run.key] = checkpoint.dump_reading()
         else:
             self._batch.progress[run.key] = checkpoint.dump()
-        self._take_trace(live)
+        self._take_trace(live, reading)
         self._by_checkpoint_age.pop(live.token, None)
         if is_finished:  # nothing changes until processes return
             return
@@ -121,9 +122,9 @@ class Recorder(Observer):
         started, tick = live.run.clock.started if live else None, self._tracker.machine.tick
         self._batch.entries[run.key] = Entry.of(run, started, tick, checkpoint)
 
-    def _take_trace(self, live: LiveRun) -> None:
+    def _take_trace(self, live: LiveRun, reading: Reading) -> None:
         if points := live.probe.take_trace():
-            figures = live.run.measured_figures(live.probe.reading())
+            figures = live.run.measured_figures(reading)
             if not PROFILE_NAMES.isdisjoint(figures):
                 changes = self._figure_changes.setdefault(live.token, FigureChanges())
                 points = changes.add_to(points, figures)

@@ -127,7 +127,8 @@ class Store:
             schema.migrate(self._database, path)
             self._database.executescript(
                 "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
-                "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 1048576"
+                "PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 1048576; "
+                "PRAGMA cache_size = -256"  # KiB. The kernel has the pages too
             )
             self._inodes = {name: os.stat(name).st_ino for name in _files_of(path)}
             meta = dict(self._database.execute("SELECT name, value FROM meta"))

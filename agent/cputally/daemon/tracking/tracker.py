@@ -161,7 +161,7 @@ class Tracker:
         if live.lacks_id:
             live.awaiting += ("jobid",)
         if registration := self._saved.registrations.get(probe.inode):
-            live.run = replace(live.run, registration=registration)
+            live.run = live.run.copy_with(registration=registration)
         if (cap := self._saved.caps.get(probe.inode)) and probe.limits().quota == cap.written:
             live.cap = cap
         self._recompute(live, now)
@@ -269,7 +269,7 @@ class Tracker:
             live.events_watches[notice.watch] = watch._replace(state=state)
             live.steps.read(notice.watch, live.run.clock, notice.at)
             if notice.backdated:
-                live.run = replace(live.run, end_estimated=True)
+                live.run = live.run.copy_with(end_estimated=True)
             self._update(live, notice.at)
 
     def refresh(self, live: LiveRun) -> None:
@@ -338,7 +338,7 @@ class Tracker:
     # What discovery and enforcement say
 
     def register(self, live: LiveRun, registration: Registration) -> None:
-        live.run = replace(live.run, registration=registration)
+        live.run = live.run.copy_with(registration=registration)
         if live.layout.id_from == "environment":
             self._set_jobid(live, registration.jobid)
         self._update(live)
@@ -371,19 +371,19 @@ class Tracker:
         self._update(live)
 
     def set_owner(self, live: LiveRun, uid: int, names: Names) -> None:
-        live.run = replace(live.run, uid=uid, user=names.user, group=names.group)
+        live.run = live.run.copy_with(uid=uid, user=names.user, group=names.group)
         self._update(live)
 
     def set_variables(self, live: LiveRun, variables: Mapping[str, str]) -> None:
-        live.run = replace(live.run, variables=dict(variables))
+        live.run = live.run.copy_with(variables=dict(variables))
         self._update(live)
 
     def set_violations(self, live: LiveRun, violations: tuple[Violation, ...]) -> None:
-        live.run = replace(live.run, violations=violations)
+        live.run = live.run.copy_with(violations=violations)
         self._update(live)
 
     def set_ending(self, live: LiveRun, ending: Ending) -> None:
-        live.run = replace(live.run, ending=live.run.ending or ending)
+        live.run = live.run.copy_with(ending=live.run.ending or ending)
         self._update(live)
 
     def set_devices(self, live: LiveRun, use: DeviceUse, gpus: GpuActivity | None = None) -> None:
@@ -406,13 +406,13 @@ class Tracker:
 
     def mark_started(self, live: LiveRun) -> None:
         """For a job that the caller started itself. It may end before the sampler sees it."""
-        live.run = replace(live.run, clock=replace(live.run.clock, emptied=None), has_run=True)
+        live.run = live.run.copy_with(clock=replace(live.run.clock, emptied=None), has_run=True)
 
     def mark_ended(self, live: LiveRun, at: float) -> None:
         """The counterpart of `mark_started`. An earlier end that the sampler saw stands."""
         self.refresh(live)
         clock = live.run.clock.observe(at, populated=False, frozen=False)
-        live.run = replace(live.run, clock=clock)
+        live.run = live.run.copy_with(clock=clock)
 
     def _update(self, live: LiveRun, at: float | None = None) -> None:
         self._recompute(live, self.loop.now() if at is None else at)

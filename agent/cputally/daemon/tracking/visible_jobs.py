@@ -98,7 +98,7 @@ class VisibleJobs(Observer):
         return entry.run if isinstance(entry, Snapshot) and entry.complete else None
 
     def jobs(self, jobid: str | None = None, with_parts: bool = True) -> list[Run]:
-        """For any thread."""
+        """For any thread. Without parts, they have only what a scrape reads."""
         entries, now = self._entries.copy(), self._now()
         # Keyed by the labels of a run's series, since Prometheus must never get one twice.
         jobs = {}
@@ -120,4 +120,5 @@ class VisibleJobs(Observer):
         if not entry.complete or self._linger_expired(entry.run, now):
             return None
         empty_after = self._tracker.config.discovery.empty_after
-        return entry.run.job(entry.probe.reading(), now, empty_after, with_parts=with_parts)
+        make = entry.run.job if with_parts else entry.run.for_a_scrape
+        return make(entry.probe.reading(), now, empty_after)
