@@ -250,3 +250,17 @@ def test_sacct_has_only_an_earlier_reason_for_a_wait(explain):
     assert none["wait"] == {"reason": None, "clears": None}
     (now,) = explain(f"{header}7|PENDING|Dependency\n", "JobId=7 JobState=PENDING Reason=Priority")
     assert now["wait"]["reason"] == "Priority" and "may now" not in said(now)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_limits_with_any_delimiter_or_quoted(explain, delimiter, quoting):
+    job = "JobId=3 QOS=small JobState=PENDING Reason=QOSMaxCpuPerJobLimit NumCPUs=4 NumTasks=-1\n"
+    saved = io.StringIO()
+    rows = ("Name", "MaxWall", "MaxTRES", "Flags"), ("small", "", "cpu=2,mem=1G", "")
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert "small allows 2 CPUs" in said(explain(job, saved.getvalue())[0])
+
+
+def test_prose_with_squeues_words_is_no_header(explain):
+    assert "neither this" in explain("JOBID ST, REASON x\n7, y\n", status=2)

@@ -104,8 +104,7 @@ class QueueText:
         return self._is_in_pbsnodes
 
     def _take_header(self, line: str) -> bool:
-        names = re.split(r"[\s|;,]+", line.strip()) if len(line) < 10_000 else []
-        if kind := slurm_tables.kind_of_header(names):
+        if kind := slurm_tables.kind_of_header(line):
             self._table = slurm_tables.Table(kind, line, self._site)
             return True
         if _QSTAT_HEADER.match(line):
@@ -124,8 +123,7 @@ class QueueText:
             return True
         if not (self._table and line.strip()) or len(line) > LONGEST_LINE:
             return False
-        is_header = slurm_tables.kind_of_header(re.split(r"[\s|;,]+", line.strip()))
-        found = not is_header and self._table.read(line)
+        found = not slurm_tables.kind_of_header(line) and self._table.read(line)
         if isinstance(found, Clue):
             self._clues.append(found)
         elif not found:

@@ -93,13 +93,13 @@ class StepRow(NamedTuple):
 def header_in(line: str) -> tuple[list[str], str | None] | None:
     """Return the names in sacct's header and its delimiter, if the line is one."""
     delimiter = next((each for each in "|,;\t" if each in line.strip()), None)
-    names = _split(line, delimiter) if delimiter else line.split()
+    names = split(line, delimiter) if delimiter else line.split()
     known = sum(name.strip().lower() in _FIELDS for name in names)
     is_header = known >= 2 and all(re.fullmatch(r"[A-Za-z+]*", name.strip()) for name in names)
     return (names, delimiter) if is_header else None
 
 
-def _split(line: str, delimiter: str) -> list[str]:
+def split(line: str, delimiter: str) -> list[str]:
     """Split a line that a spreadsheet may have quoted: cell by cell, or as a whole."""
     line = line.strip(" \r")
     if '"' not in line or len(delimiter) > 1:
@@ -236,7 +236,7 @@ class Table:
         return self._job
 
     def _parsable_cells(self, line: str) -> list[str] | None:
-        cells = _split(line, self._delimiter)
+        cells = split(line, self._delimiter)
         if len(cells) == len(self._names) and cells[0]:
             return cells
         if '"' in line and line.count(self._delimiter) == len(self._names) - 1 > len(cells) - 1:
@@ -300,7 +300,7 @@ class Table:
             clue = Clue(job.jobid, run=job.run, scope=job.scope, is_row=True)
         else:
             clue = Clue(jobid, scope=row.get("cluster", ""))
-        tasks, state = whole_number(row.get("ntasks")), _state(row.get("state"))
+        tasks, state = _count(row.get("ntasks")), _state(row.get("state"))
         total = size(_tres(row.get("tresusageintot")).get("mem"))
         step_id = step if step in STANDING_STEPS else _whole_id(step, row.get("jobname"))
         is_ordinary = step_id in STANDING_STEPS

@@ -122,7 +122,7 @@ def _job(text: str, pairs: dict[str, str], job_name: str, site: Site) -> Clue:
     clue = sacct.live_job(jobid and jobid[:80], row)
     return clue.set(
         dependency=text_value(pairs.get("Dependency")),
-        task_count=whole_number(pairs.get("NumTasks")),
+        task_count=sacct.size(pairs.get("NumTasks")),
         request_flags=[flag for own, flag in flags.items() if own in pairs] or None,
         request=_request(pairs) if clue.fields.get("state") == "queued" else None,
     )

@@ -47,8 +47,17 @@ _CLOSED = re.compile(r"down|drain|drng|fail|inval|not_resp|no_resp|\*", re.IGNOR
 _JOB_ID = re.compile(r"\d+(?:_\d+|_\[\S*|_|\+\d+)?", re.ASCII)
 
 
-def kind_of_header(names: list[str]) -> str | None:
+def _names_in(header: str) -> tuple[list[str], str | None]:
+    """Return a header's names and its delimiter. Tabs among spaces are only for the layout."""
+    delimiters = "|;," if " " in header.strip() else "|;,\t"
+    delimiter = next((each for each in delimiters if each in header.strip()), None)
+    names = sacct.split(header, delimiter) if delimiter else header.split()
+    return [name.strip() for name in names], delimiter
+
+
+def kind_of_header(line: str) -> str | None:
     """Return the command whose header this is."""
+    names = _names_in(line)[0] if len(line) < 10_000 else []
     if "JOBID" in names and {"ST", "STATE", "REASON", "NODELIST(REASON)"} & {*names}:
         is_squeue = all(name == name.upper() for name in names) and _NOT_OF_SQUEUE.isdisjoint(names)
         return "squeue" if is_squeue else None
@@ -63,8 +72,7 @@ class Table:
 
     def __init__(self, kind: str, header: str, site: Site) -> None:
         self._kind, self._site = kind, site
-        self._delimiter = next((each for each in "|;," if each in header), None)
-        self._names = [name.strip() for name in header.strip().split(self._delimiter)]
+        self._names, self._delimiter = _names_in(header)
         self._columns: list[tuple[int, int]] = []
         # `squeue -O` starts each cell under its name, and a full one touches the next.
         self._starts = [each.start() for each in re.finditer(r"\S+", header)]
@@ -92,7 +100,9 @@ class Table:
     def _cells(self, line: str) -> dict[str, str] | None:
         names = self._names
         if self._delimiter:
-            cells = line.strip().split(self._delimiter, len(names) - 1)
+            cells, last = sacct.split(line, self._delimiter), len(names) - 1
+            if cells[last:]:
+                cells[last:] = [self._delimiter.join(cells[last:])]
         elif self._columns and self._kind == "sacctmgr":
             is_row = not "".join(line[end : end + 1] for _, end in self._columns).strip()
             cells = [line[start:end] for start, end in self._columns] if is_row else []
