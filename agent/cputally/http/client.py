@@ -4,6 +4,7 @@ It follows no redirect and uses no proxy, so a password or a token goes only to 
 and never in the clear.
 """
 
+import errno
 import http.client
 import os
 import re
@@ -33,6 +34,13 @@ class SecretInUrl(ValueError):
 
 class InTheClear(CputallyError):
     pass
+
+
+def has_hung_up(error: Exception) -> bool:
+    """Tell whether the server ended the connection, which shows differently at each step."""
+    return isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError) or (
+        isinstance(error, OSError) and error.errno == errno.ENOTCONN
+    )
 
 
 def check_plain_connection(connection: socket.socket) -> None:

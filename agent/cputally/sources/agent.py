@@ -11,7 +11,7 @@ from typing import TypeVar
 from cputally.host.local_socket import SOCKET_NAME
 from cputally.host.socket_owner import uid_behind
 from cputally.http import proof
-from cputally.http.client import HttpClient, SecretInUrl, Url
+from cputally.http.client import HttpClient, SecretInUrl, Url, has_hung_up
 from cputally.http.credentials import Credentials
 from cputally.http.munge import MungeError
 from cputally.model.profile import Trace
@@ -101,7 +101,6 @@ class AgentClient:
 
     def _explain(self, error: Exception) -> str:
         reason = reason_of(error)
-        hung_up = isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
         if isinstance(error, ssl.SSLCertVerificationError):
             return (
                 f"the certificate of {self.name} is not trusted: {error.verify_message}. Give its "
@@ -109,7 +108,7 @@ class AgentClient:
             )
         if isinstance(error, ssl.SSLError) and error.reason in NOT_TLS:
             return f"{self.name} does not speak TLS; use http://"
-        if hung_up and self.name.lower().startswith("https://"):
+        if has_hung_up(error) and self.name.lower().startswith("https://"):
             return (
                 f"{self.name} broke off TLS: {getattr(error, 'reason', None) or reason}. If it "
                 "wants a client certificate, give one that it allows with --agent-cert and "

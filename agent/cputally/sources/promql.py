@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cputally.http.client import HttpClient, SecretInUrl, Url
+from cputally.http.client import HttpClient, SecretInUrl, Url, has_hung_up
 from cputally.http.credentials import Credentials
 from cputally.util.errors import CputallyError, UsageError, reason_of
 from cputally.util.files import read_text
@@ -89,7 +89,7 @@ class PrometheusClient:
                 f"the certificate of {self.url} is not trusted: {error.verify_message}. Name its "
                 "authority with --ca-file"
             )
-        if isinstance(error, ssl.SSLError | ConnectionResetError) and self._http.tls:
+        if has_hung_up(error) and self._http.tls:
             return (
                 f"{self.url} broke off TLS: {reason_of(error)}. If it wants a client certificate, "
                 "give one with --prometheus-cert"

@@ -75,7 +75,11 @@ class LineReader:
 
     def _read(self, lines: Iterable[str]) -> Iterator[Clue]:
         cleaned = self._with_rows_whole(self._cleaned(lines))
+        empty_lines = 0
         for line in cleaned:
+            empty_lines = 0 if line else empty_lines + 1
+            if empty_lines > 2:  # whatever an empty line ends has ended
+                continue
             try:
                 if len(line) > MAX_RECORD and not self._starts_json(line):
                     line = self._within_bounds(line)
