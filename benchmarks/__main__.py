@@ -25,7 +25,7 @@ OF_AGENT = {
     "128": lambda work: sampling.measure(
         work, 128, 100, 1.15, 55, arguments.window, not arguments.no_netdata
     ),
-    "1000": lambda work: sampling.measure(work, 1000, 10, 1.3, 60, arguments.window, peer=False),
+    "1000": lambda work: sampling.measure(work, 1000, 10, 1.2, 58, arguments.window, peer=False),
     "inside": lambda work: inside.measure(work, arguments.window),
     "gpus": lambda work: gpus.measure(work, arguments.window),
     "scale": lambda work: scale.measure(work, arguments.window / 2),

@@ -106,6 +106,6 @@ def _scrapes(agent: MeasuredAgent) -> None:
     skipped = agent.counter("sample_overruns_total") - overruns
     report(f"a scrape of {series} series", f"{median(costs) * 1e3:.1f} ms")
     report(
-        "scrape / prometheus-client alone", f"{median(ratios):.2f}", "1.5", median(ratios) <= 1.5
+        "scrape / prometheus-client alone", f"{median(ratios):.2f}", "1.2", median(ratios) <= 1.2
     )
     report(f"sweeps skipped in {SCRAPES} scrapes", f"{skipped:.0f}", "0", skipped == 0)
