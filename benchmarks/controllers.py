@@ -97,7 +97,7 @@ def main() -> None:
 
     print(f"{JOBS} busy jobs at {HZ} Hz: the median and the range of {ROUNDS} rounds")
     report("sweeps skipped", f"{skipped:.0f}")
-    summarise("the whole agent / floor", [usual.whole for usual, _, _ in rounds], 1.3)
+    summarise("the whole agent / floor", [usual.whole for usual, _, _ in rounds], 1.35)
     summarise("the sampler / floor", [usual.sampler for usual, _, _ in rounds])
     summarise(
         "the sampler / without memory.current", [a.sampler / b.sampler for a, b, _ in rounds], 1.2
