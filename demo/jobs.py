@@ -132,7 +132,12 @@ def _inside(habit: Habit, rank: int, times: list[float], cputs: list[float]) -> 
     own = tuple(Task(task, round(share * second, 6)) for task, share in tasks.items())
     steps = [Step("0", "0", first, times[turn], task_count=1, exact=True)]
     steps += [Step("1", "1", second, times[-1] - times[turn], task_count=2, tasks=own, exact=True)]
-    programs = Program("gzip", 0.9 * first), Program(habit.name.replace("-", "_"), second)
+    most = int(0.98 * habit.gib * GIB * max(habit.memory(n / POINTS) for n in range(POINTS)))
+    threads = max(round(habit.ncpus * habit.cpu(0.5)), 2)
+    programs = (
+        Program("gzip", 0.9 * first, memory_resident_peak_bytes=GIB // 64, processes=1, threads=1),
+        Program(habit.name.replace("-", "_"), second, 0, most, processes=2, threads=threads),
+    )
     return {"steps": steps, "programs": largest_programs(programs, round(cputs[-1], 6))}, points
 
 

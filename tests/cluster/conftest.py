@@ -13,7 +13,9 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+@pytest.fixture(
+    scope="session", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)]
+)
 def new_url(request, tmp_path_factory):
     """Gives the URL of a new, empty database."""
     if request.param == "postgresql":

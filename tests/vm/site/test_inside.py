@@ -61,9 +61,8 @@ def test_steps_have_the_kernels_figures_and_the_schedulers_words(answers):
     assert [step["outcome"] for step in ran] == ["completed", "failed", "completed"]
     assert all(step["exact"] and step["memory_needed_bytes"] for step in ran)
     assert 0.9 < steps["first"]["tasks"][0]["cput"] < steps["first"]["cput"]
-    # What is left is what each slurmstepd used after its tasks had ended: up to a second
-    # each under emulation.
-    assert 0 <= job["cput"] - sum(step["cput"] for step in steps.values()) < len(steps)
+    # What is left is what each slurmstepd used after its tasks had ended.
+    assert 0 <= job["cput"] - sum(step["cput"] for step in steps.values()) < 2
 
 
 def test_the_jobs_output_and_its_profile_tell_of_its_tasks(answers, agent):
