@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 from urllib.parse import urlencode
 
 import pytest
@@ -193,9 +194,20 @@ def test_no_route_shows_another_users_job_but_to_its_accounts_manager(service, a
     assert {*showing, "profile", "timeline", *others} == set(REPORTS)
 
 
+def with_no_scheduler(*arguments, **options):
+    with mock.patch.dict(os.environ, PATH="/nonexistent"):
+        return cputally(*arguments, **options)
+
+
+def test_job_tells_another_user_only_what_slurm_would(as_user, jobs):
+    job = json.loads(as_user("bob", cputally, "job", jobs.requeued, "--format=json").stdout)
+    assert job["user"] == "alice"
+    assert not any(job.get(name) for name in ("runs", "cput", "programs"))
+
+
 def test_no_command_does(as_user, jobs):
     def printed(user, command, status=0):
-        done = as_user(user, cputally, *command.split(), status=status)
+        done = as_user(user, with_no_scheduler, *command.split(), status=status)
         return done.stdout + done.stderr
 
     for command in "job", "profile":
