@@ -262,5 +262,15 @@ def test_limits_with_any_delimiter_or_quoted(explain, delimiter, quoting):
     assert "small allows 2 CPUs" in said(explain(job, saved.getvalue())[0])
 
 
+@pytest.mark.parametrize("header", ["Account|User|MaxWall", "ACCOUNT|USER|MAXWALL"])
+def test_a_users_limit_for_one_job_under_a_header_in_any_case(explain, header):
+    job = (
+        "JobId=3 UserId=ann(1001) Account=physics JobState=PENDING TimeLimit=2-00:00:00 "
+        "Reason=AssocMaxWallDurationPerJobLimit\n"
+    )
+    (answer,) = explain(job, f"{header}\nphysics|ann|1-00:00:00\n")
+    assert "For ann, the account physics allows 1 day, and this job asks for 2 days" in said(answer)
+
+
 def test_prose_with_squeues_words_is_no_header(explain):
     assert "neither this" in explain("JOBID ST, REASON x\n7, y\n", status=2)

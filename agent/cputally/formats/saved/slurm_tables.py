@@ -41,6 +41,14 @@ _SACCTMGR = {
     "MaxSubmitPU": "MaxSubmitJobsPU",
     "MaxSubmitPA": "MaxSubmitJobsPA",
 }
+_SACCTMGR_WORDS = {
+    word.lower(): word
+    for word in (
+        *("Grp", "Max", "Mins", "Min", "TRES", "Jobs", "Wall", "Submit", "Accrue", "Run", "Per"),
+        *("Node", "Name", "Account", "User", "Partition", "Parent", "Par", "PJ", "PN", "PU", "PA"),
+    )
+}
+_SACCTMGR_WORD = re.compile("|".join(_SACCTMGR_WORDS))
 # sacct's and Flux's, whose headers a spreadsheet or their own style may have in capitals.
 _NOT_OF_SQUEUE = {"JOBNAME", "EXITCODE", "ELAPSED", "TOTALCPU", "MAXRSS", "ALLOCTRES", "NNODES"}
 _CLOSED = re.compile(r"down|drain|drng|fail|inval|not_resp|no_resp|\*", re.IGNORECASE)
@@ -55,6 +63,10 @@ def _names_in(header: str) -> tuple[list[str], str | None]:
     return [name.strip() for name in names], delimiter
 
 
+def _as_sacctmgr_spells(name: str) -> str:
+    return _SACCTMGR_WORD.sub(lambda word: _SACCTMGR_WORDS[word[0]], name.lower().replace(" ", ""))
+
+
 def kind_of_header(line: str) -> str | None:
     """Return the command whose header this is."""
     names = _names_in(line)[0] if len(line) < 10_000 else []
@@ -63,8 +75,9 @@ def kind_of_header(line: str) -> str | None:
         return "squeue" if is_squeue else None
     if {"NODELIST", "HOSTNAMES"} & {*names} and {"STATE", "REASON"} & {*names}:
         return None if "RESV_NAME" in names else "sinfo"  # with -T it lists reservations
-    is_of_limits = any(re.match("(Grp|Max)(TRES|Jobs|Wall|Submit)", name) for name in names)
-    return "sacctmgr" if is_of_limits and {"Name", "Account"} & {*names} else None
+    is_of_limits = any(re.match("(?i)(Grp|Max)(TRES|Jobs|Wall|Submit)", name) for name in names)
+    is_of_limits = is_of_limits and bool({"name", "account"} & {*map(str.lower, names)})
+    return "sacctmgr" if is_of_limits else None
 
 
 class Table:
@@ -73,6 +86,8 @@ class Table:
     def __init__(self, kind: str, header: str, site: Site) -> None:
         self._kind, self._site = kind, site
         self._names, self._delimiter = _names_in(header)
+        if kind == "sacctmgr":
+            self._names = list(map(_as_sacctmgr_spells, self._names))
         self._columns: list[tuple[int, int]] = []
         # `squeue -O` starts each cell under its name, and a full one touches the next.
         self._starts = [each.start() for each in re.finditer(r"\S+", header)]
@@ -187,7 +202,7 @@ def _limits(row: Mapping[str, str]) -> Limits:
         qos=row.get("Name") or None,
         account=row.get("Account") or None,
         user=row.get("User") or None,
-        parent=row.get("Par Name") or row.get("ParentName") or None,
+        parent=row.get("ParName") or row.get("ParentName") or None,
         partition=row.get("Partition") or None,
     )
     for name, cell in row.items():

@@ -158,7 +158,10 @@ def _holders(code: LimitCode, job: Attempt, site: Site) -> Iterator[tuple[str, L
     own = [each for each in site.limits if not each.qos and each.partition in (None, job.queue)]
     for each in own:
         if each.user and each.user in names and each.account == job.account:
-            yield f"In the account {job.account}, {job.user}", each
+            if code.is_for_one_job:
+                yield f"For {job.user}, the account {job.account}", each
+            else:
+                yield f"In the account {job.account}, {job.user}", each
     accounts, name = {each.account: each for each in own if not each.user}, job.account
     while account := accounts.pop(name, None):
         yield f"The account {name}", account
