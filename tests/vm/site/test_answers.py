@@ -100,5 +100,6 @@ def test_jobs_succeed_and_waste_less_with_the_advice(ended, slurm, agent):
     before, after = told(agent, wasteful), told(agent, advised)
     assert told(agent, with_more_memory)["outcome"] == after["outcome"] == "completed"
     assert (before["ncpus"], after["ncpus"]) == (3, 1)
-    for limit in "memory_limit_bytes", "walltime_limit":
-        assert after[limit] < before[limit] / 4
+    assert after["memory_limit_bytes"] < before["memory_limit_bytes"] / 4
+    # One run says little of how long the next will take, so a quarter of the limit stays.
+    assert after["walltime_limit"] == before["walltime_limit"] / 4
