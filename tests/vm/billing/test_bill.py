@@ -16,6 +16,7 @@ from tests.support.slurm import PROGRAM, output_of
 from tests.support.wait import wait_for
 
 ACCOUNTS = "physics", "biology"
+PAUSED_MIB = 1100
 UNITS = {"K": 2**-20, "M": 2**-10, "G": 1}
 
 
@@ -42,7 +43,7 @@ def ran(cluster):
             wait_for(lambda jobid=jobid: jobid not in output_of("squeue", "-h", "-o", "%F").split())
 
     moved = submit("exec sleep 999", "--requeue", "--partition=cheap", "--mem=300M")
-    paused = submit("exec sleep 999", "--gres=gpu:1", "--mem=1100M", account="biology")
+    paused = submit("exec sleep 999", "--gres=gpu:1", f"--mem={PAUSED_MIB}M", account="biology")
     wait_until_it_has_run(slurm, paused)
     output_of("scontrol", "suspend", paused)
     never = submit("true", "--hold")
@@ -177,12 +178,16 @@ def test_capacity_agrees_with_sreport_and_waits_with_sacct(ran, tmp_path):
     columns = "format=allocated,down,planneddown,reported"
     printed = output_of("sreport", *flags, columns, f"start={since}", f"end={until}")
     total = ours(tmp_path, "capacity", "--since", since, "--until", until)["total"]
-    names = ("allocated_cpu_seconds", "available_cpu_seconds", 1)
-    of_memory = ("memory_gib_seconds", "available_memory_gib_seconds", 1024)
-    for line, (held, there, scale) in zip(printed.split(), (names, of_memory), strict=True):
+    # sreport leaves a suspension out of a job's CPU time, but not out of its memory's.
+    paused = max(output_of("sacct", "-aXnP", "-S", since, "-o", "Suspended").split())
+    minutes, seconds = map(int, paused.split(":")[1:])
+    while_paused = PAUSED_MIB * (60 * minutes + seconds)
+    of_cpus = ("allocated_cpu_seconds", "available_cpu_seconds", 1, 0)
+    of_memory = ("memory_gib_seconds", "available_memory_gib_seconds", 1024, while_paused)
+    for line, (held, there, scale, more) in zip(printed.split(), (of_cpus, of_memory), strict=True):
         allocated, down, planned_down, reported = map(int, line.split("|"))
         assert down > 0
-        assert total[held] * scale == allocated
+        assert total[held] * scale + more == allocated
         assert total[there] * scale == pytest.approx(reported - down - planned_down, abs=0.01)
     asked = "-aDXnP", "-S", since, "-o", "Eligible,Start,NodeList"
     listed = (
