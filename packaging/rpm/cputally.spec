@@ -90,7 +90,7 @@ install -Dm 644 packaging/systemd/10-cputally-login.preset -t %{buildroot}%{unit
 PYTHONPATH=%{buildroot}%{private_dir}/lib/python%{package_python}/site-packages \
     /usr/bin/python%{package_python} -BPS -c 'import cputally.cli.serve'
 /usr/bin/python%{package_python} -BIS -c 'import site, sys; site.addsitedir(sys.argv[1])
-import cputally.cluster.service, cputally.cluster.server.pages.job_chart' \
+import cputally.cluster.service, cputally.cluster.web.pages.job_chart' \
     %{buildroot}%{private_dir}/lib/python%{package_python}/site-packages
 
 # Written out, and not as systemd's macros, so that a host without them builds the same package.

@@ -92,7 +92,8 @@ def test_from_a_git_url(source, tmp_path, sandbox):
     run("git", "init", "--quiet", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All", cwd=source)
-    pip(tmp_path / "venv", "install", "--no-compile", f"cputally[top] @ git+file://{source}")
+    url = f"git+file://localhost{source}"  # beside a name, older pips want a URL with a host
+    pip(tmp_path / "venv", "install", "--no-compile", f"cputally[top] @ {url}")
     shutil.rmtree(source)
     check_that_it_runs(tmp_path / "venv", sandbox)
 
