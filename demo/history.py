@@ -97,9 +97,7 @@ def fill(database: db.Database, config: Config, days: int) -> None:
     starts = list(Generator(now / SECOND).history(days))
     # The nodes missed one job, and the records of another come after its month is closed.
     missed, late = starts[-40], starts[len(starts) * 3 // 5]
-    arrivals = [
-        _by_the_scheduler(runs) for runs in starts if runs[0].job.final and runs is not late
-    ]
+    arrivals = [_by_the_scheduler(runs) for runs in starts if runs is not late]
     arrivals += (_measured(run) for runs in starts if runs not in (missed, late) for run in runs)
     with database.writing() as connection:
         for table, own in zip((tables.nodes, tables.gaps), _nodes_and_gaps(now), strict=True):
