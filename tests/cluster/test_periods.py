@@ -108,6 +108,13 @@ def test_any_partition_adds_up_to_the_whole_to_the_microsecond(empty, given_runs
         assert cput == sum(round(each.content.cput * 10**6) for each in given_runs)
 
 
+def test_a_period_of_no_length_has_no_job(empty):
+    with empty() as context:
+        ingest(context.connection, [arrival(run(1, at("2025-11-03T10:00"), 2, 1, 1))])
+        sums = context.sums(Period(*[microseconds(at("2025-11-03T11:00"))] * 2), Question())
+        assert list(sums.amounts(["account"])) == list(sums.amounts(["job_id"])) == []
+
+
 @pytest.mark.slow
 @few
 @given(

@@ -123,11 +123,13 @@ class Sums:
     def _in_slices(self, names: Sequence[str]) -> ColumnElement[bool] | None:
         """Return which slices are needed besides the totals, if any are."""
         since, until = self.period
+        if since >= until:
+            return None
         if not self.rollup_for(names):
             days = slices.c.day.between(
                 self.calendar.day_of(since), self.calendar.day_of(until - 1)
             )
-        elif self._edge_days and since < until:
+        elif self._edge_days:
             days = slices.c.day.in_(self._edge_days)
         else:
             return None
