@@ -9,6 +9,8 @@ from cputally.util.units import format_kb, format_number, format_span
 
 # Comparisons are strict, so rounding error must not tip a value that sits on its limit.
 DECIMALS = 9
+# A short span between two large times has fewer digits than that, so it gets a share on top.
+CLOCK_ROUNDING = 1e-6
 
 
 class CpuThresholds(Protocol):
@@ -152,7 +154,8 @@ class CpuJudge:
         self._smoothing = smoothing
         self._ncpus = ncpus
         self._lag = lag
-        self._lowest_limit = min(cpu_limit(rule, thresholds, ncpus).cpus for rule in CPU_RULES)
+        lowest_limit = min(cpu_limit(rule, thresholds, ncpus).cpus for rule in CPU_RULES)
+        self._lowest_limit = lowest_limit * (1 + CLOCK_ROUNDING)
         self._first = self._latest = at, cput
         self._average = MovingAverage()
 

@@ -1,7 +1,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cputally.config.enforce import Thresholds
@@ -75,6 +75,15 @@ def stretches(draw):
 
 
 @settings(max_examples=300)
+@example(
+    ncpus=16,
+    node_cpus=2,
+    tick=0.001,
+    shortest=0.1,
+    longest=10,
+    weight=0.4,
+    life=[(0.001, 0, 1, 0, 0, True), (0.1, 1, 0, 0, 0, False)],
+)
 @given(
     ncpus=st.sampled_from([0.5, 1, 2, 16, 128]),
     node_cpus=st.sampled_from([2, 128, 512]),
