@@ -4,12 +4,14 @@ import json
 import multiprocessing
 import os
 import pwd
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from unittest import mock
 from urllib.parse import urlencode
@@ -195,7 +197,9 @@ def test_no_route_shows_another_users_job_but_to_its_accounts_manager(service, a
 
 
 def with_no_scheduler(*arguments, **options):
-    with mock.patch.dict(os.environ, PATH="/nonexistent"):
+    munge_program = shutil.which("munge")
+    with TemporaryDirectory() as programs, mock.patch.dict(os.environ, PATH=programs):
+        Path(programs, "munge").symlink_to(munge_program)
         return cputally(*arguments, **options)
 
 
