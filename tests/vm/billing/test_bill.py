@@ -57,10 +57,11 @@ def ran(cluster):
     wait_until_it_has_run(slurm, moved)
     output_of("scontrol", "resume", paused)
     output_of("scancel", moved, paused)
-    array = submit("sleep 2", "--array=1-2", account="biology")
-    finish(
-        array, submit("sleep 2", "--exclusive"), submit("sleep 2", "-n2", "--hint=nomultithread")
-    )
+    # On a busy host the emulated agent can miss a job of two seconds, so each waits to be seen.
+    is_seen = f'curl -s {agent.url}/metrics | grep -q jobid=\\"$SLURM_JOB_ID\\"'
+    brief = f"sleep 2; until {is_seen}; do sleep 1; done"
+    array = submit(brief, "--array=1-2", account="biology")
+    finish(array, submit(brief, "--exclusive"), submit(brief, "-n2", "--hint=nomultithread"))
     half_seen = submit("exec sleep 999")
     agent.job(half_seen, state="running")
     agent.stop()
@@ -122,31 +123,6 @@ def test_what_was_held_is_exactly_what_sacct_says_and_cput_is_the_kernels(ran, t
     assert any("memory" in job["differs_in"] or "ncpus" in job["differs_in"] for job in differing)
 
 
-def rolled_up(*offsets):
-    """Have slurmdbd add up the hours between two moments, which are seconds from now."""
-    hours = [time.strftime("%FT%H:00:00", time.localtime(time.time() + n)) for n in offsets]
-    output_of("sacctmgr", "-i", "rollup", *hours)
-    return hours
-
-
-def test_sreport_agrees_to_its_rounding(ran, tmp_path):
-    collect(tmp_path, ran[1])
-    since, until = rolled_up(-7200, 3600)
-    flags = (
-        "-nP",
-        "-t",
-        "seconds",
-        "cluster",
-        "AccountUtilizationByUser",
-        "format=account,login,used",
-    )
-    printed = output_of("sreport", *flags, f"start={since}", f"end={until}")
-    used = {account: int(n) for account, n in re.findall(r"^ *(\w+)\|\|(\d+)$", printed, re.M)}
-    rows = {row["account"]: row for row in ours(tmp_path, "usage")["rows"]}
-    for account in ACCOUNTS:
-        assert rows[account]["allocated_cpu_seconds"] == used[account]
-
-
 def test_the_manuals_three_commands_give_a_first_bill(ran, tmp_path):
     manual = (REPOSITORY / "docs/service.md").read_text()
     commands = re.search(r"```sh\n(.*?)```", manual, re.S)[1]
@@ -170,10 +146,39 @@ def test_the_readmes_ways_in_for_a_researcher_and_an_admin(ran, tmp_path):
     assert all(account in admin for account in ACCOUNTS)
 
 
-def test_capacity_agrees_with_sreport_and_waits_with_sacct(ran, tmp_path):
-    output_of("date", "--set=+1 hour")  # sreport knows only whole hours, so this test comes last
+@pytest.fixture(scope="module")
+def rolled_up(ran):
+    """The hours in which the jobs ran, added up by slurmdbd.
+
+    sreport knows only whole hours that are over. So the clock moves on, and these tests come last.
+    """
+    output_of("date", "--set=+1 hour")
+    hours = [time.strftime("%FT%H:00:00", time.localtime(time.time() - n)) for n in (3 * 3600, 0)]
+    output_of("sacctmgr", "-i", "rollup", *hours)
+    return hours
+
+
+def test_sreport_agrees_to_its_rounding(ran, rolled_up, tmp_path):
     collect(tmp_path, ran[1])
-    since, until = rolled_up(-3 * 3600, 0)
+    since, until = rolled_up
+    flags = (
+        "-nP",
+        "-t",
+        "seconds",
+        "cluster",
+        "AccountUtilizationByUser",
+        "format=account,login,used",
+    )
+    printed = output_of("sreport", *flags, f"start={since}", f"end={until}")
+    used = {account: int(n) for account, n in re.findall(r"^ *(\w+)\|\|(\d+)$", printed, re.M)}
+    rows = {row["account"]: row for row in ours(tmp_path, "usage")["rows"]}
+    for account in ACCOUNTS:
+        assert rows[account]["allocated_cpu_seconds"] == used[account]
+
+
+def test_capacity_agrees_with_sreport_and_waits_with_sacct(ran, rolled_up, tmp_path):
+    collect(tmp_path, ran[1])
+    since, until = rolled_up
     flags = "-nP", "-t", "seconds", "-T", "cpu,mem", "cluster", "utilization"
     columns = "format=allocated,down,planneddown,reported"
     printed = output_of("sreport", *flags, columns, f"start={since}", f"end={until}")
