@@ -5,9 +5,13 @@ import sqlite3
 import time
 from contextlib import closing
 
+import pytest
+
 from cputally.cluster.store import tables
 from tests.cluster.test_upgrade import restore_sqlite
 from tests.support.cluster import HOUR, Cluster, run, running, sacct
+
+pytestmark = pytest.mark.slow
 
 QUESTIONS = (
     "usage --by account,host",

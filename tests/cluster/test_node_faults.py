@@ -14,6 +14,8 @@ from tests.support.cluster import HOUR, at, run, running
 from tests.support.cluster_service import ServiceProcess
 from tests.support.wait import wait_for
 
+pytestmark = pytest.mark.slow
+
 YEAR = 365 * 86400
 VERDICT = {"rule": "cpuburst", "action": "warn", "message": "", "arithmetic": ""}
 VERDICT |= {"measured": 9, "limit": 4, "elapsed_seconds": 60}

@@ -23,6 +23,8 @@ from cputally.cluster.store.database import Database
 from tests.golden.test_released import breaks
 from tests.support.cluster import HOUR, ZONE, Cluster, run, running, sacct
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "golden/stored/cluster-0001"
 RATES = """currency = "EUR"
 [[rates]]

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.wait import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def finish_job(sandbox, agent, jobid):
     job = sandbox.pbs_job(jobid)
