@@ -227,7 +227,10 @@ class ProgramTally:
             heir.cput += last.own + last.children
             heir.read += last.read or 0
             heir.written += last.written or 0
-            heir.tails += [*estate.tails, _Tail(last, last.cpus * max(unseen, 0))]
+            heir.tails += estate.tails
+            # One that was only caught starting has no rate, and counts as a child never seen.
+            if last.own + last.children >= SHORTEST_RATE:
+                heir.tails.append(_Tail(last, last.cpus * max(unseen, 0)))
         return tails + [tail for estate in estates.values() for tail in estate.tails], newcomers
 
     def _credit_before_exec(

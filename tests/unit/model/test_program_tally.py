@@ -134,6 +134,22 @@ def test_unseen_children_go_to_the_program_that_ran_them():
     assert use.read == 11_000
 
 
+def test_a_brief_child_that_a_look_catches_takes_nothing_from_those_that_follow_it():
+    job = Job()
+    shell = job.start("sh", cpus=0)
+    for _ in range(10):
+        caught = job.start("true", shell)
+        job.run(0.01)
+        job.look()
+        job.end(caught)
+        unseen = job.start("work", shell)
+        job.run(1)
+        job.end(unseen)
+    job.look()
+    found = job.programs()
+    assert (found["true"].cput, found["sh"].cput) == approx((0.1, 10), abs=1e-4)
+
+
 def test_a_child_is_counted_once_though_its_parent_was_read_before_it_ended():
     job = Job()
     shell = job.start("sh", cpus=0)
