@@ -6,6 +6,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cputally.model.efficiency import CpuUse, ratio
@@ -196,10 +197,27 @@ class Attempt:
         return next((each for each in reversed(self.breaches) if each.action == "kill"), None)
 
     @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Attempt":
+        """Make one from some of its fields, in a fraction of the time that setting all would take.
+
+        The dictionary becomes its own. The other fields are found among the class's defaults.
+        """
+        attempt = cls.__new__(cls)
+        attempt.__dict__ = fields
+        fields.setdefault("breaches", [])
+        fields.setdefault("doubts", [])
+        return attempt
+
+    def known(self) -> dict[str, Any]:
+        """Return those fields of a scheduler's record that say something, always in one order."""
+        own = vars(self)
+        return {n: own[n] for n, unset in RECORD_DEFAULTS.items() if n in own and own[n] != unset}
+
+    @classmethod
     def from_run_fields(cls, given: Mapping[str, Any]) -> "Attempt":
         """Make one from the fields of a run, or of several that were added up."""
-        return cls(
-            **{own: given[name] for own, name in RUN_FIELDS.items()},
+        fields = dict(zip(RUN_FIELDS, _of_a_run(given), strict=True))
+        fields.update(
             jobid=owners_id(given["scheduler"], given["jobid"], given["array_id"]),
             run_count=given["run"],
             host_count=given["host_count"] or 1,
@@ -213,6 +231,7 @@ class Attempt:
             steps=tuple(map(Step.of, given["steps"])),
             programs=tuple(map(Program.of, given["programs"])),
         )
+        return cls.of(fields)
 
     def as_json(self) -> dict[str, Any]:
         """Return the fields of a scheduler's record."""
@@ -224,7 +243,7 @@ class Attempt:
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> "Attempt":
-        record = cls(**{name: value for name, value in given.items() if name in RECORD_DEFAULTS})
+        record = cls.of({name: value for name, value in given.items() if name in RECORD_DEFAULTS})
         record.steps = tuple(map(Step.of, given.get("steps", ())))
         record.breaches = [Breach(**each) for each in given.get("breaches", ())]
         return record
@@ -257,6 +276,7 @@ RUN_FIELDS = {name: name for name in _SAME_NAMES.split()} | {
     "syscall_read": "syscall_read_bytes",
     "syscall_written": "syscall_write_bytes",
 }
+_of_a_run = itemgetter(*RUN_FIELDS.values())
 
 
 def memory_asked_for(run: Mapping[str, Any]) -> int | None:

@@ -6,7 +6,7 @@ no record, the other stands in. The result does not depend on the order of the i
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from cputally.model.attempt import Attempt
@@ -228,7 +228,7 @@ def _known_of_the_job(parts: Sequence[_Part], runs: Sequence[Run]) -> dict[str, 
 def _attempt(runs: Sequence[Run], record: Attempt | None, known: dict[str, Any]) -> Attempt:
     if not runs:
         assert record
-        return replace(record, record=record)
+        return Attempt.of(vars(record) | {"record": record})
     hosts = max(len({run.host for run in runs}), record.host_count or 1 if record else 1)
     attempt = _measured([_settled(run, record, known, hosts) for run in runs] if known else runs)
     if not record:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from cputally.cluster.accounting.measures import GIB, MEASURES
+from cputally.cluster.accounting.measures import GIB, MEASURES, OF_AN_ATTEMPT
 from cputally.cluster.accounting.record import Record, label
 from cputally.cluster.accounting.slices import UNKNOWN_WAIT, Slice, labels_of
 from cputally.model.attempt import Attempt
@@ -15,7 +16,8 @@ from cputally.model.run import Run
 
 # What reconcile adds up by each side's word alone, as the columns `ours_NAME` and `scheduler_NAME`.
 COMPARED = ("allocated_cpu_seconds", "memory_gib_seconds", "gpu_seconds", "cput")
-SIDES = tuple(f"{side}_{name}" for name in COMPARED for side in ("ours", "scheduler"))
+SIDES = tuple(f"{side}_{name}" for side in ("ours", "scheduler") for name in COMPARED)
+_amounts_in = itemgetter(*MEASURES)
 
 
 def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dict[str, Any]:
@@ -25,21 +27,21 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
         runs[0].jobid if runs else last.raw_id or id_of_component(last.jobid or "") or last.jobid
     )
     jobid = label(named)
-    array_id = label(next(filter(None, (each.array_id for each in records)), None)) or None
-    spans = [each.span for each in records]
-    verdicts = {f"{each.rule}:{each.action}" for run in runs for each in run.violations}
-    differences = {name: both for each in job.attempts for name, both in _differences(each)}
-    seen = [each.as_measured or each for each in job.attempts if each.runs]
-    ours = [
-        (run.ncpus, run.memory_asked_for, count_gpus(run.gpus, run.exec_vnode), run)
-        for each in seen
-        for run in each.runs
-    ]
-    waits = [each["wait"] for each in slices if each["wait"] not in (None, UNKNOWN_WAIT)]
+    array_id = label(next(filter(None, map(attrgetter("array_id"), records)), None)) or None
+    starts, ends = zip(*[each.span for each in records], strict=True)
+    differences: dict[str, Any] = {}
+    verdicts, ours = set(), []
+    for attempt in job.attempts:
+        if attempt.as_measured:
+            differences.update(_differences(attempt))
+        for run in (attempt.as_measured or attempt).runs:
+            verdicts.update([f"{each.rule}:{each.action}" for each in run.violations])
+            ours.append(
+                (run.ncpus, run.memory_asked_for, count_gpus(run.gpus, run.exec_vnode), run)
+            )
     theirs = [(each.ncpus, each.memory_limit, each.gpu_count, each) for each in by_scheduler]
-    return {
-        **{name: value or None for name, value in labels_of(last).items()},
-        **{name: sum(each[name] for each in slices) for name in MEASURES},
+    waits = [each["wait"] for each in slices if each["wait"] not in (None, UNKNOWN_WAIT)]
+    row = {
         "id": job.id,
         "job_key": records[0].job_key,
         "cluster": records[0].cluster,
@@ -51,8 +53,8 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
         "name": label(last.name) or None,
         "state": last.state or "running",
         "verdicts": ",".join(sorted(verdicts)) or None,
-        "start": min(start for start, _ in spans),
-        "end": max(end for _, end in spans),
+        "start": min(starts),
+        "end": max(ends),
         "record_count": len(records),
         "has_run": bool(slices),
         "is_mixed": bool(slices) and bool(job.attempts[1:] or slices[0]["listed_job"]),
@@ -60,24 +62,32 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
         "measured": bool(runs),
         "in_scheduler": bool(by_scheduler),
         "differs_in": json.dumps(differences, sort_keys=True) if differences else None,
-        **_by_one_side("ours", ours),
-        **_by_one_side("scheduler", theirs),
     }
+    has_started = slices and slices[-1]["attempt"] == len(job.attempts) - 1
+    labels = slices[-1] if has_started else labels_of(last)
+    for name in OF_AN_ATTEMPT:
+        row[name] = labels[name] or None
+    amounts = list(map(_amounts_in, slices)) or [(0,) * len(MEASURES)]
+    sums = map(sum, zip(*amounts, strict=True)) if amounts[1:] else amounts[0]
+    row.update(zip(MEASURES, sums, strict=True))
+    row.update(zip(SIDES, _by_one_side(ours) + _by_one_side(theirs), strict=True))
+    return row
 
 
-def _by_one_side(side: str, parts: Sequence[tuple[Any, Any, Any, Run | Attempt]]) -> dict[str, Any]:
-    """Add up parts, each with its CPUs, memory and GPUs. With none, every figure is unknown."""
-    sums = dict.fromkeys(COMPARED, 0.0)
+def _by_one_side(parts: Sequence[tuple[Any, Any, Any, Run | Attempt]]) -> tuple[float | None, ...]:
+    """Add up COMPARED for parts, each with its CPUs, memory and GPUs. With none, all is unknown."""
+    if not parts:
+        return (None,) * len(COMPARED)
+    cpu_seconds = gib_seconds = gpu_seconds = 0.0
+    cput = None
     for ncpus, memory, gpus, part in parts:
         walltime = part.walltime or 0
-        sums["allocated_cpu_seconds"] += (ncpus or 0) * walltime
-        sums["memory_gib_seconds"] += (memory or 0) / GIB * walltime
-        sums["gpu_seconds"] += (gpus or 0) * walltime
-        sums["cput"] += part.cput or 0
-    known = {name: bool(parts) for name in sums} | {
-        "cput": any(p[3].cput is not None for p in parts)
-    }
-    return {f"{side}_{name}": sums[name] if known[name] else None for name in sums}
+        cpu_seconds += (ncpus or 0) * walltime
+        gib_seconds += (memory or 0) / GIB * walltime
+        gpu_seconds += (gpus or 0) * walltime
+        if part.cput is not None:
+            cput = (cput or 0.0) + part.cput
+    return cpu_seconds, gib_seconds, gpu_seconds, cput
 
 
 def _differences(attempt: Attempt) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from cputally.cluster.accounting.calendar import DAY, MINUTE, SECOND, microseconds
 from cputally.cluster.accounting.timeline import Timeline, Waypoint
-from cputally.model.attempt import RECORD_DEFAULTS, RUN_FIELDS, Attempt
+from cputally.model.attempt import RUN_FIELDS, Attempt
 from cputally.model.job_id import id_of_component, task_of
 from cputally.model.join import HOST_LOCAL, job_key, span_of
 from cputally.model.profile import Trace
@@ -34,6 +34,7 @@ MAX_LABEL_BYTES = 250
 FAR_BEHIND = 5 * MINUTE
 _counters_of = attrgetter(*COUNTERS)
 _COUNTERS_OF_AN_ATTEMPT = {own: name for own, name in RUN_FIELDS.items() if name in COUNTERS}
+_counters_of_attempt = attrgetter(*_COUNTERS_OF_AN_ATTEMPT)
 
 
 @dataclass(slots=True)
@@ -80,8 +81,7 @@ class Record:
             key = f"{job_key(cluster, scheduler, jobid)}:{attempt.start:.0f}"
         else:  # the id of an array that waits, such as 16_[3-9], changes as its tasks start
             key = f"{of_job}:not started:{attempt.submitted or 0:.0f}"
-        own = vars(attempt)
-        given = {name: own[name] for name, unset in RECORD_DEFAULTS.items() if own[name] != unset}
+        given = attempt.known()
         if attempt.breaches:
             given["breaches"] = [each._asdict() for each in attempt.breaches]
         record = cls(storable(key), of_job, cluster, to_json(given), attempt)
@@ -195,8 +195,8 @@ def progress_of(attempt: Attempt) -> dict[str, Any]:
     walltime = attempt.walltime
     if walltime is None and attempt.start and attempt.end:
         walltime = max(attempt.end - attempt.start, 0)
-    counters = {name: getattr(attempt, own) for own, name in _COUNTERS_OF_AN_ATTEMPT.items()}
-    return counters | {"walltime": walltime}
+    counters = zip(_COUNTERS_OF_AN_ATTEMPT.values(), _counters_of_attempt(attempt), strict=True)
+    return dict(counters, walltime=walltime)
 
 
 def _merged(old: Attempt, new: Attempt) -> Attempt:
@@ -205,8 +205,7 @@ def _merged(old: Attempt, new: Attempt) -> Attempt:
         old.state == "finished" or (new.walltime or 0) < (old.walltime or 0)
     )
     weak, strong = (new, old) if is_older else (old, new)
-    own = vars(strong)
-    return replace(weak, **{n: own[n] for n, unset in RECORD_DEFAULTS.items() if own[n] != unset})
+    return replace(weak, **strong.known())
 
 
 def _check(

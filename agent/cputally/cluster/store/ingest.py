@@ -53,12 +53,15 @@ def ingest(
         old = updates.get(arrival.key) or known.get(arrival.key)
         if not (record := old.successor(arrival) if old else arrival):
             continue
-        timeline = record.timeline()
-        if not old and timeline.start < kept_since:  # the totals of those days are final
+        start, end = record.span
+        if not old and start < kept_since:  # the totals of those days are final
             stored.expired.append(arrival)
-            if timeline.end <= kept_since:
+            if end <= kept_since:
                 continue
-        waypoints = timeline.new_waypoints(calendar, old.timeline() if old else None, record.trace)
+        waypoints = []
+        if end > calendar.start_of(calendar.day_of(start) + 1):  # it goes past a midnight
+            earlier = old.timeline() if old else None
+            waypoints = record.timeline().new_waypoints(calendar, earlier, record.trace)
         record.waypoints, record.job_id = waypoints, old.job_id if old else 0
         updates[record.key] = record
     updates |= {key: known[key].as_lost() for key in lost if key not in updates}
@@ -152,18 +155,24 @@ def derive(
 ) -> None:
     """Write the updates, and all that follows from them. `old` has every record of their jobs."""
     old_ids = {each.job_id for each in old.values()}
-    job_rows, new_slices, written = [], [], []
-    for job, own in _numbered(connection, (old | updates).values()):
-        parts = slices_of(job, own, calendar)
-        new_slices += parts
-        job_rows.append(job_row(job, own, parts))
+    numbered = list(_numbered(connection, (old | updates).values()))
+    new_slices: list[Slice] = []
+
+    def job_rows() -> Iterator[rows.Row]:
+        """Yield them one by one, so that PostgreSQL stores each while the next are worked out."""
+        for job, own in numbered:
+            new_slices.extend(parts := slices_of(job, own, calendar))
+            yield job_row(job, own, parts)
+
+    rows.delete(connection, jobs.c.id, old_ids)
+    rows.insert(connection, jobs, job_rows())
+    written = []
+    for job, own in numbered:
         for record in own:
             if record.job_id != job.id or record is not old.get(record.key):
                 record.job_id = job.id or 0
                 written.append(record)
     save_records(connection, written, old)
-    rows.delete(connection, jobs.c.id, old_ids)
-    rows.insert(connection, jobs, job_rows)
     _replace_slices(connection, calendar, old_ids, new_slices)
 
 

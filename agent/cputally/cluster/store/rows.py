@@ -1,7 +1,7 @@
 """Reads and writes rows by name, and holds what PostgreSQL and SQLite do differently in that."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -39,8 +39,8 @@ def read(connection: Connection, query: sql.Select[Any]) -> Iterator[dict[str, A
             yield dict(zip(names, row, strict=True))
 
 
-def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Add rows in bulk. Each has every column."""
+def insert(connection: Connection, table: Table, rows: Iterable[Row]) -> None:
+    """Add rows in bulk. Each has every column. What yields them must not use the connection."""
     if not rows:
         return
     names = ", ".join(f'"{column.name}"' for column in table.c)
@@ -48,7 +48,8 @@ def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
     if is_sqlite(connection):
         marks = ", ".join("?" * len(table.c))
         statement = f"INSERT INTO {table.name} ({names}) VALUES ({marks})"
-        connection.exec_driver_sql(statement, list(values))
+        if listed := list(values):
+            connection.exec_driver_sql(statement, listed)
         return
     driver: Any = connection.connection.driver_connection
     with driver.cursor().copy(f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)") as copy:

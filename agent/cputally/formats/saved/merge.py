@@ -95,7 +95,7 @@ def _add_breach(breaches: list[Breach], new: Breach) -> None:
 
 def _facts(jobid: str | None, run: Clue, number: int) -> Attempt:
     known = run.fields = run.fields.get("fallbacks", {}) | run.fields
-    facts = Attempt(**{name: known[name] for name in _FACTS.intersection(known)})
+    facts = Attempt.of({name: value for name, value in known.items() if name in _FACTS})
     facts.jobid, facts.breaches = jobid, run.breaches
     facts.run_count = max(facts.run_count, number)
     if "pbs_status" in known:

@@ -37,12 +37,16 @@ class SavedText:
     """`complain` hears of the first lines that cannot be read. The rest still counts."""
 
     def __init__(
-        self, complain: Callable[[str], None], wanted: str | None = None, in_memory: bool = False
+        self,
+        complain: Callable[[str], None],
+        wanted: str | None = None,
+        in_memory: bool = False,
+        most_complaints: float = MOST_COMPLAINTS,
     ) -> None:
         self.problems = 0
         self.wanted = wanted
         self.site = Site()
-        self._complain = complain
+        self._complain, self._most_complaints = complain, most_complaints
         self._unnamed = itertools.count()
         self._names_clusters = self._is_sorted = False
         # The empty name is a file that SQLite deletes itself.
@@ -122,12 +126,12 @@ class SavedText:
 
     def note(self, problem: str) -> None:
         self.problems += 1
-        if self.problems <= MOST_COMPLAINTS:
+        if self.problems <= self._most_complaints:
             self._complain(problem)
 
     def say_how_many_more(self) -> None:
-        if self.problems > MOST_COMPLAINTS:
-            self._complain(f"{self.problems - MOST_COMPLAINTS} more lines could not be read")
+        if self.problems > self._most_complaints:
+            self._complain(f"{self.problems - self._most_complaints} more lines could not be read")
 
     def _rows(self, clues: Iterator[Clue]) -> Iterator[tuple[str, bytes]]:
         unnamed = next(self._unnamed)
