@@ -6,20 +6,25 @@ from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pytest import approx
 
 from cputally.cluster.accounting.calendar import Period, microseconds
-from cputally.cluster.accounting.measures import GROUPINGS, MEASURES
-from cputally.cluster.reports import bill
+from cputally.cluster.accounting.measures import FIGURES, GROUPINGS, MEASURES
+from cputally.cluster.accounting.record import Record
+from cputally.cluster.reports import bill, browse
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Context, Viewer
+from cputally.cluster.reports.listed import BrowseQuestion
 from cputally.cluster.reports.question import Question
 from cputally.cluster.store import database as db
 from cputally.cluster.store.ingest import ingest
 from cputally.config.schema import Config
+from cputally.model.attempt import Attempt
 from cputally.model.records import RecordFilter
 from cputally.sources.cluster import ClusterRecords
 from tests.support.cluster import GIB, HOUR, ZONE, arrival, at, run, running
@@ -106,6 +111,57 @@ def test_any_partition_adds_up_to_the_whole_to_the_microsecond(empty, given_runs
         assert parts == whole
         cput = sum(n for (_, name), n in whole.items() if name == "cput")
         assert cput == sum(round(each.content.cput * 10**6) for each in given_runs)
+
+
+@st.composite
+def listed_jobs(draw):
+    """Runs, some of them tasks, and some with a scheduler's record that has narrower dates."""
+    records = []
+    for number, each in enumerate(draw(st.lists(runs, min_size=1, max_size=6)), 1):
+        jobid, task = draw(st.sampled_from([(each.jobid, None), (f"1{number}", f"10_{number}")]))
+        start = each.start - draw(st.sampled_from([0, 0.5]))
+        changes = {"key": f"{number}", "jobid": jobid, "array_id": task}
+        changes |= {"start": start, "end": start + each.walltime + draw(st.sampled_from([0, 1]))}
+        records.append(arrival(each.model_copy(update=changes)))
+        if draw(st.booleans()):
+            dates = {"start": each.start, "end": each.end - 0.001, "walltime": each.walltime}
+            told = Attempt(task or jobid, jobid, "slurm", "finished", user=each.user, **dates)
+            records.append(Record.of_attempt(told, ""))
+    return records
+
+
+NIGHT = run(1, LANDMARKS[1] - HOUR - 0.5, 1.001)
+ENDS_BEFORE_ITS_RUN = Attempt("1", "1", "slurm", "finished", start=NIGHT.start, end=LANDMARKS[1])
+
+
+@settings(max_examples=40)
+@given(
+    listed_jobs(),
+    st.sampled_from(LANDMARKS),
+    st.integers(1, 4),
+    st.sampled_from([{}, {"user": "ann"}, {"host": "n1"}, {"outcome": "completed"}]),
+    st.sampled_from(["end", "cput", "efficiency"]),
+)
+@example([arrival(NIGHT), Record.of_attempt(ENDS_BEFORE_ITS_RUN, "")], LANDMARKS[1], 1, {}, "end")
+def test_a_lists_pages_are_in_order_and_add_up_to_its_total(
+    empty, records, until, days, filters, sort
+):
+    with empty() as context, patch.object(browse, "PAGE", 2):
+        ingest(context.connection, copies(records))
+        last = context.calendar.day_of(microseconds(until))
+        dates = {"since": f"{date.fromordinal(last - days)}", "until": f"{date.fromordinal(last)}"}
+        asked = BrowseQuestion(**dates, **filters, sort=sort)
+        first = browse.browse(context, asked)
+        pages = (asked.model_copy(update={"page": n + 1}) for n in range(first.about["pages"] + 1))
+        *full, beyond = (browse.browse(context, page).rows for page in pages)
+        assert all(full) and not beyond
+        rows = [row for page in full for row in page]
+        _, usage = context.sums(context.period(asked), asked).with_total([])
+        for name in "cput", "allocated_cpu_seconds", "jobs":
+            expected = approx(FIGURES[name].value(usage))
+            assert (sum(row[name] for row in rows), first.total[name]) == (expected, expected)
+        keys = [row[sort] for row in rows if row[sort] is not None]
+        assert keys == approx(sorted(keys, reverse=sort != "efficiency"))
 
 
 def test_a_period_of_no_length_has_no_job(empty):

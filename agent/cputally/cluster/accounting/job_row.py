@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from cputally.cluster.accounting.calendar import Calendar
 from cputally.cluster.accounting.measures import GIB, MEASURES, OF_AN_ATTEMPT
 from cputally.cluster.accounting.record import Record, label
 from cputally.cluster.accounting.slices import UNKNOWN_WAIT, Slice, labels_of
@@ -20,7 +21,9 @@ SIDES = tuple(f"{side}_{name}" for side in ("ours", "scheduler") for name in COM
 _amounts_in = itemgetter(*MEASURES)
 
 
-def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dict[str, Any]:
+def job_row(
+    job: Job, records: Sequence[Record], slices: Sequence[Slice], calendar: Calendar
+) -> dict[str, Any]:
     """Return the job's row. Its dimensions are those of its latest attempt."""
     last, runs, by_scheduler = job.latest, job.runs, job.records
     named = (
@@ -29,6 +32,13 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
     jobid = label(named)
     array_id = label(next(filter(None, map(attrgetter("array_id"), records)), None)) or None
     starts, ends = zip(*[each.span for each in records], strict=True)
+    start, end, days = min(starts), max(ends), [each["day"] for each in slices]
+    is_mixed = bool(slices) and bool(
+        job.attempts[1:]
+        or slices[0]["listed_job"]
+        or start < calendar.start_of(min(days))
+        or end > calendar.start_of(max(days) + 1)
+    )
     differences: dict[str, Any] = {}
     verdicts, ours = set(), []
     for attempt in job.attempts:
@@ -53,11 +63,11 @@ def job_row(job: Job, records: Sequence[Record], slices: Sequence[Slice]) -> dic
         "name": label(last.name) or None,
         "state": last.state or "running",
         "verdicts": ",".join(sorted(verdicts)) or None,
-        "start": min(starts),
-        "end": max(ends),
+        "start": start,
+        "end": end,
         "record_count": len(records),
         "has_run": bool(slices),
-        "is_mixed": bool(slices) and bool(job.attempts[1:] or slices[0]["listed_job"]),
+        "is_mixed": is_mixed,
         "wait": sum(waits) if waits else None,
         "measured": bool(runs),
         "in_scheduler": bool(by_scheduler),

@@ -162,7 +162,7 @@ def derive(
         """Yield them one by one, so that PostgreSQL stores each while the next are worked out."""
         for job, own in numbered:
             new_slices.extend(parts := slices_of(job, own, calendar))
-            yield job_row(job, own, parts)
+            yield job_row(job, own, parts, calendar)
 
     rows.delete(connection, jobs.c.id, old_ids)
     rows.insert(connection, jobs, job_rows())

@@ -109,7 +109,7 @@ jobs = _table(
 )
 HAS_VERDICTS = jobs.c.verdicts.is_not(None)
 _index(jobs, "end", where=HAS_VERDICTS, name="jobs_with_verdicts_by_end")
-# Its parts may lie in different groups, or have days between them.
+# Its slices may lie in different groups, or leave out some of the days between its dates.
 IS_MIXED = jobs.c.is_mixed.is_(True)
 _index(jobs, "end", where=IS_MIXED, name="mixed_jobs_by_end")
 IS_UNFINISHED = jobs.c.state != sql.literal_column("'finished'")

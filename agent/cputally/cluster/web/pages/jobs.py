@@ -8,8 +8,8 @@ from starlette.responses import RedirectResponse, Response
 from cputally.cluster.accounting.measures import FILTERS, NONE
 from cputally.cluster.reports import advice as kinds
 from cputally.cluster.reports import jobs as reports
-from cputally.cluster.reports.browse import SORTS
 from cputally.cluster.reports.catalog import as_usage_errors
+from cputally.cluster.reports.listed import SORTS
 from cputally.cluster.reports.timeline import JobTimeline, View
 from cputally.cluster.web.pages import admin
 from cputally.cluster.web.pages.job_chart import chart_of

@@ -16,9 +16,9 @@ from starlette.responses import HTMLResponse
 from cputally import __version__
 from cputally.cluster.accounting import calendar
 from cputally.cluster.accounting.measures import FIGURES, FILTERS, NONE, column_of
-from cputally.cluster.reports.browse import SORTS
 from cputally.cluster.reports.catalog import Reports
 from cputally.cluster.reports.context import Viewer
+from cputally.cluster.reports.listed import SORTS
 from cputally.cluster.store.database import now
 from cputally.cluster.web.state import ServerState
 from cputally.model.table import Column, Json, Row, Table
