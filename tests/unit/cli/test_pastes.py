@@ -272,5 +272,22 @@ def test_a_users_limit_for_one_job_under_a_header_in_any_case(explain, header):
     assert "For ann, the account physics allows 1 day, and this job asks for 2 days" in said(answer)
 
 
+@pytest.mark.parametrize("is_parsable", [True, False])
+def test_a_parent_accounts_limit_under_headings_of_two_words(explain, is_parsable):
+    job = (
+        "JobId=3 UserId=ann(1001) Account=physics JobState=PENDING TimeLimit=2-00:00:00 "
+        "Reason=AssocMaxWallDurationPerJobLimit\n"
+    )
+    table = [
+        ("Account", "Par Name", "MaxWall", "Def QOS"),
+        *([] if is_parsable else [("-" * 10,) * 4]),
+        ("physics", "science", "", "normal"),
+        ("science", "root", "1-00:00:00", ""),
+    ]
+    form = "{}|{}|{}|{}\n" if is_parsable else "{:>10} {:>10} {:>10} {:>10} \n"
+    (answer,) = explain(job, "".join(form.format(*row) for row in table))
+    assert "The account science allows 1 day, and this job asks for 2 days" in said(answer)
+
+
 def test_prose_with_squeues_words_is_no_header(explain):
     assert "neither this" in explain("JOBID ST, REASON x\n7, y\n", status=2)

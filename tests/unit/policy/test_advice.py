@@ -6,6 +6,7 @@ from cputally.config.schema import Advice
 from cputally.model.attempt import Attempt, Breach
 from cputally.model.outcome import OUTCOMES
 from cputally.model.run import Run
+from cputally.model.steps import Program
 from cputally.output.job import summary_of_run
 from cputally.policy.advice.answer import answer
 from tests.support.records import record
@@ -25,6 +26,7 @@ def codes(given):
 
 
 SERIAL = {"cput": HOUR, "peak_cpus": 1.02}
+LATE = {"cput": 10 * HOUR, "peak_cpus": 16, "waiting": 0.6 * HOUR}
 THREE_HOSTS = {"host_count": 3, "ncpus": 48}
 
 
@@ -62,6 +64,9 @@ THREE_HOSTS = {"host_count": 3, "ncpus": 48}
         ({"cput": 32 * HOUR, "walltime": 0.01, "walltime_is_lower_bound": True}, [], []),
         ({"waiting": 0.9 * HOUR}, ["more_threads_than_cpus"], []),
         (SERIAL | {"waiting": 0.9 * HOUR}, ["waited_for_cpus"], []),
+        # A slow start lowers the average of a job whose own threads fill its CPUs.
+        (LATE | {"programs": (Program("a", threads=32),)}, ["more_threads_than_cpus"], []),
+        (LATE | {"programs": (Program("a", threads=16),)}, ["waited_for_cpus"], []),
         (SERIAL | {"throttled": HOUR}, ["throttled"], []),
         (THREE_HOSTS, ["idle_host"], []),
         (

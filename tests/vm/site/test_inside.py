@@ -42,7 +42,6 @@ def answers(cluster, tmp_path_factory):
     joined.configure('[advice]\nmin_walltime = "5s"')
     joined.collect(agent)
     joined.tell(output_of("sacct", "-aDP", "-j", ",".join(every), "-o", IMPORT_FIELDS))
-    print(*(joined.cli("job", jobid, "--database", joined.url).stdout for jobid in every))
     return {code: [joined.json("job", jobid) for jobid in pair] for code, pair in jobs.items()}
 
 
@@ -68,7 +67,6 @@ def test_steps_have_the_kernels_figures_and_the_schedulers_words(answers):
 def test_the_jobs_output_and_its_profile_tell_of_its_tasks(answers, agent):
     jobid = answers["uneven_tasks"][0]["jobid"]
     wait_for(lambda: "task 0 worked for" in Path(f"/tmp/slurm-{jobid}.out").read_text())
-    print(Path(f"/tmp/slurm-{jobid}.out").read_text())
     rows = json.loads(agent.cli("profile", jobid, "--by=task", "--format=json").stdout)
     last = {row["task"]: row["cput_seconds"] for row in rows if row["step"] == "0"}
     (step,) = (each for each in agent.record(jobid)["steps"] if each["id"] == "0")

@@ -51,6 +51,7 @@ _SACCTMGR_WORDS = {
 _SACCTMGR_WORD = re.compile("|".join(_SACCTMGR_WORDS))
 # sacct's and Flux's, whose headers a spreadsheet or their own style may have in capitals.
 _NOT_OF_SQUEUE = {"JOBNAME", "EXITCODE", "ELAPSED", "TOTALCPU", "MAXRSS", "ALLOCTRES", "NNODES"}
+_HEADING = re.compile(r"(?i)Par Name|Def (?:QOS|Acct|WCKey)|\S+")  # sacctmgr has some of two words
 _CLOSED = re.compile(r"down|drain|drng|fail|inval|not_resp|no_resp|\*", re.IGNORECASE)
 _JOB_ID = re.compile(r"\d+(?:_\d+|_\[\S*|_|\+\d+)?", re.ASCII)
 
@@ -59,7 +60,7 @@ def _names_in(header: str) -> tuple[list[str], str | None]:
     """Return a header's names and its delimiter. Tabs among spaces are only for the layout."""
     delimiters = "|;," if " " in header.strip() else "|;,\t"
     delimiter = next((each for each in delimiters if each in header.strip()), None)
-    names = sacct.split(header, delimiter) if delimiter else header.split()
+    names = sacct.split(header, delimiter) if delimiter else _HEADING.findall(header)
     return [name.strip() for name in names], delimiter
 
 
@@ -76,8 +77,8 @@ def kind_of_header(line: str) -> str | None:
     if {"NODELIST", "HOSTNAMES"} & {*names} and {"STATE", "REASON"} & {*names}:
         return None if "RESV_NAME" in names else "sinfo"  # with -T it lists reservations
     is_of_limits = any(re.match("(?i)(Grp|Max)(TRES|Jobs|Wall|Submit)", name) for name in names)
-    is_of_limits = is_of_limits and bool({"name", "account"} & {*map(str.lower, names)})
-    return "sacctmgr" if is_of_limits else None
+    has_owner = is_of_limits and {"Name", "Account"} & {*map(_as_sacctmgr_spells, names)}
+    return "sacctmgr" if has_owner else None
 
 
 class Table:

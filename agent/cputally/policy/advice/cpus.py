@@ -86,7 +86,10 @@ def _note_waiting(facts: Attempt, limits: "Advice", answer: Answer) -> bool:
     if share <= limits.waiting:
         return False
     waited = format_share(min(share, 1))
-    if (facts.average_cpus or 0) >= NEARLY_FULL * (facts.threads or facts.ncpus or 0):
+    cpus = facts.threads or facts.ncpus or 0
+    # A job with more threads than CPUs need not fill them all the time to get in its own way.
+    is_crowded = any(each.threads > cpus for each in facts.programs)
+    if ((is_crowded and facts.peak_cpus) or facts.average_cpus or 0) >= NEARLY_FULL * cpus:
         answer.add(
             "more_threads_than_cpus",
             f"It had more threads than CPUs: for {waited} of its time, some had to wait "
