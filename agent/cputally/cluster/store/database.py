@@ -194,6 +194,8 @@ class Database:
             first = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
             # Compiling a query takes PostgreSQL longer than most of these take to run.
             first += f"; SET LOCAL jit = off; SET LOCAL statement_timeout = {round(limit * 1000)}"
+            # Rows lie in the order of their dates, so reading a period by its index is cheap.
+            first += "; SET LOCAL random_page_cost = 1.1"
             with self._transaction(first) as connection:
                 yield connection
             return
