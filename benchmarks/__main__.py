@@ -21,11 +21,14 @@ def store_and_pages(server: Postgres, work: Path) -> None:
     pages.measure(cluster)
 
 
+def sample(work: Path, jobs: int, hz: int, target: float, mib: int, peer: bool) -> None:
+    config = "program_interval = 0" if arguments.no_programs else ""
+    sampling.measure(work, jobs, hz, target, mib, arguments.window, peer, config)
+
+
 OF_AGENT = {
-    "128": lambda work: sampling.measure(
-        work, 128, 100, 1.15, 55, arguments.window, not arguments.no_netdata
-    ),
-    "1000": lambda work: sampling.measure(work, 1000, 10, 1.2, 58, arguments.window, peer=False),
+    "128": lambda work: sample(work, 128, 100, 1.15, 55, peer=not arguments.no_netdata),
+    "1000": lambda work: sample(work, 1000, 10, 1.2, 58, peer=False),
     "inside": lambda work: inside.measure(work, arguments.window),
     "gpus": lambda work: gpus.measure(work, arguments.window),
     "scale": lambda work: scale.measure(work, arguments.window / 2),
@@ -49,6 +52,7 @@ parser.add_argument("--rounds", type=int, default=15, help="of the barrier-synch
 parser.add_argument("--runs", type=int, default=10_000_000, help="in `store`; each takes 2 KB")
 parser.add_argument("--earlier", metavar="CPUTALLY", help="in `import`: a release to compare with")
 parser.add_argument("--no-netdata", action="store_true")
+parser.add_argument("--no-programs", action="store_true", help="in `128` and `1000`: leave /proc")
 arguments = parser.parse_args()
 names = arguments.names or every_name
 if unknown := set(names) - set(every_name):

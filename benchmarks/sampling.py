@@ -32,13 +32,15 @@ def measure(
     memory_target: int,
     window: float,
     peer: bool,
+    config: str,
 ) -> None:
     print(f"{jobs} jobs at {hz} Hz")
     with Sandbox() as sandbox:
         # Each has jobs of its own, so that none warms a cache for another.
         roots = {name: sandbox.make(name) for name in ("agent", "floor", "netdata")[: 2 + peer]}
         made = {name: make_jobs(root, jobs) for name, root in roots.items()}
-        agent = MeasuredAgent(sandbox, work / f"agent-{jobs}", roots["agent"], hz, jobs).start()
+        directory = work / f"agent-{jobs}"
+        agent = MeasuredAgent(sandbox, directory, roots["agent"], hz, jobs, sampling=config).start()
         try:
             floor = Floor(sandbox, made["floor"], hz)
             rival = netdata.Netdata(sandbox, work / "netdata", roots["netdata"]) if peer else None

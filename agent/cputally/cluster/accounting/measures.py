@@ -7,6 +7,7 @@ follow from these. docs/architecture.md walks through adding one.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from cputally.cluster.accounting.calendar import SECOND, month_name
@@ -65,11 +66,15 @@ class Measure:
     known_by: str | None = None  # it is unknown, and not 0, while that measure is 0
     is_internal: bool = False  # it only serves other figures
 
+    @cached_property
+    def steps(self) -> int | None:
+        return STEPS.get(self.unit)
+
     def value(self, amounts: Amounts) -> float | None:
         if self.known_by and not amounts.get(self.known_by):
             return None
         amount = amounts.get(self.name, 0)
-        return amount / STEPS[self.unit] if self.unit in STEPS else amount
+        return amount / self.steps if self.steps else amount
 
 
 @dataclass(frozen=True)
@@ -219,7 +224,7 @@ ROLLUPS = {
     "by all": STORED_DIMENSIONS,
 }
 
-_STORED = [(name, each.of, STEPS.get(each.unit, 1)) for name, each in MEASURES.items()]
+_STORED = [(name, each.of, each.steps or 1) for name, each in MEASURES.items()]
 
 
 def amounts_of(share: Share) -> dict[str, int]:

@@ -145,9 +145,8 @@ class Sums:
         if any(key.name == "job_id" for key in keys):  # these can be millions of rows
             query = query.execution_options(yield_per=2000)
         for row in self.connection.execute(query):
-            numbers = zip(sums, row[len(keys) :], strict=True)
             if row[-1] is not None:  # with no keys, SQL gives a row even for nothing
-                yield row[: len(keys)], {name: int(number) for name, number in numbers}
+                yield row[: len(keys)], dict(zip(sums, map(int, row[len(keys) :]), strict=True))
 
     def amounts(self, names: Sequence[str]) -> Iterator[tuple[Group, Amounts]]:
         """Yield the measures in parts, of which a group can have several."""
