@@ -132,10 +132,12 @@ class Listed:
         is_whole = ~IS_MIXED & (jobs.c.start >= since) & jobs.c.end.between(since, until)
         whole = sql.select(*of_job, *(jobs.c[name] for name in measures))
         whole = whole.where(is_whole, self.chosen(jobs), *self.conditions, *conditions)
-        at_edges = sql.select(slices.c.job_id).where(slices.c.day.in_(self.days))
-        mixed = sql.select(jobs.c.id).where(IS_MIXED, jobs.c.end > since, jobs.c.start < until)
+        first, last = self.days
+        across = slices.c.day.in_([first, last + 1]) & (slices.c.previous_day != 0)
+        mixed = IS_MIXED & (jobs.c.end > since) & (jobs.c.start < until)
         others = sql.union(
-            at_edges.where(slices.c.spans_days).correlate(None), mixed.correlate(None)
+            sql.select(slices.c.job_id).where(across).correlate(None),
+            sql.select(jobs.c.id).where(mixed).correlate(None),
         )
         return [whole, parts.where(jobs.c.id.in_(others), ~is_whole)]
 

@@ -196,6 +196,7 @@ class Database:
             first += f"; SET LOCAL jit = off; SET LOCAL statement_timeout = {round(limit * 1000)}"
             # Rows lie in the order of their dates, so reading a period by its index is cheap.
             first += "; SET LOCAL random_page_cost = 1.1"
+            first += "; SET LOCAL work_mem = '16MB'"  # so that a day's slices are sorted in memory
             with self._transaction(first) as connection:
                 yield connection
             return
