@@ -32,6 +32,19 @@ ASKED = ["api/v1/jobs", "api/v1/runs", "api/v1/usage?by=host,user", "api/v1/reco
 ASKED += [f"api/v1/bill?month={time.strftime('%Y-%m')}", "?whose=all", "verdicts", "accounts"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"later": json.loads("[" * 220 + "]" * 220)}, {"violations": [VERDICT | {"limit": 1e999}]}],
+)
+def test_a_record_that_would_not_read_back_is_a_gap(on_sqlite, nodes, change):
+    node, record = nodes(), run(1, time.time() - 2 * HOUR).model_dump(mode="json") | change
+    page = {"records": [record], "next": "abc-1", "more": False, "reset": False}
+    node.replies["/api/v1/records"] = lambda: (200, json.dumps(page))
+    on_sqlite.collect(node)
+    assert ("n1", "bad_record") in on_sqlite.gaps()
+    assert on_sqlite.total()["jobs"] == 0
+
+
 @pytest.mark.slow
 @settings(max_examples=6, phases=[Phase.generate])
 @given(st.lists(CHANGES, min_size=60, max_size=60), PROFILES)

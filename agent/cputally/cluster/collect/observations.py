@@ -35,6 +35,11 @@ def mark_of(record: Any) -> str:
     return ascii((known.get("key"), known.get("end")))[:1000]
 
 
+def _may_not_read_back(data: bytes) -> bool:
+    """NaN is written as null, and pydantic writes deeper nesting than the 200 levels it reads."""
+    return b"null" in data or data.count(b"[") + data.count(b"{") > 100
+
+
 @dataclass
 class Observer:
     """One poll of one node. `node` and `gaps` are what is to be stored with the next page."""
@@ -160,7 +165,8 @@ class Observer:
             record = Record.of_run(Run.model_validate(raw), self.node.cluster, self.node.id)
             if len(record.data) > MAX_RECORD_BYTES:
                 raise ValueError(f"it is larger than {MAX_RECORD_BYTES} bytes")
-            Run.model_validate_json(record.data)  # NaN, for one, would not read back
+            if _may_not_read_back(record.data):
+                Run.model_validate_json(record.data)
         except (ValueError, OverflowError, PydanticSerializationError) as error:
             if isinstance(error, ValidationError):
                 problem = error.errors()[0]
