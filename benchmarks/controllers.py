@@ -18,7 +18,7 @@ from cputally.model.run import FIGURES
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 JOBS, HZ, ROUNDS, SETTLE, WINDOW = 128, 10, 5, 60, 30
-USUAL = CONFIG.format(interval=1 / HZ)
+USUAL = CONFIG.format(interval=1 / HZ, sampling="")
 NO_MEMORY = USUAL.replace("[sampling]", '[sampling]\nmemory_interval = "1h"')
 CPU_STAT_ALONE = NO_MEMORY.replace("[sampling]", '[sampling]\nslow_interval = "1h"')
 OPEN_FILES = 524_288  # systemd's limit for a service; the guest boots with 4,096
