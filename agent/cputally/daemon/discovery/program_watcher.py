@@ -46,7 +46,7 @@ class _Watch:
     cost: float = 0.0  # the CPU time that the latest look took
     reserve: float = RESERVE
     payloads: int = 0
-    config: object = None  # by which its next look was planned
+    intervals: object = None  # by which its next look was planned
     task: object = None  # stands for the look or glance that is under way
     abandoned: int = 0  # tasks that are stuck
     busy: Sequence[Process] = ()
@@ -68,14 +68,15 @@ class ProgramWatcher(Observer):
     def changed(self, live: LiveRun) -> None:
         watch = self._watches[live.token]
         payloads = len(live.payloads) + live.populated
-        is_planned = watch.due < math.inf and watch.config is self._tracker.config
+        intervals = self._tracker.config.sampling.program_interval, self._tracker.profile_interval
+        is_planned = watch.due < math.inf and watch.intervals == intervals
         if watch.payloads and not payloads:
             self._loop.soon(self._take_as_ended, watch)
         elif payloads < watch.payloads:  # a step's daemon may still hold what its tasks used
             self._start_over(watch)
         elif live.run.clock.running and (payloads > watch.payloads or not is_planned):
             self._start_over(watch, FIRST_GAP)
-        watch.payloads, watch.config = payloads, self._tracker.config
+        watch.payloads, watch.intervals = payloads, intervals
 
     def usage_changed(self, live: LiveRun) -> None:
         self._start_over(self._watches[live.token])
