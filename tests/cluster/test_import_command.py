@@ -31,6 +31,7 @@ def halfway(on_sqlite):
         own.kill()
 
 
+@pytest.mark.slow
 def test_an_import_whose_reader_is_killed_fails_and_vouches_for_nothing(on_sqlite, halfway):
     importing, reader = halfway
     os.kill(reader, signal.SIGKILL)
@@ -40,6 +41,7 @@ def test_an_import_whose_reader_is_killed_fails_and_vouches_for_nothing(on_sqlit
     assert (usage["total"]["jobs"], usage["complete"]) == (4000, False)
 
 
+@pytest.mark.slow
 def test_an_interrupted_import_leaves_no_process_and_can_be_repeated(on_sqlite, halfway):
     importing, reader = halfway
     importing.send_signal(signal.SIGINT)
