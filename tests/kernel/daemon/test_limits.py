@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cputally.daemon.sampling.sampler import Pace, Sampler
-from tests.support.cgroups import PBS_JOBS, Cgroup
+from tests.support.cgroups import NOBODY, PBS_JOBS, Cgroup
 from tests.support.wait import wait_for
 
 
@@ -138,11 +138,15 @@ def test_churn_leaves_the_agent_flat(sandbox, serve, count, lingering):
             for payload in payloads:
                 for directory in (payload, payload.parent, payload.parent.parent):
                     directory.rmdir()
-        wait_for(lambda: agent.metrics().value("runs_closed_total") == numbers.stop)
+        wait_for(lambda: agent.metrics().value("runs_closed_total") == 1 + numbers.stop)
 
     def opened(path):
         return str(path) in open_files(agent)
 
+    # Each kind of look-up starts its thread when first needed, which brief jobs may never cause.
+    (lasting := sandbox.pbs_job("999999")).sleep(uid=NOBODY)
+    agent.job("999999", when=lambda run: run["user"] == "nobody" and run["programs"][1:])
+    lasting.remove()
     warm_up = max(count // 10, 500)
     churn(range(warm_up))
     wait_for(lambda: agent.metrics().value("node_outside_jobs_cpus") is not None)
