@@ -45,10 +45,13 @@ def ran(cluster):
     moved = submit("exec sleep 999", "--requeue", "--partition=cheap", "--mem=300M")
     paused = submit("exec sleep 999", "--gres=gpu:1", f"--mem={PAUSED_MIB}M", account="biology")
     wait_until_it_has_run(slurm, paused)
+    # Slurm's clock runs during the prolog, when a job may have no cgroup yet.
+    agent.job(paused, state="running")
     output_of("scontrol", "suspend", paused)
     never = submit("true", "--hold")
     output_of("scancel", never)
     wait_until_it_has_run(slurm, moved)
+    agent.job(moved, state="running")
     output_of("scontrol", "requeuehold", moved)
     slurm.wait_for_state(moved, "PENDING")
     output_of("scontrol", "update", f"job={moved}", "Partition=batch", "Account=biology")
