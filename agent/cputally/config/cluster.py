@@ -8,14 +8,14 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 from cputally.config.fields import Address, Duration, FilePath, Flag, Listen, Section, between
 
 Hours = Annotated[float, Field(strict=True, gt=0)]
-Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+\Z")]
 
 
 class Digest(Section):
     smtp_server: Listen = Address("localhost", 25)
     starttls: Flag = False
     sender: Line | None = None
-    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]+$")] | None = None
+    domain: Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]+\Z")] | None = None
     addresses: dict[str, str] = Field(default_factory=dict)  # by user
     min_idle_cpu_hours: Hours = 100
     min_idle_gpu_hours: Hours = 10
@@ -52,12 +52,12 @@ class Cluster(Section):
     managers: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by account
     tokens_file: FilePath | None = None
 
-    url: Annotated[str, Field(pattern=r"^https?://[\w.:\[\]-]+(/[\w.~/-]*)?$")] | None = None
+    url: Annotated[str, Field(pattern=r"^https?://[\w.:\[\]-]+(/[\w.~/-]*)?\Z")] | None = None
     session_length: Annotated[Duration, between(1, 30 * 86400)] = 12 * 3600
-    proxy_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    proxy_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+\Z")] | None = None
     proxy_addresses: tuple[IPvAnyNetwork, ...] = ()
     proxy_secret_file: FilePath | None = None
-    proxy_sign_out_url: Annotated[str, Field(pattern=r"^(https?://|/)\S*$")] | None = None
+    proxy_sign_out_url: Annotated[str, Field(pattern=r"^(https?://|/)\S*\Z")] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

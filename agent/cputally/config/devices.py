@@ -9,7 +9,7 @@ from cputally.config.fields import Duration, FilePath, Flag, Section, between
 from cputally.model.gpu_sample import Numbering
 from cputally.model.registration import MAX_GPU_NAME, MAX_GPUS
 
-Uuid = Annotated[str, Field(pattern=r"^(GPU|MIG)-[\w./:-]+$", max_length=MAX_GPU_NAME)]
+Uuid = Annotated[str, Field(pattern=r"^(GPU|MIG)-[\w./:-]+\Z", max_length=MAX_GPU_NAME)]
 EnergySource = Literal["auto", "rapl", "hwmon", "cray", "off"]
 
 

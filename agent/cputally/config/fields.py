@@ -10,7 +10,13 @@ from cputally.util.units import format_duration, parse_duration, parse_size
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        regex_engine="python-re",  # pydantic's own takes megabytes for one \w
+    )
 
 
 def between(shortest: float, longest: float) -> AfterValidator:

@@ -31,7 +31,7 @@ class Sampling(Section):
 
 
 class Pattern(Section):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z][\w-]{0,31}$")]
+    name: Annotated[str, Field(pattern=r"^[A-Za-z][\w-]{0,31}\Z")]
     path: Annotated[str, Field(max_length=1024)]
     payload: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
     shared_parent: Flag = False

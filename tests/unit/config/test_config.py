@@ -37,6 +37,8 @@ def config_file(tmp_path):
         ("[exporter]\nlisten = 9306", "exporter.listen", "HOST:PORT"),
         ('[discovery]\npresets = ["condor"]', "discovery.presets.0", "htcondor"),
         ('[[discovery.patterns]]\nname = "x"\npath = "a/*"', "discovery.patterns.0", "{jobid}"),
+        ('[cluster]\nproxy_header = "X-User\\n"', "cluster.proxy_header", "match pattern"),
+        ('[cluster.digest]\nsender = "a@b\\n"', "cluster.digest.sender", "match pattern"),
         ("sampling = 5", "sampling", "not a table"),
         ("[sampling]\ninterval = 100ms", "line 2", "double quotes"),
         ("[sampling]".encode("utf-16"), "", "save it as UTF-8"),
