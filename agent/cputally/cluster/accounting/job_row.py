@@ -80,14 +80,17 @@ def job_row(
     amounts = list(map(_amounts_in, slices)) or [(0,) * len(MEASURES)]
     sums = map(sum, zip(*amounts, strict=True)) if amounts[1:] else amounts[0]
     row.update(zip(MEASURES, sums, strict=True))
-    row.update(zip(SIDES, _by_one_side(ours) + _by_one_side(theirs), strict=True))
+    for side, parts in ("ours", ours), ("scheduler", theirs):
+        totals = _by_one_side(parts)
+        for name in COMPARED:
+            row[f"{side}_{name}"] = totals.get(name)
     return row
 
 
-def _by_one_side(parts: Sequence[tuple[Any, Any, Any, Run | Attempt]]) -> tuple[float | None, ...]:
+def _by_one_side(parts: Sequence[tuple[Any, Any, Any, Run | Attempt]]) -> dict[str, float | None]:
     """Add up COMPARED for parts, each with its CPUs, memory and GPUs. With none, all is unknown."""
     if not parts:
-        return (None,) * len(COMPARED)
+        return {}
     cpu_seconds = gib_seconds = gpu_seconds = 0.0
     cput = None
     for ncpus, memory, gpus, part in parts:
@@ -97,7 +100,12 @@ def _by_one_side(parts: Sequence[tuple[Any, Any, Any, Run | Attempt]]) -> tuple[
         gpu_seconds += (gpus or 0) * walltime
         if part.cput is not None:
             cput = (cput or 0.0) + part.cput
-    return cpu_seconds, gib_seconds, gpu_seconds, cput
+    return {
+        "allocated_cpu_seconds": cpu_seconds,
+        "memory_gib_seconds": gib_seconds,
+        "gpu_seconds": gpu_seconds,
+        "cput": cput,
+    }
 
 
 def _differences(attempt: Attempt) -> Iterator[tuple[str, dict[str, Any]]]:

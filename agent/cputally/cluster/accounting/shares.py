@@ -220,8 +220,6 @@ def _other_hosts(attempt: Attempt, measured: Sequence[str]) -> list[str]:
         named = [name for each in attempt.host_names for name in _expanded(each)]
     assert attempt.record
     missing = (attempt.record.host_count or len(named) or 1) - len(measured)
-    if not measured and len(named) == missing:
-        return named
     short = {host.partition(".")[0].lower() for host in measured}
     rest = [name for name in named if name.partition(".")[0].lower() not in short]
     return rest if len(rest) == missing else [""] * min(max(missing, 0), 10_000)
