@@ -3,6 +3,7 @@
 tests/vm/in-vm --cpus 1 --timeout 3000 -- .venv/bin/python -m benchmarks.controllers
 """
 
+import argparse
 import resource
 import sys
 import tempfile
@@ -18,9 +19,8 @@ from cputally.model.run import FIGURES
 from tests.support.cgroups import NOBODY, SLURM_SCOPE, Cgroup, Sandbox
 
 JOBS, HZ, ROUNDS, SETTLE, WINDOW = 128, 10, 5, 60, 30
-USUAL = CONFIG.format(interval=1 / HZ, sampling="")
-NO_MEMORY = USUAL.replace("[sampling]", '[sampling]\nmemory_interval = "1h"')
-CPU_STAT_ALONE = NO_MEMORY.replace("[sampling]", '[sampling]\nslow_interval = "1h"')
+USUAL, NO_MEMORY = "", 'memory_interval = "1h"'
+CPU_STAT_ALONE = f'{NO_MEMORY}\nslow_interval = "1h"'
 OPEN_FILES = 524_288  # systemd's limit for a service; the guest boots with 4,096
 LIMIT_FILES = "cpuset.cpus", "cpuset.cpus.effective", "cpu.max"
 
@@ -58,8 +58,8 @@ def sampler_seconds(agent: MeasuredAgent) -> float:
     return int((sampler / "schedstat").read_text().split()[0]) / 1e9
 
 
-def cost_of(agent: MeasuredAgent, floor: Floor, config: str) -> Cost:
-    assert "reloaded the config" in agent.reload(config)
+def cost_of(agent: MeasuredAgent, floor: Floor, sampling: str) -> Cost:
+    assert "reloaded the config" in agent.reload(CONFIG.format(interval=1 / HZ, sampling=sampling))
     time.sleep(12)  # for the reads that were already due
     before = sampler_seconds(agent), agent.cgroup.cput, floor.cgroup.cput
     time.sleep(WINDOW)
@@ -74,6 +74,10 @@ def summarise(what: str, ratios: list[float], target: float | None = None) -> No
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-programs", action="store_true", help="do not read /proc")
+    always = "program_interval = 0" if parser.parse_args().no_programs else ""
+    configs = [f"{always}\n{each}" for each in (USUAL, NO_MEMORY, CPU_STAT_ALONE)]
     with tempfile.TemporaryDirectory() as work, Sandbox() as sandbox:
         if "memory" not in sandbox.root.read("cgroup.controllers").split():
             sys.exit(__doc__)
@@ -82,15 +86,12 @@ def main() -> None:
         busy_jobs(root)
         floor = Floor(sandbox, busy_jobs(sandbox.make("jobs/floor")), HZ, other_files())
         sandbox.make("jobs").write("cpu.weight", "10")
-        agent = MeasuredAgent(sandbox, Path(work, "agent"), root, HZ, JOBS).start()
+        agent = MeasuredAgent(sandbox, Path(work, "agent"), root, HZ, JOBS, sampling=always).start()
         try:
             time.sleep(SETTLE)
             assert sum(job["memory_bytes"] is not None for job in agent.jobs()) == JOBS
             skipped = agent.counter("sample_overruns_total")
-            rounds = [
-                [cost_of(agent, floor, config) for config in (USUAL, NO_MEMORY, CPU_STAT_ALONE)]
-                for _ in range(ROUNDS)
-            ]
+            rounds = [[cost_of(agent, floor, each) for each in configs] for _ in range(ROUNDS)]
             skipped = agent.counter("sample_overruns_total") - skipped
         finally:
             agent.close()
