@@ -474,6 +474,14 @@ cdef class Probe:
         pthread_mutex_unlock(&self.state.lock)
         return max(usage, 0) / 1e6
 
+    def cput_at(self, double now):
+        cdef sampler_t *sampler = self.sampler.state
+        pthread_mutex_lock(&self.state.lock)
+        cdef figures_t latest = self.state.figures
+        pthread_mutex_unlock(&self.state.lock)
+        cdef double since = min(now - latest.at / 1e9, sampler.pace.interval / 1e9)
+        return max(latest.values[sampler.table.cput], 0) / 1e6 + max(latest.usage_cpus, 0) * since
+
     def expect_usage(self, float least, float most):
         pthread_mutex_lock(&self.state.lock)
         self.state.least_usage, self.state.most_usage = least, most

@@ -46,15 +46,18 @@ cdef inline bint read_step_file(table_t *table, file_t *file, int step,
 
 
 cdef inline void read_step(table_t *table, events_watch_t *watch, int job) noexcept nogil:
-    """Reads its CPU time, and its memory if the job has any."""
+    """Reads its CPU time. If it has run since the last read, also reads its memory."""
     cdef figures_t *figures = figures_of_step(watch) if watch.number else NULL
     cdef int number, step = open_step(watch, job) if figures != NULL else -1
     if step < 0:
         return
+    cdef int64_t earlier = figures.values[table.cput]
     if read_step_file(table, &table.files[0], step, figures.values):
         figures.at = monotonic_ns()
         figures.read_while_empty = not watch.state & POPULATED
-    if watch.probe.figures.values[table.memory] != ABSENT:
+    cdef bint may_have_grown = (
+        figures.values[table.cput] != earlier or figures.values[table.memory] == ABSENT)
+    if may_have_grown and watch.probe.figures.values[table.memory] != ABSENT:
         for number in range(1, table.file_count):
             if table.profile_files & <uint32_t>1 << number:
                 read_step_file(table, &table.files[number], step, figures.values)

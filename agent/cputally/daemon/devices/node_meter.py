@@ -67,15 +67,8 @@ class NodeMeter(Observer):
         self._previous = now, busy, cput
 
     def _jobs_cput(self, now: float) -> float:
-        """A sample may be an interval old, so each is extrapolated to now at the job's usage."""
-        total, interval = self._carried, self._tracker.config.sampling.interval
-        for live in self._tracker.live.values():
-            if live.run.scheduler not in NOT_JOBS:
-                reading = live.probe.reading()
-                total += reading.cput or 0.0
-                if usage_cpus := reading.figures.get("usage_cpus"):
-                    total += usage_cpus * min(now - reading.at, interval)
-        return total
+        jobs = (live for live in self._tracker.live.values() if live.run.scheduler not in NOT_JOBS)
+        return self._carried + sum(live.probe.cput_at(now) for live in jobs)
 
     def view(self, runs: Sequence[Run]) -> NodeView | None:
         """For any thread. None if the host has never been read."""

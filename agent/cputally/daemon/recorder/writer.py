@@ -231,23 +231,24 @@ class LedgerWriter:
             is_new = not self._path.exists()
             # Retries skip the check, which reads the whole file.
             self._store = Store(self._path, check=self.healthy)
+            self.size = self._store.size()
             if is_new:
                 self._on_new_file()
         if self._backlog != Batch() or not self.healthy:
             self._store.write(self._backlog)
+            self.size = self._store.size()
             with self._changed:
                 self._backlog, self._waiting_records = Batch(), 0
                 if not self._incoming_entries:  # or else some of those may be in the spool
                     self._spool.clear()
         self._committed = self._taken
         self._prune_a_little(self._store)
-        self.size = self._store.size()
 
     def _prune_a_little(self, store: Store) -> None:
         settings, now = self.settings, time.monotonic()
         period = min(PRUNE_BY_AGE_EVERY, settings.max_age or PRUNE_BY_AGE_EVERY)
         # Even a ledger that is too large waits a little, since its open runs cannot be pruned.
-        is_too_large = 0 < settings.max_size < store.size()
+        is_too_large = 0 < settings.max_size < self.size
         is_due = now - self._pruned_at >= (
             min(period, CHECK_FILES_EVERY) if is_too_large else period
         )
@@ -255,8 +256,10 @@ class LedgerWriter:
             self._stop_pruning()
             self._pruning = self.pruner.steps(store, settings)
             self._pruned_at, self._pruned_for = now, settings
-        if self._pruning and next(self._pruning, "done"):
-            self._pruning = None
+        if self._pruning:
+            if next(self._pruning, "done"):
+                self._pruning = None
+            self.size = store.size()
 
     def _stop_pruning(self) -> None:
         if self._pruning:

@@ -103,6 +103,10 @@ class Probe:
         """Return the cput of the latest reading, or 0."""
         return self._native.cput()
 
+    def cput_at(self, now: float) -> float:
+        """Return that cput, carried on to `now` at the job's usage, for one interval at most."""
+        return self._native.cput_at(now)
+
     def expect_usage(self, least: float, most: float) -> None:
         """Ask for one notice, when the usage leaves this range of CPUs."""
         self._native.expect_usage(least, most)

@@ -64,13 +64,7 @@ class StepLog:
         began, took = self.use.began.get(earlier.id), earlier.walltime
         if began is not None and not (has_ended and earlier.exact):
             took = round(max(now - began - clock.suspended(now), 0), 6)
-        cputs = {task.id: task.cput for task in earlier.tasks}
-        # Slurm makes all of a step's tasks as it starts.
-        is_settled = cputs and not has_ended and (earlier.walltime or math.inf) > TASKS_START_WITHIN
-        for task in list(cputs) if is_settled else self._cgroup.task_ids(payload, MAX_TASKS + 1):
-            if (cput := self._cgroup.task_cput(payload, task)) is not None:
-                cputs[task] = max(cput, cputs.get(task, 0))
-        tasks = tuple(itertools.starmap(Task, sorted(cputs.items())))
+        tasks = self._read_tasks(payload, earlier, reading.cput, has_ended)
         step = Step(
             id=earlier.id,
             name=earlier.id,
@@ -84,6 +78,19 @@ class StepLog:
         self.use = StepUse(self.use.ended, self.use.open | {step.id: step}, self.use.began)
         if is_traced and step.cput:
             self._add_points(now, step)
+
+    def _read_tasks(
+        self, payload: str, earlier: Step, step_cput: float, has_ended: bool
+    ) -> tuple[Task, ...]:
+        cputs = {task.id: task.cput for task in earlier.tasks}
+        # Slurm makes all of a step's tasks as it starts.
+        is_settled = cputs and not has_ended and (earlier.walltime or math.inf) > TASKS_START_WITHIN
+        if is_settled and step_cput == earlier.cput:
+            return earlier.tasks
+        for task in list(cputs) if is_settled else self._cgroup.task_ids(payload, MAX_TASKS + 1):
+            if (cput := self._cgroup.task_cput(payload, task)) is not None:
+                cputs[task] = max(cput, cputs.get(task, 0))
+        return tuple(itertools.starmap(Task, sorted(cputs.items())))
 
     def read_running(self, clock: WallClock, now: float, profile_interval: float) -> bool:
         """Read the open steps, if the run has used any CPU time since. Return whether it has."""
