@@ -21,7 +21,7 @@ def run_short_jobs(sandbox, jobids, at_once, lengths, removal_delay):
         for jobid in shared:
             path = parent / str(jobid)
             path.mkdir()
-            with Popen(["sh", "-c", JOB, path]) as process:
+            with Popen(["sh", "-c", JOB, path], env={"PATH": "/usr/bin:/bin"}) as process:
                 time.sleep(chance.uniform(*lengths))
                 process.kill()
             time.sleep(removal_delay)

@@ -61,7 +61,8 @@ def test_many_processes_take_bounded_room_and_the_sum_is_right(sandbox, serve):
     job.remove()
     record = agent.record("1")
     assert sum(each["cput"] for each in record["programs"]) == approx(record["cput"], abs=1e-4)
-    assert agent.metrics().value("process_resident_memory_bytes") < 75 << 20
+    if "ASAN_OPTIONS" not in os.environ:  # whose own memory is several times the agent's
+        assert agent.metrics().value("process_resident_memory_bytes") < 75 << 20
 
 
 def reader_of(tmp_path, pids):

@@ -10,9 +10,9 @@ from tests.support.wait import wait_for
 # Works for 37% of each 100 ms, measured on its own CPU clock.
 DUTY_CYCLE = """
 import time
-began, used = time.monotonic(), time.process_time()
+began = time.monotonic()
 for period in range(1, 10000):
-    while time.process_time() - used < period * 0.037:
+    while time.process_time() < period * 0.037:
         pass
     time.sleep(max(began + period * 0.1 - time.monotonic(), 0))
 """
