@@ -120,6 +120,9 @@ class SimulatedProbe:
             figures["memory_resident_bytes"] = cgroup.resident
         return Reading(self._sampler.loop.now(), figures, read_while_empty=not cgroup.populated)
 
+    def cput(self):
+        return self.reading().cput or 0.0
+
     def limits(self):
         return self._limits
 

@@ -33,11 +33,11 @@ class Checkpoint:
     @staticmethod
     def load(text: bytes | str) -> "Checkpoint":
         """Raises ValueError."""
-        checkpoint, unknown = _FORMAT.load(text)
+        checkpoint, unknown = CHECKPOINT_FORMAT.load(text)
         return replace(checkpoint, unknown=unknown)
 
     def dump(self) -> bytes:
-        return _FORMAT.dump(self, self.unknown)
+        return CHECKPOINT_FORMAT.dump(self, self.unknown)
 
     def dump_reading(self) -> bytes:
         """Return the end of `dump`, from READING_MARK on. Most checkpoints change no more."""
@@ -67,4 +67,4 @@ def _known(figures: Json) -> Json:
     return {name: value for name, value in figures.items() if value is not None}
 
 
-_FORMAT = StoredFormat(Checkpoint, upgrades=[_name_the_figures])
+CHECKPOINT_FORMAT = StoredFormat(Checkpoint, upgrades=[_name_the_figures])

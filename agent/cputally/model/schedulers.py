@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 Segments = tuple[re.Pattern[str], ...]
+_PBS_ID = re.compile(r"(\d+(?:\[\d+\])?)(?:\.[A-Za-z][\w.-]*)?", re.ASCII)
 
 
 def segments(*expressions: str) -> Segments:
@@ -183,5 +184,5 @@ def enclosing_job(names: Sequence[str], layouts: Iterable[Layout]) -> Layout | N
 
 def pbs_sequence(jobid: str) -> str:
     """An id without its server. Index 0 goes too, as PBS Professional's cgroups do not show it."""
-    match = re.fullmatch(r"(\d+(?:\[\d+\])?)(?:\.[A-Za-z][\w.-]*)?", jobid, re.ASCII)
+    match = _PBS_ID.fullmatch(jobid)
     return match[1].removesuffix("[0]") if match else jobid

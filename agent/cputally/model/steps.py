@@ -89,7 +89,7 @@ def check_parts(parts: Sequence[Step | Task | Program]) -> Sequence[Step | Task 
         for name in part.__slots__:
             if isinstance(value := getattr(part, name), tuple):
                 check_parts(value)
-            elif isinstance(value, int | float) and not 0 <= value < 1 << 63:  # nor is NaN
+            elif isinstance(value, (int, float)) and not 0 <= value < 1 << 63:  # nor is NaN
                 raise ValueError(f"a {name} is negative, or too large to be real")
     return parts
 

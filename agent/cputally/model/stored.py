@@ -33,6 +33,10 @@ class StoredFormat(Generic[Value]):
         """Built on first use, since that is slow and most commands never need it."""
         return TypeAdapter(self._kind)
 
+    def prepare(self) -> None:
+        """Do now the slow work of the first `load` or `dump`."""
+        self._adapter  # noqa: B018
+
     def load(self, text: bytes | str) -> tuple[Value, UnknownFields]:
         """Raises ValueError if the text is damaged, and NewerFormat if it cannot be understood."""
         stored = from_json(text)

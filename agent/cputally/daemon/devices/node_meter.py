@@ -38,7 +38,7 @@ class NodeMeter(Observer):
 
     def opened(self, live: LiveRun) -> None:
         if live.run.scheduler not in NOT_JOBS:
-            self._carried -= live.probe.reading().cput or 0.0
+            self._carried -= live.probe.cput()
 
     def closed(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         if live and run.scheduler not in NOT_JOBS:

@@ -111,10 +111,12 @@ class OwnerResolver(Observer):
             self._tracker.backdate(live, finding.started)
         # Root's processes may be the scheduler's. The first other owner is the job's for good.
         if finding.uid is not None and finding.gid is not None:
-            if not live.run.uid and live.run.uid != finding.uid:
-                self._tracker.set_owner(live, finding.uid, Names(user=None, group=None))
-            if live.run.user is None and live.run.uid == finding.uid:
-                self._resolve_names(live, Owner(finding.uid, finding.gid))
+            owner = Owner(finding.uid, finding.gid)
+            if not live.run.uid and live.run.uid != owner.uid:
+                names = self._names.get(owner, Names(user=None, group=None))
+                self._tracker.set_owner(live, owner.uid, names)
+            if live.run.user is None and live.run.uid == owner.uid:
+                self._resolve_names(live, owner)
         jobid = finding.jobid
         if finding.variables:
             if (variables := {**finding.variables, **live.run.variables}) != live.run.variables:

@@ -12,7 +12,7 @@ from cputally.daemon.recorder.writer import LedgerWriter
 from cputally.daemon.sampling.sampler import Read
 from cputally.daemon.tracking.live import LiveRun, Observer
 from cputally.daemon.tracking.tracker import Tracker
-from cputally.model.checkpoint import Checkpoint
+from cputally.model.checkpoint import CHECKPOINT_FORMAT, Checkpoint
 from cputally.model.outcome import Ending
 from cputally.model.profile import PROFILE_NAMES, FigureChanges
 from cputally.model.reading import Reading
@@ -38,6 +38,7 @@ class Recorder(Observer):
         self._by_checkpoint_age: OrderedDict[int, TrackedRun] = OrderedDict()  # as saved
         self._figure_changes: dict[int, FigureChanges] = {}  # by token
         self._flush_planned = False
+        CHECKPOINT_FORMAT.prepare()  # the first short jobs could come and go unseen meanwhile
         tracker.loop.every(lambda: tracker.config.ledger.checkpoint_interval, self._round)
 
     def changed(self, live: LiveRun) -> None:

@@ -9,6 +9,7 @@ in, so that tests can simulate them.
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import TypeVarTuple
 
 from cputally.config.schema import Config
 from cputally.daemon.runtime.error_counter import ErrorCounter
@@ -45,6 +46,8 @@ from cputally.util.text import decode
 
 LARGEST_WATCH_NUMBER = 2**31 - 1
 
+Arguments = TypeVarTuple("Arguments")
+
 
 class Tracker:
     def __init__(
@@ -76,12 +79,12 @@ class Tracker:
 
     def set_observers(self, *observers: Observer) -> None:
         """They hear of each change in this order."""
-        self._observers = observers
-        # Polls are the most frequent change, and most observers ignore them.
-        self._poll_observers, self._device_observers, self._look_observers = (
-            tuple(o for o in observers if getattr(type(o), name) is not getattr(Observer, name))
-            for name in ("polled", "devices_polled", "looked_into")
-        )
+        # Most observers ignore most events, and are spared those calls.
+        self._listeners = {
+            event: [getattr(o, name) for o in observers if getattr(type(o), name) is not event]
+            for name, event in vars(Observer).items()
+            if callable(event)
+        }
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -134,7 +137,7 @@ class Tracker:
         probe = self.sampler.open(found.path, token)
         events = probe.watch_events(OWN_EVENTS, ".")
         saved = self._saved.checkpoints.pop(probe.inode, None)
-        cput = probe.reading().cput or 0.0
+        cput = probe.cput()
         run = (
             resumed(saved, events.populated, cput, now)
             if saved
@@ -165,13 +168,13 @@ class Tracker:
         if (cap := self._saved.caps.get(probe.inode)) and probe.limits().quota == cap.written:
             live.cap = cap
         self._recompute(live, now)
-        self._tell(lambda observer: observer.opened(live))
-        self._tell(lambda observer: observer.changed(live))
+        self._tell(Observer.opened, live)
+        self._tell(Observer.changed, live)
         return live
 
     def close(self, live: LiveRun) -> Run:
         self.handle_notices()
-        self._tell(lambda observer: observer.closing(live))
+        self._tell(Observer.closing, live)
         live.probe.close()
         del self.live[live.token]
         self._poller.forget(live)
@@ -183,7 +186,7 @@ class Tracker:
             stalled = not reading.at or now > reading.at + 2 * self.config.sampling.interval + 1
             clock = run.clock.observe(reading.at if stalled else now, populated=False, frozen=False)
             run = replace(run, clock=clock, end_estimated=stalled)
-        live.run = replace(run, has_run=run.has_run or bool(reading.cput))
+        live.run = run.copy_with(has_run=run.has_run or bool(reading.cput))
         job = live.run.job(reading, now, 0, "removal")
         self._finish(job, live.parent_inode, live)
         return job
@@ -244,7 +247,7 @@ class Tracker:
 
     def _finish(self, run: Run, parent_inode: int, live: LiveRun | None) -> None:
         self._numbers.release((run.scheduler, run.jobid), run.run)
-        self._tell(lambda observer: observer.closed(run, parent_inode, live))
+        self._tell(Observer.closed, run, parent_inode, live)
 
     # What the kernel says
 
@@ -256,9 +259,9 @@ class Tracker:
 
     def _handle_notice(self, live: LiveRun, notice: Notice) -> None:
         if notice.subject == "trace":
-            self._tell(lambda observer: observer.trace_ready(live))
+            self._tell(Observer.trace_ready, live)
         elif notice.subject == "usage":
-            self._tell(lambda observer: observer.usage_changed(live))
+            self._tell(Observer.usage_changed, live)
         elif notice.subject == "disks":
             live.probe.place_disks(self.config.devices.sysfs)
         elif notice.subject == "limits":
@@ -295,7 +298,7 @@ class Tracker:
     def read_steps(self, live: LiveRun) -> None:
         if live.steps.read_running(live.run.clock, self.loop.now(), self.profile_interval):
             live.run = live.run.copy_with(steps=live.steps.use)
-            self._tell(lambda observer: observer.looked_into(live), self._look_observers)
+            self._tell(Observer.looked_into, live)
 
     def rewatch(self, live: LiveRun) -> None:
         """Tries again for the inotify watches that were refused."""
@@ -333,7 +336,7 @@ class Tracker:
                 run.clock.walltime(read.after),
             )
             live.run = run.copy_with(average=average)
-            self._tell(lambda observer: observer.polled(live, read), self._poll_observers)
+            self._tell(Observer.polled, live, read)
 
     # What discovery and enforcement say
 
@@ -388,11 +391,11 @@ class Tracker:
 
     def set_devices(self, live: LiveRun, use: DeviceUse, gpus: GpuActivity | None = None) -> None:
         live.run = live.run.copy_with(devices=use)
-        self._tell(lambda observer: observer.devices_polled(live, gpus), self._device_observers)
+        self._tell(Observer.devices_polled, live, gpus)
 
     def set_programs(self, live: LiveRun, use: ProgramUse) -> None:
         live.run = live.run.copy_with(programs=use)
-        self._tell(lambda observer: observer.looked_into(live), self._look_observers)
+        self._tell(Observer.looked_into, live)
 
     def set_last_cput(self, live: LiveRun, cput: float) -> None:
         """Call while it closes, with the proven total of a cgroup whose last read was missed."""
@@ -416,7 +419,7 @@ class Tracker:
 
     def _update(self, live: LiveRun, at: float | None = None) -> None:
         self._recompute(live, self.loop.now() if at is None else at)
-        self._tell(lambda observer: observer.changed(live))
+        self._tell(Observer.changed, live)
 
     def _recompute(self, live: LiveRun, at: float) -> None:
         """Brings the run in line with its cgroup's state, its limits and its registration."""
@@ -424,7 +427,7 @@ class Tracker:
         live.limits = _limits_without_cap(live)
         live.run = run.copy_with(
             clock=run.clock.observe(at, populated, run.registration.suspended or live.frozen),
-            has_run=run.has_run or populated or bool(live.probe.reading().cput),
+            has_run=run.has_run or populated or bool(live.probe.cput()),
             end_estimated=run.end_estimated and not populated,
             steps=live.steps.use,
             cpuset=format_cpu_list(live.limits.cpuset) or None,
@@ -442,14 +445,12 @@ class Tracker:
             live.empty_by = self.loop.now() if live.run.end_estimated else live.run.clock.emptied
         self._poller.keep_polling(live)
 
-    def _tell(
-        self, notify: Callable[[Observer], None], only: Iterable[Observer] | None = None
-    ) -> None:
-        for observer in self._observers if only is None else only:
+    def _tell(self, event: Callable[[Observer, *Arguments], None], *arguments: *Arguments) -> None:
+        for listener in self._listeners[event]:
             try:
-                notify(observer)
+                listener(*arguments)
             except Exception as error:  # the others, such as the recorder, must still hear
-                self._errors.report_bug(type(observer).__name__, error)
+                self._errors.report_bug(type(listener.__self__).__name__, error)
 
 
 def _limits_without_cap(live: LiveRun) -> Limits:
