@@ -1,5 +1,6 @@
 import csv
 import json
+import subprocess
 
 import pytest
 from pytest import approx
@@ -108,13 +109,14 @@ def test_many_steps_make_a_small_record_whose_sum_is_right(sandbox, serve, count
     batch.sleep()
     for number in range(count):
         step = job.make(f"step_{number}")
-        step.make("user/task_0").spawn("true").wait()
+        # The shell joins by itself, since `spawn` copies this whole process each time.
+        procs = step.make("user/task_0").path / "cgroup.procs"
+        subprocess.run(["/bin/sh", "-c", 'echo 0 > "$0"', procs], env={}, check=True)
         if number <= MAX_STEPS:  # the rest may come and go unseen
             agent.job(
                 1, when=lambda run, seen=number + 2: sum(s["count"] for s in run["steps"]) == seen
             )
         step.remove()
-        sandbox.processes.pop()
     record = end(agent, job)
     assert [step["name"] for step in record["steps"]][MAX_STEPS:] == ["(other)"]
     assert sum(step["cput"] or 0 for step in record["steps"]) == approx(record["cput"], abs=1e-4)
