@@ -30,12 +30,17 @@ REMOVALS = {
         "facts.user in exempt.users",
         "exempt job|does not call for|cpu.max was changed",
     ),
-    "allow for tick lag": (ENFORCER, "lag = machine.tick * (", "lag = 0 * (", "innocent job"),
+    "allow for tick lag": (
+        ENFORCER,
+        "lag = machine.tick * (",
+        "lag = 0 * (",
+        "innocent job|does not call for",
+    ),
     "judge afresh after any change": (
         ENFORCER,
         "if circumstances != state.circumstances:",
         "if False:",
-        "innocent job|kept its moving average|no new trial period",
+        "innocent job|does not call for|kept its moving average|no new trial period",
     ),
     "lift a cap whose reason has gone": (
         ENFORCER,
