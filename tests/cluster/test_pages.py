@@ -15,7 +15,7 @@ from cputally.cluster.accounting.calendar import DAY, MINUTE
 from cputally.cluster.reports import browse
 from cputally.cluster.reports.timeline import JobTimeline, View
 from cputally.cluster.store import tables
-from cputally.cluster.web import sign_in
+from cputally.cluster.web import application, sign_in
 from cputally.cluster.web.pages import explain, job_chart, visit
 from cputally.model.join import one_job
 from cputally.model.profile import POINT, Trace
@@ -23,8 +23,8 @@ from cputally.util.units import format_hours as hours
 from tests.support import saved_output
 from tests.support.agent import cputally
 from tests.support.cluster import GIB, HOUR, Cluster, points_of, run, running, sacct
-from tests.support.cluster_service import ServerThread, with_tokens
-from tests.support.connections import ask, connect
+from tests.support.cluster_service import ServerThread, token_of, with_tokens
+from tests.support.connections import STILL_TO_SEND, answer_while_sending, ask, connect, raw
 
 MARKUP = '<img src=x onerror="alert(1)">`<b>`\u202e'
 MEMORY = {
@@ -164,6 +164,31 @@ def test_pasted_text_gets_the_commands_answer_and_is_not_logged(
     monkeypatch.setattr(explain, "explain_all", lambda jobs, config: int("s3" + "cret"))
     assert "Reload the page" in text_of(paste(saved_output.QSTAT), 500)
     assert "internal error" in caplog.text and "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("path", "user", "sent", "status"),
+    [
+        ("/explain", "ann", explain.MAX_FORM_BYTES + 1, 413),
+        ("/api/v1/usage", "ann", explain.MAX_BODY_BYTES + 1, 413),
+        ("/explain", "a-stranger", 0, 401),
+        ("/nothing", "ann", 0, 404),
+        ("/metrics", "ann", 0, 404),
+    ],
+)
+def test_a_client_that_is_still_sending_gets_its_refusal(service, path, user, sent, status):
+    start = (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token_of(user)}\r\n"
+        f"Connection: close\r\nContent-Length: {sent + STILL_TO_SEND}\r\n\r\n"
+    )
+    assert answer_while_sending(service.url, start + "x" * sent).status == status
+
+
+def test_a_refused_client_that_never_finishes_is_cut_off(service, monkeypatch):
+    monkeypatch.setattr(application, "LONGEST_LINGER", 0.05)
+    with raw(service.url) as client, client.makefile("rb") as answer:
+        client.sendall(b"POST /explain HTTP/1.0\r\nContent-Length: 100\r\n\r\n")
+        assert answer.read().startswith(b"HTTP/1.1 401")
 
 
 def test_explain_tells_of_waiting_and_requeued_jobs_and_of_how_many_there_are(service):

@@ -7,6 +7,9 @@ from urllib.parse import urlsplit
 
 from tests.support.wait import PATIENCE
 
+# More than the kernel buffers, so that a server that hangs up early is caught every time.
+STILL_TO_SEND = 32 << 20
+
 
 def address_of(url):
     parts = urlsplit(url)
@@ -35,6 +38,18 @@ def ask_once(url, context=None, path="/-/healthy", headers=None, **options):
 
 def raw(url):
     return socket.create_connection(address_of(url), timeout=PATIENCE)
+
+
+def answer_while_sending(url, start):
+    """Return the answer to a request's `start`, once the server has taken the rest as well."""
+    with raw(url) as client:
+        client.sendall(start.encode())
+        response = http.client.HTTPResponse(client)
+        response.begin()
+        response.text = response.read().decode()
+        client.sendall(bytes(STILL_TO_SEND))
+        assert client.recv(1) == b""
+    return response
 
 
 def was_closed(client):

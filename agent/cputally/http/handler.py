@@ -46,13 +46,23 @@ def _refusal(status: HTTPStatus, message: str) -> bytes:
     return f"{head}\r\n\r\n".encode() + body
 
 
+def _linger(client: socket.socket) -> None:
+    """Discard what an answered client still sends, until it closes or its time is up.
+
+    To close with a request unread would reset the connection, and lose the answer.
+    """
+    with suppress(OSError):
+        socket.socket.shutdown(client, socket.SHUT_WR)  # below TLS, as the reads are
+        while os.read(client.fileno(), MAX_HEAD_BYTES):
+            pass
+
+
 def ask_for_https(client: socket.socket) -> None:
     """Answers, below TLS, a client that spoke plain HTTP."""
     refusal = _refusal(HTTPStatus.BAD_REQUEST, "this port speaks TLS; use https://")
     with suppress(OSError):
         os.write(client.fileno(), refusal)
-        # To close with the request unread would reset the connection, and lose the answer.
-        os.read(client.fileno(), MAX_HEAD_BYTES)
+    _linger(client)
 
 
 def refuse_as_too_many(client: socket.socket) -> None:
@@ -92,11 +102,21 @@ class Handler(BaseHTTPRequestHandler):
         self._peer = peer
         self._proofs = CallerProofs(client, peer)
         self._set_busy = set_busy
+        self._left_unread = False
         super().__init__(client, ("", 0), None)  # type: ignore[arg-type]
 
     def setup(self) -> None:
         super().setup()
         self.rfile = self._reader = HeadReader(self.rfile)
+
+    def finish(self) -> None:
+        super().finish()
+        if self._left_unread:
+            _linger(self.connection)
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        self._left_unread = True
+        super().send_error(code, message, explain)
 
     def handle_one_request(self) -> None:
         self._reader.room = MAX_HEAD_BYTES
@@ -144,7 +164,7 @@ class Handler(BaseHTTPRequestHandler):
     def _send(self, response: Response, **headers: str) -> None:
         # An unread body would be taken for the next request.
         if self.headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in self.headers:
-            self.close_connection = True
+            self.close_connection = self._left_unread = True
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(len(response.body)))

@@ -10,9 +10,19 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from tests.support.agent import Metrics
-from tests.support.connections import ask, ask_once, connect, raw, was_closed
+from tests.support.connections import (
+    STILL_TO_SEND,
+    answer_while_sending,
+    ask,
+    ask_once,
+    connect,
+    raw,
+    was_closed,
+)
 from tests.support.tls import Site, basic, hashed
 from tests.support.wait import PATIENCE, wait_for
+
+WITH_A_BODY = f" HTTP/1.1\r\nContent-Length: {STILL_TO_SEND}\r\n\r\n"
 
 
 @pytest.fixture
@@ -55,10 +65,13 @@ def test_silent_clients_delay_no_other_at_any_stage_of_tls(serve, held, tmp_path
             pass
 
 
-def test_a_client_cannot_renew_its_time_byte_by_byte(serve, held):
+@pytest.mark.parametrize(
+    "start", ["GET /metrics HTTP/1.1\r\nX: ", "POST /metrics" + WITH_A_BODY], ids=["head", "body"]
+)
+def test_a_client_cannot_renew_its_time_byte_by_byte(serve, held, start):
     agent = serve('[exporter]\nrequest_timeout = "500ms"')
     silent, dripping = held(raw(agent.url)), held(raw(agent.url))
-    dripping.sendall(b"GET /metrics HTTP/1.1\r\nX: ")
+    dripping.sendall(start.encode())
 
     def cut_off():
         try:
@@ -88,6 +101,25 @@ def test_requests_are_read_only_and_bounded_in_size(serve, held):
     assert ask_once(agent.url, path="/" + "x" * 17_000).status == 414
     assert ask_once(agent.url, headers={f"X-{n}": "x" * 1000 for n in range(17)}).status == 431
     assert ask_once(agent.url).status == 200
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        pytest.param("POST /metrics" + WITH_A_BODY, 405, id="post"),
+        pytest.param("GET /nothing" + WITH_A_BODY, 404, id="get with a body"),
+        pytest.param("GET /" + "x" * 17_000, 414, id="long path"),
+        pytest.param("GET / HTTP/1.1\r\nX: " + "x" * 17_000, 431, id="long header"),
+    ],
+)
+def test_a_client_that_is_still_sending_gets_its_refusal(serve, start, status):
+    agent = serve('[exporter]\nrequest_timeout = "10m"')
+    assert answer_while_sending(agent.url, start).status == status
+
+
+def test_a_client_that_is_still_sending_is_told_to_use_https(serve, tmp_path):
+    agent = serve(Site(tmp_path / "tls").configure() + 'request_timeout = "10m"')
+    assert "https://" in answer_while_sending(agent.url, "POST /metrics" + WITH_A_BODY).text
 
 
 @pytest.mark.alone
